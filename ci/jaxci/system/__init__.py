@@ -1,0 +1,1 @@
+"""The machine: processes, signals, the cache, locks, the console and errors."""

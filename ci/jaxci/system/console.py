@@ -1,0 +1,83 @@
+"""What reaches the terminal. Progress goes to standard output; warnings and errors do not."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import TextIO
+
+from jaxci.system.errors import JaxciError
+from jaxci.system.redaction import redact
+
+_COLOURS = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
+_PLAIN = str.maketrans({"✓": "+", "✗": "x", "×": "x", "…": "...", "·": "-"})
+_CLEAR_LINE = "\r\x1b[2K"
+
+
+def is_terminal(stream: TextIO | None = None) -> bool:
+    return (stream or sys.stdout).isatty() and os.environ.get("TERM") != "dumb"
+
+
+def paint(text: str, colour: str, stream: TextIO | None = None) -> str:
+    if os.environ.get("NO_COLOR") or not (is_terminal(stream) or os.environ.get("FORCE_COLOR")):
+        return text
+    return f"\x1b[{_COLOURS[colour]}m{text}\x1b[0m"
+
+
+def say(text: str = "", stream: TextIO | None = None) -> None:
+    if is_terminal():
+        _write(_CLEAR_LINE, sys.stdout)
+    _write(f"{text}\n", stream or sys.stdout)
+
+
+def show_progress(text: str) -> None:
+    """Draws a line that the next output replaces."""
+    _write(_CLEAR_LINE + redact(text)[: shutil.get_terminal_size().columns - 1], sys.stdout)
+
+
+def warn(message: str) -> None:
+    say(f"{paint('warning:', 'yellow', sys.stderr)} {message}", sys.stderr)
+
+
+def show_error(error: JaxciError) -> None:
+    for line in error.output.splitlines():
+        say(f"    {line}".rstrip(), sys.stderr)
+    say(f"{paint('error:', 'red', sys.stderr)}   {error.message}", sys.stderr)
+    if error.hint:
+        say(f"hint:    {error.hint}", sys.stderr)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 9.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h {minutes % 60:02}m"
+    return f"{minutes}m {rest:02}s" if minutes else f"{rest} s"
+
+
+def size(count: float) -> str:
+    return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{count / 2**20:.0f} MiB"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def short_path(path: Path) -> str:
+    """`path` as the user would type it from the current folder."""
+    here = Path.cwd()
+    return str(path.relative_to(here) if path.is_relative_to(here) and path != here else path)
+
+
+def _write(text: str, stream: TextIO) -> None:
+    text = redact(text)
+    encoding = stream.encoding or "ascii"
+    if not encoding.lower().startswith("utf"):
+        text = text.translate(_PLAIN)
+    try:
+        stream.write(text.encode(encoding, "replace").decode(encoding))
+        stream.flush()
+    except BrokenPipeError:
+        # The reader (`| head`) has left. The run still ends properly, and writes its record.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -1,0 +1,69 @@
+"""Failures that a user can act on. `sessions` catches them once, and shows no traceback."""
+
+from collections.abc import Iterable
+
+
+class JaxciError(Exception):
+    """Says what was found (`message`), what to do (`hint`) and what a tool printed (`output`)."""
+
+    def __init__(self, message: str, *, hint: str = "", output: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+        self.output = output
+
+
+class SettingsError(JaxciError):
+    """A flag, a variable or an env file is wrong."""
+
+
+class ProjectError(JaxciError):
+    """The project, or its `[tool.jaxci]`, cannot be used."""
+
+
+class InterpreterError(JaxciError):
+    """The cell's Python is missing."""
+
+
+class InstallError(JaxciError):
+    """Packages could not be resolved, downloaded or installed."""
+
+
+class NoSolutionError(InstallError):
+    """The index answered, and no set of versions meets the requirements."""
+
+
+class BuildError(JaxciError):
+    """A wheel could not be built or found, or does not belong with the others."""
+
+
+class AuditError(JaxciError):
+    """A native wheel would not work on the systems that its tag promises."""
+
+
+class DeviceError(JaxciError):
+    """The backend's hardware is missing, or JAX does not compute on it."""
+
+
+class TestsFailedError(JaxciError):
+    """Pytest ran, and the result is not green."""
+
+    __test__ = False
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest of `known`, or nothing when none is near."""
+    import difflib
+
+    nearest = difflib.get_close_matches(word, list(known), n=1, cutoff=0.7)
+    return f"Did you mean {nearest[0]}?" if nearest else ""
+
+
+def from_os_error(error: OSError) -> JaxciError:
+    """A full disk or a read-only folder is the user's to mend, so it gets a message too."""
+    where = f": {error.filename}" if error.filename else ""
+    return JaxciError(
+        f"{error.strerror or error}{where}",
+        hint="Check the permissions and the free space there. JAXCI_CACHE_DIR, "
+        "JAXCI_ARTIFACTS_DIR and JAXCI_OUTPUT_DIR move what jaxci writes.",
+    )

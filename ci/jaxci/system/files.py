@@ -1,0 +1,105 @@
+"""Reading text as people save it, hashing, and writes that are never half done."""
+
+import codecs
+import hashlib
+import json
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from jaxci.system.errors import JaxciError
+
+LARGEST_TEXT = 4 << 20
+_IGNORE_EVERYTHING = "# Made by jaxci.\n*\n"
+
+
+def read_text(path: Path, kind: type[JaxciError]) -> str:
+    """A file that a user wrote: UTF-8 or UTF-16, with or without a BOM, with any line ends."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(LARGEST_TEXT + 1)
+    except OSError as error:
+        raise kind(f"cannot read {path}: {error.strerror}") from None
+    if len(raw) > LARGEST_TEXT:
+        raise kind(f"{path} is larger than {LARGEST_TEXT >> 20} MiB", hint="Is it the right file?")
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise kind(f"{path}:{line}: this is not UTF-8 text", hint="Save it as UTF-8.") from None
+    if "\0" in text:
+        raise kind(f"{path} holds NUL bytes, so it is not UTF-8 text", hint="Save it as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest(value: object) -> str:
+    """A short, stable name for any JSON-like value."""
+    text = json.dumps(value, sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a name to write to, which takes the place of `path` when the block succeeds."""
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: object) -> None:
+    with replacing(path) as partial:
+        partial.write_text(json.dumps(value), encoding="utf-8")
+
+
+def read_json_object(path: Path) -> dict[str, object]:
+    """One of jaxci's own notes in the cache. A missing or damaged one is as good as empty."""
+    try:
+        value = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def make_ignored_folder(path: Path) -> None:
+    """Makes a folder that git does not see. One that exists is the user's, and stays as it is."""
+    if not path.is_dir():
+        path.mkdir(parents=True, exist_ok=True)
+        (path / ".gitignore").write_text(_IGNORE_EVERYTHING)
+
+
+def is_ignored_folder(path: Path) -> bool:
+    with suppress(OSError):
+        return (path / ".gitignore").read_bytes() == _IGNORE_EVERYTHING.encode()
+    return False
+
+
+def remove_tree(path: Path) -> None:
+    """Removes a folder, read-only parts included, if it exists."""
+    shutil.rmtree(path, ignore_errors=True)
+    if path.exists():
+        for folder, subfolders, _ in os.walk(path):
+            for child in (Path(folder, name) for name in subfolders):
+                if not child.is_symlink():
+                    child.chmod(stat.S_IRWXU)
+        shutil.rmtree(path)
+
+
+def tree_size(path: Path) -> int:
+    total = 0
+    for folder, _, names in os.walk(path):
+        for name in names:
+            with suppress(OSError):
+                total += os.lstat(f"{folder}/{name}").st_size
+    return total

@@ -1,0 +1,102 @@
+"""The timed steps of a run: shown as they end, written to the log, kept for the record."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Literal, TextIO
+
+from jaxci.system import console
+from jaxci.system.redaction import redact
+
+Outcome = Literal["passed", "failed", "error", "interrupted"]
+
+_NAME_WIDTH = 22
+# Without a terminal, a long step reports this often, so that a CI log shows that it is alive.
+_HEARTBEAT_SECONDS = 60
+
+
+@dataclass
+class Step:
+    name: str
+    outcome: Outcome = "passed"
+    seconds: float = 0.0
+    cached: bool = False
+    detail: str = ""
+    began: float = field(default_factory=time.monotonic)
+
+
+class Journal:
+    def __init__(self, log: TextIO | None = None, *, dry_run: bool = False) -> None:
+        self.steps: list[Step] = []
+        self.notes: list[str] = []
+        self.dry_run = dry_run
+        self._log = log
+        self._open: list[Step] = []
+        self._heartbeat = 0.0
+
+    @contextmanager
+    def step(self, name: str) -> Iterator[Step]:
+        """Times the block. It fails when it raises, or when it sets the step's `outcome`."""
+        step = Step(name)
+        self._heartbeat = step.began
+        self._open.append(step)
+        self.log(f"\n=== {name}\n")
+        if self.dry_run:
+            console.say(f"  · {name}")
+        try:
+            yield step
+        except BaseException as error:
+            step.outcome = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+            step.cached = False
+            raise
+        finally:
+            self._open.pop()
+            step.seconds = time.monotonic() - step.began
+            self.steps.append(step)
+            self._show(step)
+
+    def progress(self, text: str = "") -> None:
+        """Tells how the running step is getting on. Cheap enough to call many times a second."""
+        if not self._open:
+            return
+        step, now = self._open[-1], time.monotonic()
+        line = _line("…", step.name, console.duration(now - step.began), text)
+        if console.is_terminal():
+            console.show_progress(line)
+        elif now - self._heartbeat >= _HEARTBEAT_SECONDS:
+            self._heartbeat = now
+            console.say(line)
+
+    def note(self, text: str) -> None:
+        """A decision that the user should know of."""
+        if text not in self.notes:
+            self.notes.append(text)
+            self.log(f"note: {text}\n")
+            console.say(console.paint(f"  note: {text}", "dim"))
+
+    def action(self, text: str) -> None:
+        """Something done without a command: for the log, or for the plan of a dry run."""
+        self.log(f"# {text}\n")
+        if self.dry_run:
+            console.say(f"      # {text}")
+
+    def log(self, text: str) -> None:
+        if self._log:
+            self._log.write(redact(text))
+            self._log.flush()
+
+    def _show(self, step: Step) -> None:
+        if self.dry_run:
+            if step.cached:
+                console.say(f"      cached: {step.detail}")
+            return
+        passed = step.outcome == "passed"
+        mark = console.paint("✓", "green") if passed else console.paint("✗", "red")
+        timing = "cached" if step.cached else console.duration(step.seconds)
+        console.say(_line(mark, step.name, timing, step.detail))
+        self.log(f"=== {step.name}: {step.outcome}, {timing}. {step.detail}\n")
+
+
+def _line(mark: str, name: str, timing: str, detail: str) -> str:
+    return f"  {mark} {name:<{_NAME_WIDTH}}{timing:>8}  {detail}".rstrip()

@@ -1,0 +1,266 @@
+"""The one place that starts processes: groups, signals, timeouts, logs, redaction and dry runs."""
+
+import os
+import selectors
+import shlex
+import signal
+import subprocess
+import textwrap
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO
+
+from jaxci.system import console, processes, signals
+from jaxci.system.errors import JaxciError
+from jaxci.system.journal import Journal
+
+_TICK_SECONDS = 0.1
+_GRACE_SECONDS = 5
+_TAIL_LINES = 25
+_LONGEST_LINE = 1 << 20
+_OWNER = "_JAXCI_OWNER"
+# With these, a child could import from somewhere other than its own environment.
+_NEVER_INHERITED = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: Sequence[str | Path]
+    cwd: Path
+    env: Mapping[str, str | None] = field(default_factory=dict)
+    """Changes to the inherited environment. None removes a variable."""
+    umask: int = -1
+
+    def as_shell(self, inherited: Mapping[str, str]) -> str:
+        """What to type to run it by hand: its folder and variables on one line, itself below."""
+
+        def assignment(name: str, value: str) -> str:
+            before = value.removesuffix(inherited.get(name) or "")
+            if name == "PATH" and before != value:
+                return f'PATH={shlex.quote(before)}"$PATH"'
+            return f"{name}={shlex.quote(value)}"
+
+        words = [f"-u {name}" for name, value in self.env.items() if value is None]
+        words += [assignment(name, value) for name, value in self.env.items() if value is not None]
+        setting = " ".join(["cd", shlex.quote(str(self.cwd)), "&&", *["env"] * bool(words), *words])
+        return f"{setting} \\\n  {shlex.join(map(str, self.argv))}"
+
+
+@dataclass(frozen=True)
+class Finished:
+    status: int
+    stdout: str = ""
+    """Only where it was captured."""
+    tail: str = ""
+    """The last lines that went to the log."""
+    timed_out: bool = False
+
+    @property
+    def ending(self) -> str:
+        return "timed out" if self.timed_out else signals.describe_exit(self.status)
+
+    def check(self, kind: type[JaxciError], doing: str, hint: str = "") -> "Finished":
+        if self.status != 0:
+            raise kind(f"{doing} failed ({self.ending})", hint=hint, output=self.tail)
+        return self
+
+
+class Runner:
+    def __init__(
+        self, journal: Journal, environ: Mapping[str, str], *, verbose: bool = False
+    ) -> None:
+        self.journal = journal
+        self.environ = {k: v for k, v in environ.items() if k not in _NEVER_INHERITED}
+        self.dry_run = journal.dry_run
+        self.verbose = verbose
+
+    def run(
+        self,
+        command: Command,
+        *,
+        capture: bool = False,
+        echo: bool = False,
+        timeout: float | None = None,
+        watch: Callable[[], str] | None = None,
+        reap: bool = False,
+    ) -> Finished:
+        """Runs `command` with its output in the log; in a dry run, prints it instead.
+
+        `watch` is called several times a second, and returns the progress to show. The process
+        group always ends with the command; with `reap`, so do descendants that left the group.
+        """
+        if self._announce(command):
+            return Finished(0)
+
+        def show(line: str) -> None:
+            self.journal.log(f"{line}\n")
+            if echo or self.verbose:
+                console.say(line)
+
+        output = _Output(show, capture=capture)
+
+        def tick() -> None:
+            self.journal.progress(watch() if watch else output.last_line)
+
+        return self._execute(command, output, timeout, tick, reap=reap)
+
+    def query(self, command: Command, *, timeout: float = 60) -> Finished:
+        """Runs a command that changes nothing, in a dry run too, and captures what it prints."""
+        return self._execute(command, _Output(lambda _: None, capture=True), timeout, lambda: None)
+
+    def interact(self, command: Command) -> Finished:
+        """Hands the terminal to `command`, so its output is not logged and Ctrl-C is its own."""
+        if self._announce(command):
+            return Finished(0)
+        previous = signal.signal(signal.SIGINT, lambda *_: None)
+        try:
+            argv = [str(word) for word in command.argv]
+            return Finished(subprocess.call(argv, cwd=command.cwd, env=self._environment(command)))
+        finally:
+            signal.signal(signal.SIGINT, previous)
+
+    def write(self, path: Path, text: str) -> Path:
+        """Writes an input file for a command, unless this is a dry run."""
+        if not self.dry_run:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+        return path
+
+    def _announce(self, command: Command) -> bool:
+        text = f"$ {command.as_shell(self.environ)}"
+        self.journal.log(f"{text}\n")
+        if self.dry_run or self.verbose:
+            console.say(textwrap.indent(text, "      "))
+        return self.dry_run
+
+    def _environment(self, command: Command) -> dict[str, str]:
+        return {k: v for k, v in {**self.environ, **command.env}.items() if v is not None}
+
+    def _execute(
+        self,
+        command: Command,
+        output: "_Output",
+        timeout: float | None,
+        tick: Callable[[], None],
+        *,
+        reap: bool = False,
+    ) -> Finished:
+        owner = os.urandom(12).hex()
+        try:
+            process = subprocess.Popen(
+                [str(word) for word in command.argv],
+                cwd=command.cwd,
+                env=self._environment(command) | ({_OWNER: owner} if reap else {}),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE if output.capture else subprocess.STDOUT,
+                start_new_session=True,
+                umask=command.umask,
+            )
+        except (FileNotFoundError, PermissionError) as error:
+            return Finished(127, tail=f"{error.filename}: {error.strerror}")
+        with process, output.reading(process):
+            try:
+                in_time = _wait(process, output, timeout, tick)
+            finally:
+                try:
+                    if process.poll() is None:
+                        processes.signal_group(process.pid, signal.SIGTERM)
+                        _wait(process, output, _GRACE_SECONDS, lambda: None)
+                finally:
+                    processes.signal_group(process.pid, signal.SIGKILL)
+                    if reap:
+                        processes.kill_marked(_OWNER, owner)
+                output.drain()
+        status = process.returncode if in_time else process.returncode or -signal.SIGTERM
+        return Finished(status, output.stdout, "\n".join(output.tail), timed_out=not in_time)
+
+
+def _wait(
+    process: "subprocess.Popen[bytes]",
+    output: "_Output",
+    timeout: float | None,
+    tick: Callable[[], None],
+) -> bool:
+    """Waits for the process, not for the end of its output, which a descendant can hold open."""
+    began = ticked = time.monotonic()
+    while process.poll() is None:
+        if output.is_open:
+            output.read(_TICK_SECONDS)
+        else:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.005)
+        now = time.monotonic()
+        if timeout and now - began > timeout:
+            return False
+        if now - ticked >= _TICK_SECONDS:
+            ticked = now
+            tick()
+    return True
+
+
+class _Output:
+    """Splits a child's output into lines, in bounded memory."""
+
+    def __init__(self, show: Callable[[str], None], *, capture: bool) -> None:
+        self.capture = capture
+        self.tail: deque[str] = deque(maxlen=_TAIL_LINES)
+        self._show = show
+        self._selector = selectors.DefaultSelector()
+        self._captured_pipe: IO[bytes] | None = None
+        self._captured = bytearray()
+        self._partial = b""
+
+    def reading(self, process: "subprocess.Popen[bytes]") -> selectors.BaseSelector:
+        self._captured_pipe = process.stdout if self.capture else None
+        for pipe in filter(None, (process.stdout, process.stderr)):
+            self._selector.register(pipe, selectors.EVENT_READ)
+        return self._selector
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._selector.get_map())
+
+    @property
+    def stdout(self) -> str:
+        return os.fsdecode(bytes(self._captured))
+
+    @property
+    def last_line(self) -> str:
+        return self.tail[-1].rpartition("\r")[2].strip() if self.tail else ""
+
+    def read(self, timeout: float) -> bool:
+        ready = self._selector.select(timeout)
+        for key, _ in ready:
+            chunk = os.read(key.fd, 1 << 16)
+            if not chunk:
+                self._selector.unregister(key.fileobj)
+            elif key.fileobj is self._captured_pipe:
+                self._captured += chunk
+            else:
+                *lines, self._partial = (self._partial + chunk).split(b"\n")
+                for line in lines:
+                    self._emit(line)
+                if len(self._partial) > _LONGEST_LINE:
+                    self._flush()
+        return bool(ready)
+
+    def drain(self) -> None:
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while self.is_open and self.read(0) and time.monotonic() < deadline:
+            pass
+        self._flush()
+
+    def _flush(self) -> None:
+        if self._partial:
+            self._emit(self._partial)
+            self._partial = b""
+
+    def _emit(self, raw: bytes) -> None:
+        line = raw.decode("utf-8", "replace")
+        self.tail.append(line[:2000])
+        self._show(line)

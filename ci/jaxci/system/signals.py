@@ -1,0 +1,41 @@
+"""Turns the signals that end a job into an exception, so that cleanup and the record happen."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+@contextmanager
+def as_interrupts() -> Iterator[None]:
+    """Raises KeyboardInterrupt at the first signal. Later ones must not cut the cleanup short."""
+    received = False
+
+    def interrupt(number: int, _: FrameType | None) -> None:
+        nonlocal received
+        if not received:
+            received = True
+            raise KeyboardInterrupt(name(number))
+
+    # Under `nohup` a hangup is ignored, and stays so.
+    wanted = [n for n in _ENDING if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, interrupt) for number in wanted}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+
+
+def describe_exit(status: int) -> str:
+    """A `returncode` in words."""
+    return name(-status) if status < 0 else f"exit status {status}"

@@ -1,0 +1,56 @@
+"""TOML tables: reading them, laying one over another, and checking them against a type."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from jaxci.system import files
+from jaxci.system.errors import ProjectError, did_you_mean
+
+T = TypeVar("T")
+Table = dict[str, Any]
+
+
+class Declaration(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
+    """The base of every type that a table loads into."""
+
+
+def read(path: Path) -> Table:
+    try:
+        return tomllib.loads(files.read_text(path, ProjectError))
+    except tomllib.TOMLDecodeError as error:
+        raise ProjectError(f"{path} is not valid TOML: {error}") from None
+
+
+def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> Table:
+    """Tables merge key by key. Any other value of `top`, a list too, replaces the one below."""
+    merged = dict(base)
+    for key, value in top.items():
+        below = merged.get(key)
+        both_tables = isinstance(below, dict) and isinstance(value, dict)
+        merged[key] = overlay(merged[key], value) if both_tables else value
+    return merged
+
+
+def convert(table: object, kind: type[T], where: str, *, also_known: tuple[str, ...] = ()) -> T:
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at ")
+        place = place.strip("`$").replace("[...]", ".*")
+        if unknown := re.search(r"unknown field `(.*)`", problem):
+            hint = did_you_mean(unknown[1], [*_keys(msgspec.inspect.type_info(kind)), *also_known])
+            raise ProjectError(f"{where}{place} has no key {unknown[1]}", hint=hint) from None
+        problem = problem.replace("`object`", "`table`").replace(" | null", "")
+        raise ProjectError(f"{where}{place}: {problem}") from None
+
+
+def _keys(info: object) -> list[str]:
+    if isinstance(info, msgspec.inspect.StructType):
+        return [key for field in info.fields for key in (field.encode_name, *_keys(field.type))]
+    inner = [getattr(info, name, None) for name in ("item_type", "value_type")]
+    return [key for part in (*inner, *getattr(info, "types", ())) if part for key in _keys(part)]
