@@ -1,0 +1,1 @@
+"""Backends: one TOML file each, and the types that it loads into."""

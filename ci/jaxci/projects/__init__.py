@@ -1,0 +1,1 @@
+"""Projects: what a folder holds, and what its `[tool.jaxci]` says."""

@@ -1,0 +1,120 @@
+"""Tells what kind of project a folder holds, and loads its configuration."""
+
+import re
+from pathlib import Path
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from jaxci.backends import catalogue
+from jaxci.projects.model import Config, Project, static_name
+from jaxci.settings import declared
+from jaxci.settings.envfile import Assignment
+from jaxci.system import bundled, files, tables
+from jaxci.system.errors import ProjectError, did_you_mean
+from jaxci.system.tables import Table
+
+DEFAULT_PYTHONS = ("3.11", "3.12", "3.13", "3.14", "3.14t")
+# Offered only to a project that says that it supports it.
+_OLDER_PYTHONS = ("3.10",)
+_PROJECT_FILES = ("pyproject.toml", "setup.py")
+_WHERE = "[tool.jaxci] "
+
+
+def load(home: Path) -> Project:
+    if not home.is_dir():
+        raise ProjectError(
+            f"the project folder {home} does not exist", hint="Check JAXCI_PROJECT_DIR."
+        )
+    pyproject = read_pyproject(home)
+    table = pyproject.get("tool", {}).get("jaxci", {})
+    if not isinstance(table, dict):
+        raise ProjectError(f"{home / 'pyproject.toml'}: tool.jaxci must be a table")
+    if (home / "jax/version.py").is_file() and (home / "build/build.py").is_file():
+        profile = tables.read(Path(__file__).with_name("jax.toml"))
+        table = tables.overlay(profile, table)
+        return Project("jax", home, home, pyproject, *_configure(home, pyproject, table))
+    if holds_project(home) and static_name(pyproject) != "jaxci":
+        return Project("library", home, home, pyproject, *_configure(home, pyproject, table))
+    root = bundled.BUILD / "example"
+    return Project("bundled", home, root, read_pyproject(root), *_configure(None, {}, table))
+
+
+def holds_project(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in _PROJECT_FILES)
+
+
+def read_pyproject(folder: Path) -> Table:
+    path = folder / "pyproject.toml"
+    pyproject = tables.read(path) if path.is_file() else {}
+    for name in ("project", "tool", "build-system", "dependency-groups"):
+        if not isinstance(pyproject.get(name, {}), dict):
+            raise ProjectError(f"{path}: {name} must be a table")
+    return pyproject
+
+
+def _configure(
+    root: Path | None, pyproject: Table, table: Table
+) -> tuple[Config, dict[str, Assignment], tuple[str, ...], tuple[str, ...]]:
+    keys = {s.key: s for s in declared.SETTINGS.values() if s is not declared.PROJECT_DIR}
+    settings = {
+        keys[key].name: Assignment(_as_text(value), f"pyproject.toml {_WHERE}{key}")
+        for key, value in table.items()
+        if key in keys
+    }
+    if isinstance(table.get("backends"), dict):
+        raise ProjectError(
+            f"{_WHERE}backends is a list of names",
+            hint="A backend is declared or changed under [tool.jaxci.backend.NAME].",
+        )
+    rest = {key: value for key, value in table.items() if key not in keys}
+    config = tables.convert(rest, Config, "tool.jaxci", also_known=tuple(keys))
+    known = tuple(dict.fromkeys([*catalogue.BUNDLED, *config.backend]))
+    for name in config.backends or ():
+        if name not in known:
+            raise ProjectError(
+                f"{_WHERE}backends names {name}, which is no backend",
+                hint=did_you_mean(name, known) or f"Declare it under [tool.jaxci.backend.{name}].",
+            )
+    pythons = config.pythons or _supported(_requires_python(root, pyproject) if root else "")
+    backends = config.backends or known
+    return config, settings, tuple(dict.fromkeys(pythons)), tuple(dict.fromkeys(backends))
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, list):
+        return ",".join(map(_as_text, value))
+    return str(int(value) if isinstance(value, bool) else value)
+
+
+def _requires_python(root: Path, pyproject: Table) -> str:
+    if stated := pyproject.get("project", {}).get("requires-python"):
+        return str(stated)
+    # Listing sessions runs none of the project's code, so only a literal value is found.
+    for path in (root / "setup.py", root / "setup.cfg"):
+        text = files.read_text(path, ProjectError) if path.is_file() else ""
+        pattern = r"^[^#\n]*python_requires\s*=\s*['\"]?([<>=!~][<>=!~\d.*, ]*\d\.?\*?)"
+        if found := re.search(pattern, text, re.MULTILINE):
+            return found[1]
+    return ""
+
+
+def _supported(requires_python: str) -> list[str]:
+    if not requires_python:
+        return list(DEFAULT_PYTHONS)
+    try:
+        allowed = SpecifierSet(requires_python)
+    except InvalidSpecifier:
+        raise ProjectError(
+            f"requires-python cannot be {requires_python!r}", hint='Write, for one, ">=3.11".'
+        ) from None
+    pythons = [
+        python
+        for python in (*_OLDER_PYTHONS, *DEFAULT_PYTHONS)
+        if any(f"{python.rstrip('t')}.{patch}" in allowed for patch in range(30))
+    ]
+    if not pythons:
+        raise ProjectError(
+            f"requires-python is {requires_python}, which allows none of jaxci's default Pythons",
+            hint="List the versions to test under [tool.jaxci] pythons.",
+        )
+    return pythons

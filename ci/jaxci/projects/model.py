@@ -1,0 +1,78 @@
+"""What `[tool.jaxci]` declares, and the project that it belongs to. See docs/projects.md."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from jaxci.settings.envfile import Assignment
+from jaxci.system.tables import Declaration, Table
+
+PythonName = Annotated[str, Meta(pattern=r"^3\.[1-9]\dt?$")]
+BackendName = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]*$")]
+
+
+class WheelSource(Declaration, frozen=True):
+    path: str = "."
+    """The folder with the `pyproject.toml` or `setup.py`."""
+    inputs: list[str] = []
+    """The files and folders of the project that the build reads. Default: all of them."""
+
+
+class AuditPolicy(Declaration, frozen=True):
+    ceiling: Annotated[str, Meta(pattern=r"^((many|musl)linux_\d+_\d+)?$")] = ""
+    external: list[str] = []
+    bundle: list[str] = []
+
+
+class Config(Declaration, frozen=True):
+    pythons: Annotated[list[PythonName], Meta(min_length=1)] | None = None
+    backends: Annotated[list[BackendName], Meta(min_length=1)] | None = None
+    wheels: tuple[str | WheelSource, ...] = (".",)
+    build_inputs_env: list[str] = []
+    tests: list[str] = []
+    test_requires: list[str] | None = None
+    pytest_args: list[str] = []
+    env: dict[str, str] = {}
+    audit: AuditPolicy = AuditPolicy()
+    backend: dict[BackendName, dict[str, Any]] = {}
+
+
+@dataclass(frozen=True)
+class Project:
+    kind: Literal["jax", "library", "bundled"]
+    home: Path
+    """The user's folder: env files, `dist/` and `test-artifacts/` are here."""
+    root: Path
+    """The sources and tests. It differs from `home` for the bundled suite only."""
+    pyproject: Table
+    config: Config
+    settings: Mapping[str, Assignment]
+    pythons: tuple[str, ...]
+    backends: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return "jax" if self.kind == "jax" else static_name(self.pyproject) or self.root.name
+
+    @property
+    def wheel_sources(self) -> list[WheelSource]:
+        return [WheelSource(w) if isinstance(w, str) else w for w in self.config.wheels]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One session of the matrix."""
+
+    job: str
+    python: str
+    backend: str
+
+    def __str__(self) -> str:
+        return f"{self.job}-{self.python}-{self.backend}"
+
+
+def static_name(pyproject: Table) -> str:
+    return str(pyproject.get("project", {}).get("name", ""))

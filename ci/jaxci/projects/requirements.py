@@ -1,0 +1,93 @@
+"""What a project's tests need installed, as lines of a requirements file."""
+
+import re
+import shlex
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import dependency_groups
+
+from jaxci.projects.model import Project
+from jaxci.system import files
+from jaxci.system.errors import ProjectError
+
+# The first row with a match is taken: development requirements only stand in for test ones.
+_CUSTOMARY_NAMES = (("test", "tests", "testing"), ("dev",))
+_FILE_PATTERNS = (
+    "{}-requirements.txt",
+    "{}_requirements.txt",
+    "requirements-{}.txt",
+    "requirements_{}.txt",
+    "requirements/{}.txt",
+    "requirements/requirements-{}.txt",
+    "{}/requirements.txt",
+)
+_INCLUDE = re.compile(r"(-r|--requirement|-c|--constraint)[\s=]*(\S.*)")
+_ITSELF = re.compile(r"(?:(?:-e|--editable)[\s=]*)?\./?(?:\[(.*)\])?")
+_DEEPEST_INCLUDE = 16
+
+
+@dataclass
+class TestRequirements:
+    __test__ = False
+
+    lines: list[str] = field(default_factory=list)
+    constraints: list[str] = field(default_factory=list)
+    extras: set[str] = field(default_factory=set)
+    """Of the project's own wheels."""
+
+
+def for_tests(project: Project, extras_offered: Collection[str]) -> TestRequirements:
+    """`test-requires`, or else the project's customary test group, extra and files."""
+    stated = project.config.test_requires
+    found = TestRequirements()
+    lines = _customary(project, extras_offered) if stated is None else stated
+    _add(found, found.lines, lines, project, project.root, depth=0)
+    return found
+
+
+def _customary(project: Project, extras_offered: Collection[str]) -> list[str]:
+    groups = {name.lower() for name in project.pyproject.get("dependency-groups", {})}
+    for names in _CUSTOMARY_NAMES:
+        paths = (pattern.format(name) for name in names for pattern in _FILE_PATTERNS)
+        if lines := [
+            *(f"--group {name}" for name in names if name in groups),
+            *(f".[{name}]" for name in names if name in extras_offered),
+            *(f"-r {path}" for path in paths if (project.root / path).is_file()),
+        ]:
+            return lines
+    return []
+
+
+def _add(
+    found: TestRequirements,
+    into: list[str],
+    lines: Iterable[str],
+    project: Project,
+    folder: Path,
+    depth: int,
+) -> None:
+    """Flattens includes, so that a change in any of them is a change of the resolver's input."""
+    for line in filter(None, (re.sub(r"(^|\s)#.*", "", line).strip() for line in lines)):
+        if line.startswith("--group "):
+            _add(found, into, _group(project, line.split()[1]), project, folder, depth)
+        elif itself := _ITSELF.fullmatch(line):
+            found.extras.update(re.findall(r"[\w.-]+", itself[1] or ""))
+        elif (include := _INCLUDE.fullmatch(line)) and "://" not in line:
+            path = folder / (shlex.split(include[2])[0] if include[2][0] in "\"'" else include[2])
+            if depth >= _DEEPEST_INCLUDE:
+                raise ProjectError(f"{path}: requirement files include each other in a circle")
+            text = files.read_text(path, ProjectError).replace("\\\n", " ")
+            target = found.constraints if "-c" in include[1] else into
+            _add(found, target, text.splitlines(), project, path.parent, depth + 1)
+        else:
+            # One file's hashes would make the installer demand them of every other package.
+            into.append(re.sub(r"\s+--hash[=\s]\S+", "", line))
+
+
+def _group(project: Project, name: str) -> tuple[str, ...]:
+    try:
+        return dependency_groups.resolve(project.pyproject.get("dependency-groups", {}), name)
+    except (LookupError, TypeError, ValueError) as error:
+        raise ProjectError(f"pyproject.toml: dependency group {name}: {error}") from None

@@ -1,0 +1,1 @@
+"""Settings: declared once, read from the project, env files and the environment."""

@@ -1,0 +1,69 @@
+"""The types that a setting can have. A parser raises ValueError for text that is not one."""
+
+import math
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+_TRUE = ("1", "true", "yes", "on")
+_FALSE = ("0", "false", "no", "off")
+
+
+@dataclass(frozen=True)
+class Kind(Generic[T]):
+    expected: str
+    parse: Callable[[str], T]
+    is_path: bool = False
+    """A relative value is made absolute, from the folder that it was written for."""
+
+
+def _switch(text: str) -> bool:
+    if text.lower() not in _TRUE + _FALSE:
+        raise ValueError(text)
+    return text.lower() in _TRUE
+
+
+def _seconds(text: str) -> float:
+    seconds = float(text)
+    if seconds < 0 or not math.isfinite(seconds):
+        raise ValueError(text)
+    return seconds
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise ValueError(text)
+    return int(text)
+
+
+def matching(expected: str, pattern: str) -> Kind[str]:
+    def parse(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(text)
+        return text
+
+    return Kind(expected, parse)
+
+
+def choice(*choices: str) -> Kind[str]:
+    kind = matching(f"{', '.join(choices[:-1])} or {choices[-1]}", "|".join(choices))
+    return Kind(kind.expected, lambda text: kind.parse(text.lower()))
+
+
+def optional(kind: Kind[T]) -> Kind[T | None]:
+    return Kind(kind.expected, lambda text: kind.parse(text) if text else None, kind.is_path)
+
+
+SWITCH = Kind("1 or 0 (also true, yes, on; false, no, off)", _switch)
+SECONDS = Kind("a number of seconds", _seconds)
+COUNT = Kind("a whole number", _count)
+TEXT = Kind("text", str)
+PATH = Kind("a path", Path, is_path=True)
+LIST = Kind("a comma-separated list", lambda text: re.findall(r"[^,\s](?:[^,\n]*[^,\s])?", text))
+WORDS = Kind("words, quoted as in a shell", shlex.split)
+VERSION = matching("a version such as 0.11.0", r"\d+(\.\d+)*((a|b|rc|\.post|\.dev)\d+)*")
