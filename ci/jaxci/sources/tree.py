@@ -1,0 +1,151 @@
+"""A working tree as it is now, uncommitted edits included: its digest, and a clean copy of it."""
+
+import os
+import shutil
+import stat
+import time
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxci.sources import git, listing
+from jaxci.system import files
+from jaxci.system.cache import Cache
+from jaxci.system.errors import BuildError
+from jaxci.system.runner import Runner
+
+YEAR_1980 = 315532800
+# File times are coarse: a file this young could change again without its time changing.
+_SETTLED_SECONDS = 2
+
+
+class SourceFile(NamedTuple):
+    name: str
+    content: str
+    """Its SHA-256, or for a link within the tree, its target."""
+    mode: int
+    """0 for such a link."""
+
+
+@dataclass(frozen=True)
+class Tree:
+    root: Path
+    files: Sequence[SourceFile]
+    checkout: git.Checkout | None = None
+    described: str = ""
+    """HEAD by its nearest tag, from which many projects take their version."""
+
+    @property
+    def digest(self) -> str:
+        return files.digest(self.files)
+
+    @property
+    def epoch(self) -> int:
+        return max(self.checkout.committed if self.checkout else 0, YEAR_1980)
+
+    def only(self, inputs: Sequence[str]) -> "Tree":
+        if not inputs:
+            return self
+        folders = tuple(f"{os.path.normpath(name)}/" for name in inputs)
+        return replace(self, files=[f for f in self.files if f"{f.name}/".startswith(folders)])
+
+    def copy_to(self, scratch: Path) -> Path:
+        """Copies the files, with modes and times that do not depend on this machine."""
+        root = self.place_in(scratch)
+        for folder in {(root / file.name).parent for file in self.files} | {root}:
+            folder.mkdir(parents=True, exist_ok=True)
+        for name, content, mode in self.files:
+            if not mode:
+                (root / name).symlink_to(content)
+                continue
+            shutil.copyfile(self.root / name, root / name)
+            # Or the wheel would be cached under the key of other content.
+            if files.sha256(root / name) != content:
+                raise BuildError(f"{name} changed while it was being read", hint="Run again.")
+            (root / name).chmod(mode)
+            os.utime(root / name, (self.epoch, self.epoch))
+        if self.checkout:
+            git.lend_history(self.checkout, scratch)
+        return root
+
+    def place_in(self, scratch: Path) -> Path:
+        return scratch / self.root.relative_to(self.checkout.top if self.checkout else self.root)
+
+
+def read(
+    root: Path, runner: Runner, cache: Cache, outputs: Collection[Path], *, use_git: bool = True
+) -> Tree:
+    """`outputs` are folders that jaxci writes to, which are never source."""
+    checkout = git.inspect(runner, root) if use_git else None
+    # An sdist that was unpacked in an ignored folder of some repository is no part of it.
+    if checkout and checkout.top != root and git.ask(runner, root, "check-ignore", ".") is not None:
+        checkout = None
+    memo = cache.folder("trees", root) / "hashes.json"
+    hashes = _Hashes(files.read_json_object(memo))
+    scan = _Scan(root, runner, outputs, hashes)
+    found = list(scan.folder("", use_git=bool(checkout), ancestors=()))
+    if hashes.current != hashes.known and not runner.dry_run:
+        files.write_json(memo, hashes.current)
+    described = git.ask(runner, root, "describe", "--tags", "--always") if checkout else ""
+    return Tree(root, found, checkout, (described or "").strip())
+
+
+def is_dirty(tree: Tree, runner: Runner) -> bool:
+    return bool(tree.checkout and git.ask(runner, tree.root, "status", "--porcelain", "."))
+
+
+class _Hashes:
+    """File hashes, remembered for as long as the file system says that nothing has changed."""
+
+    def __init__(self, known: dict[str, object]) -> None:
+        self.known = known
+        self.current: dict[str, object] = {}
+        self._settled = time.time() - _SETTLED_SECONDS
+
+    def of(self, path: str, found: os.stat_result) -> str:
+        facts = f"{found.st_size} {found.st_mtime_ns} {found.st_ctime_ns} {found.st_ino} "
+        remembered = str(self.known.get(path))
+        fits = remembered.startswith(facts)
+        sha256 = remembered.removeprefix(facts) if fits else files.sha256(Path(path))
+        if found.st_ctime < self._settled:
+            self.current[path] = facts + sha256
+        return sha256
+
+
+@dataclass
+class _Scan:
+    root: Path
+    runner: Runner
+    outputs: Collection[Path]
+    hashes: _Hashes
+
+    def folder(
+        self, prefix: str, *, use_git: bool, ancestors: tuple[Path, ...]
+    ) -> Iterator[SourceFile]:
+        folder = (self.root / prefix).resolve()
+        if any(ancestor.is_relative_to(folder) for ancestor in ancestors):
+            return
+        for relative in listing.source_files(self.runner, folder, self.outputs, use_git=use_git):
+            name = prefix + relative
+            path = f"{self.root}/{name}"
+            try:
+                found = os.lstat(path)
+                if stat.S_ISLNK(found.st_mode):
+                    target = Path(path).readlink()
+                    if not target.is_absolute() and Path(path).resolve().is_relative_to(self.root):
+                        yield SourceFile(name, str(target), 0)
+                        continue
+                    if name.startswith("bazel-"):
+                        continue
+                    found = Path(path).stat()
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            if stat.S_ISREG(found.st_mode):
+                mode = 0o755 if found.st_mode & stat.S_IXUSR else 0o644
+                yield SourceFile(name, self.hashes.of(path, found), mode)
+            elif stat.S_ISDIR(found.st_mode):
+                # A submodule, a nested repository, or a link to a folder elsewhere.
+                is_repository = Path(path, ".git").exists()
+                deeper = (*ancestors, folder)
+                yield from self.folder(f"{name}/", use_git=is_repository, ancestors=deeper)

@@ -1,0 +1,1 @@
+"""Interpreters, package indexes, resolutions and the environments made from them."""

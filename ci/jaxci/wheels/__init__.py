@@ -1,0 +1,1 @@
+"""Wheels: built, picked or released; audited; and checked to belong together."""

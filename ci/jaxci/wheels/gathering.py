@@ -1,0 +1,178 @@
+"""Builds or picks, and audits, every wheel of a cell that does not come from an index."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from packaging.utils import canonicalize_name
+
+from jaxci.projects import discovery
+from jaxci.projects.model import Project, static_name
+from jaxci.results.record import SourceRecord
+from jaxci.settings import declared
+from jaxci.settings.values import Settings
+from jaxci.sources import tree
+from jaxci.sources.sdist import Sdist
+from jaxci.system.errors import BuildError, ProjectError, SettingsError
+from jaxci.system.runner import Runner
+from jaxci.venvs.request import Request, Wheel
+from jaxci.wheels import consistency, folder, metadata, stamping
+from jaxci.wheels.audit import Auditor
+from jaxci.wheels.members import Member
+from jaxci.wheels.pep517 import Build, Builder
+from jaxci.wheels.solving import Solver
+
+
+@dataclass
+class Gathered:
+    wheels: list[Wheel] = field(default_factory=list)
+    own: list[str] = field(default_factory=list)
+    """The names of those that the project's tests are about."""
+    constraints: list[str] = field(default_factory=list)
+    """The JAX that a wheel was built from or against, which the tests must then get."""
+
+
+@dataclass
+class Gatherer:
+    project: Project
+    settings: Settings
+    builder: Builder
+    auditor: Auditor
+    solver: Solver
+    runner: Runner
+    sources: list[SourceRecord]
+    """Receives what was built from, as soon as it is known."""
+    _found: Gathered = field(default_factory=Gathered)
+
+    def gather(self) -> Gathered:
+        found, members = self._found, self.solver.members
+        self._record_tree()
+        own = {self._name_of(source.path) for source in self.project.wheel_sources}
+        # jax last: which release of it to build can depend on the others.
+        for member in [*members[1:], members[0]]:
+            if member.origin == "prebuilt":
+                self._add(self._pick(member.name))
+            elif member.origin == "source" and (member.name == "jax" or member.name not in own):
+                self._add(self._build_member(member))
+        for wheel in self._own_wheels() if self.project.kind != "jax" else ():
+            self._add(wheel)
+            found.own.append(wheel.name)
+        found.own = found.own or ["jax"]
+        consistency.check_releases(members, {w.name: w.version for w in found.wheels if w.sha256})
+        return found
+
+    @cached_property
+    def _tree(self) -> tree.Tree:
+        places = (declared.OUTPUT_DIR, declared.ARTIFACTS_DIR, declared.CACHE_DIR)
+        outputs = [self.settings[place] for place in places]
+        # The bundled project is the same in a checkout of jaxci and in an installed copy.
+        use_git = self.project.kind != "bundled"
+        return tree.read(
+            self.project.root, self.runner, self.builder.cache, outputs, use_git=use_git
+        )
+
+    def _record_tree(self) -> None:
+        checkout = self._tree.checkout
+        kind = "git" if checkout else "bundled" if self.project.kind == "bundled" else "folder"
+        commit = checkout.commit if checkout else ""
+        dirty = tree.is_dirty(self._tree, self.runner)
+        self.sources.append(SourceRecord(self.project.name, kind, self._tree.digest, commit, dirty))
+
+    def _add(self, wheel: Wheel) -> None:
+        if any(other.name == wheel.name for other in self._found.wheels):
+            raise ProjectError(f"this cell would get two {wheel.name} wheels")
+        self._found.wheels.append(self.auditor.audit(wheel))
+
+    def _pick(self, name: str) -> Wheel:
+        with self.runner.journal.step(f"pick {name}") as step:
+            interpreter = self.solver.resolver.installer.interpreter
+            wheel = folder.pick(self.settings[declared.OUTPUT_DIR], name, interpreter)
+            if not metadata.is_native(wheel.path):
+                metadata.verify_record(wheel.path)
+            step.detail = wheel.path.name
+            return wheel
+
+    def _build_member(self, member: Member) -> Wheel:
+        if member.name != "jax":
+            raise SettingsError(
+                f"jaxci cannot build {member.name} from source",
+                hint="Take it as `release`, `nightly` or `prebuilt`.",
+            )
+        if self.project.kind != "jax":
+            return self.builder.build(Build("jax", self._jax_sdist()), self._jax_for_build)
+        source = self.project.wheel_sources[0]
+        env = stamping.for_setuptools(self.settings, self._tree.checkout)
+        build = Build("jax", self._tree.only(source.inputs), source.path, env)
+        return self.builder.build(build, self._jax_for_build)
+
+    def _own_wheels(self) -> Iterator[Wheel]:
+        sources = self.project.wheel_sources
+        taken = {wheel.name for wheel in self._found.wheels}
+        names = [self._name_of(source.path) for source in sources]
+        if self.settings[declared.WHEELS_FROM] == "source":
+            for source, name in zip(sources, names, strict=True):
+                if name not in taken:
+                    self._require_buildable(source.path)
+                    label = name or (self.project.root / source.path).resolve().name
+                    build = Build(label, self._tree.only(source.inputs), source.path)
+                    yield self.builder.build(build, self._jax_for_build)
+            return
+        if not all(names):
+            # Only running setup.py would tell its name, so every other wheel there is taken.
+            output = self.settings[declared.OUTPUT_DIR]
+            names = sorted(folder.names_in(output) - {m.name for m in self.solver.members})
+            if not names:
+                hint = "Run the `build` session first, or set JAXCI_OUTPUT_DIR."
+                raise BuildError(f"{output} has no wheel of the project", hint=hint)
+        yield from (self._pick(name) for name in names if name not in taken)
+
+    def _name_of(self, path: str) -> str:
+        return canonicalize_name(static_name(discovery.read_pyproject(self.project.root / path)))
+
+    def _require_buildable(self, path: str) -> None:
+        place = self.project.root / path
+        if not place.resolve().is_relative_to(self.project.root):
+            raise ProjectError(f"[tool.jaxci] wheels names {path}, which is outside the project")
+        declares = discovery.read_pyproject(place).keys() & {"project", "build-system"}
+        if not declares and not any((place / name).exists() for name in ("setup.py", "setup.cfg")):
+            raise ProjectError(
+                f"{place} has nothing to build: no [project], [build-system] or setup.py",
+                hint="Add one, or say under [tool.jaxci] where the `wheels` are. With "
+                "`wheels = []` the tests run on JAX alone.",
+            )
+
+    def _jax_sdist(self) -> Sdist:
+        resolver = self.solver.resolver
+        with self.runner.journal.step("get jax's sdist") as step:
+            asked = resolver.asked
+            self._jax_for_build()
+            pinned = [line for line in self._found.constraints if line.startswith("jax==")]
+            request = Request(pinned or ["jax"], sdist_of="jax", dependencies=False)
+            pin = resolver.resolve(request).get("jax")
+            if pin is None:
+                return Sdist(resolver.cache.root / "jax.tar.gz", "")
+            path, sha256 = resolver.fetch(pin.sdist, f"sdist of {pin}")
+            step.cached, step.detail = resolver.asked == asked, path.name
+            self.sources.append(SourceRecord("jax", "sdist", sha256, version=pin.version))
+            return Sdist(path, sha256)
+
+    def _jax_for_build(self) -> tuple[Sequence[str], Sequence[Wheel]]:
+        """Settles the JAX set before the project's wheels, and so their requirements, exist."""
+        names = {member.name for member in self.solver.members}
+        stated = self.project.pyproject.get("project", {}).get("dependencies", [])
+        limits = [re.sub(r"\[.*?\]", "", s) for s in stated if re.match(r"jax(lib)?(?![\w.-])", s)]
+        local = [wheel for wheel in self._found.wheels if wheel.name in names]
+        # A plugin that the project itself builds is not there yet, and is on no index.
+        own = {self._name_of(source.path) for source in self.project.wheel_sources} - {"jax"}
+        solver = Solver(
+            self.solver.cell,
+            [member for member in self.solver.members if member.name not in own],
+            self.solver.resolver,
+        )
+        solution = solver.solve(local, constraints=self._found.constraints or limits)
+        apart = {wheel.name for wheel in solution.wheels}
+        self._found.constraints = [
+            str(pin) for name, pin in solution.pins.items() if name in names - apart
+        ]
+        return self._found.constraints, solution.wheels

@@ -1,0 +1,80 @@
+"""The JAX set of a cell: jax, jaxlib and the backend's packages, and where each comes from."""
+
+from dataclasses import dataclass
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from jaxci.backends.model import Backend, Package
+from jaxci.projects.model import Project
+from jaxci.settings import declared
+from jaxci.settings.declared import Setting
+from jaxci.settings.values import Settings
+from jaxci.system.errors import ProjectError, SettingsError
+from jaxci.venvs.request import with_extras
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    extras: frozenset[str]
+    specifier: str
+    origin: str
+    """source, release, nightly or prebuilt."""
+    index: str
+    prerelease: bool
+    follows_jaxlib: bool
+
+    @property
+    def requirement(self) -> str:
+        return with_extras(self.name, self.extras) + self.specifier
+
+
+def of_cell(project: Project, backend: Backend, settings: Settings) -> list[Member]:
+    def origin(setting: Setting[str], automatic: str) -> str:
+        return automatic if settings[setting] == "auto" else settings[setting]
+
+    jax_from = origin(declared.JAX_FROM, "release" if project.kind == "library" else "source")
+    # A nightly jax needs the jaxlib and the plugins of the same night.
+    jaxlib_from = origin(declared.JAXLIB_FROM, "nightly" if jax_from == "nightly" else "release")
+    plugin_from = origin(declared.PLUGIN_FROM, jaxlib_from)
+
+    jax = with_extras("jax", [*backend.jax_extras, *settings[declared.JAX_PYPI_EXTRAS]])
+    version = settings[declared.JAX_VERSION]
+    if version and not (project.kind == "jax" and jax_from == "source"):
+        jax += f"=={version}"
+    return [
+        _member(Package(jax), jax_from, settings),
+        _member(Package("jaxlib", follows_jaxlib=True), jaxlib_from, settings),
+        *(
+            _member(package, plugin_from if package.follows_jaxlib else "release", settings)
+            for package in backend.packages
+        ),
+    ]
+
+
+def _member(package: Package, origin: str, settings: Settings) -> Member:
+    try:
+        parsed = Requirement(package.requirement)
+    except InvalidRequirement as error:
+        cause = str(error).splitlines()[0]
+        raise ProjectError(f"{package.requirement!r} is not a requirement: {cause}") from None
+    index = package.index
+    if origin == "nightly" and not index:
+        index = settings[declared.NIGHTLY_INDEX]
+        if not index:
+            raise SettingsError(
+                f"{parsed.name} is to be a nightly, and JAXCI_NIGHTLY_INDEX is not set",
+                hint="Set it to the nightly index that JAX's installation guide gives.",
+            )
+    if origin == "release" and package.prerelease:
+        origin = "nightly"
+    return Member(
+        canonicalize_name(parsed.name),
+        frozenset(parsed.extras),
+        f" @ {parsed.url}" if parsed.url else str(parsed.specifier),
+        origin,
+        index,
+        origin == "nightly",
+        package.follows_jaxlib,
+    )

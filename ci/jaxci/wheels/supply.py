@@ -1,0 +1,125 @@
+"""A cell's wheels, from its sources to a verified venv or to the output folder."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+
+from jaxci.backends.model import Backend
+from jaxci.projects import requirements
+from jaxci.projects.model import Project
+from jaxci.results.record import Record, WheelRecord
+from jaxci.settings import declared
+from jaxci.settings.values import Settings
+from jaxci.system import console
+from jaxci.system.cache import Cache
+from jaxci.system.errors import BuildError
+from jaxci.system.runner import Runner
+from jaxci.venvs import download, resolver
+from jaxci.venvs.environments import Environments, Venv
+from jaxci.venvs.installer import Installer
+from jaxci.venvs.request import Wheel
+from jaxci.wheels import consistency, folder, members
+from jaxci.wheels.audit import Auditor
+from jaxci.wheels.gathering import Gathered, Gatherer
+from jaxci.wheels.pep517 import Builder
+from jaxci.wheels.solving import Solution, Solver
+
+
+class Supply:
+    """Keeps `record` up to date, so that a run that fails still says how far it got."""
+
+    def __init__(
+        self,
+        project: Project,
+        backend: Backend,
+        settings: Settings,
+        installer: Installer,
+        cache: Cache,
+        runner: Runner,
+        record: Record,
+    ) -> None:
+        self.environments = Environments(installer, cache, runner)
+        self._project, self._backend, self._settings = project, backend, settings
+        self._cache, self._runner, self._record = cache, runner, record
+        self._resolver = resolver.Resolver(installer, cache, runner)
+        wanted = members.of_cell(project, backend, settings)
+        self._solver = Solver(record.session, wanted, self._resolver)
+
+    def gather(self) -> Gathered:
+        project, cache, runner = self._project, self._cache, self._runner
+        variables = [*project.config.build_inputs_env, *self._settings.exported]
+        builder = Builder(self._resolver, self.environments, cache, runner, variables)
+        auditor = Auditor(project.config.audit, self._backend.vendor_libraries, cache, runner)
+        gathered = Gatherer(
+            project, self._settings, builder, auditor, self._solver, runner, self._record.sources
+        ).gather()
+        self._record.wheels = [_describe(wheel) for wheel in gathered.wheels]
+        return gathered
+
+    def export(self, gathered: Gathered) -> None:
+        if not gathered.wheels:
+            raise BuildError(
+                "this cell has no wheel to build", hint="Check `wheels` and JAXCI_*_FROM."
+            )
+        output = self._settings[declared.OUTPUT_DIR]
+        with self._runner.journal.step("write wheels") as step:
+            step.detail = (
+                f"{console.plural(len(gathered.wheels), 'wheel')} in {console.short_path(output)}"
+            )
+            self._runner.journal.action(f"put {step.detail}")
+            if self._runner.dry_run:
+                return
+            for rival in folder.export(gathered.wheels, output):
+                self._runner.journal.note(f"{rival.name} is there too, and is not from this run")
+
+    @contextmanager
+    def install(
+        self, gathered: Gathered, tools: Sequence[str], files: Mapping[str, str]
+    ) -> Iterator[Venv]:
+        """A venv with the wheels, JAX for the backend, `tools`, and what the tests require."""
+        with ExitStack() as held:
+            with self._runner.journal.step("environment") as step:
+                asked = self._resolver.asked
+                solution = self._solve(gathered, tools)
+                self._record.wheels = self._all_wheels(solution)
+                pins, wheels = solution.pins.values(), solution.wheels
+                venv = held.enter_context(
+                    self.environments.use(self._project.root, pins, wheels, files)
+                )
+                step.cached = venv.reused and self._resolver.asked == asked
+                if venv.reused or not self._runner.dry_run:
+                    self._record.packages = packages = venv.packages()
+                    interpreter = self._resolver.installer.interpreter
+                    consistency.check_installed(venv, self._solver.members, wheels, interpreter)
+                    named = [f"{m.name} {packages[m.name]}" for m in self._solver.members]
+                    step.detail = ", ".join([console.plural(len(packages), "package"), *named[1:]])
+            yield venv
+
+    def _solve(self, gathered: Gathered, tools: Sequence[str]) -> Solution:
+        of_project = [w for w in gathered.wheels if w.name in gathered.own and w.name != "jax"]
+        offered = {extra for wheel in of_project for extra in wheel.extras}
+        # A dry run has not built the wheel, so it cannot know which extras that has.
+        known = all(wheel.sha256 for wheel in of_project)
+        needs = requirements.for_tests(self._project, offered)
+        if known and (missing := needs.extras - offered):
+            raise BuildError(f"the tests require the extra {min(missing)}, which no wheel has")
+        local = {wheel.name for wheel in gathered.wheels}
+        pinned = [line for line in gathered.constraints if line.partition("==")[0] not in local]
+        lines = [*needs.lines, *self._backend.requirements, *tools]
+        return self._solver.solve(
+            gathered.wheels, lines, [*pinned, *needs.constraints], needs.extras
+        )
+
+    def _all_wheels(self, solution: Solution) -> list[WheelRecord]:
+        described = {wheel.name: _describe(wheel) for wheel in solution.wheels}
+        for member in self._solver.members:
+            if member.name not in described and (pin := solution.pins.get(member.name)):
+                filename = download.filename(pin.wheel) if pin.wheel else ""
+                sha256 = resolver.sha256_of(pin.wheel)
+                described[pin.name] = WheelRecord(
+                    pin.name, pin.version, "release", sha256, filename
+                )
+        return list(described.values())
+
+
+def _describe(wheel: Wheel) -> WheelRecord:
+    return WheelRecord(wheel.name, wheel.version, wheel.origin, wheel.sha256, wheel.path.name)
