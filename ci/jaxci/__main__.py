@@ -1,0 +1,3 @@
+from jaxci.sessions.command import main
+
+main()

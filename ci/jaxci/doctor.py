@@ -1,0 +1,80 @@
+"""What this machine can run, and what it lacks for the rest."""
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from jaxci.projects.model import Project
+from jaxci.settings import declared
+from jaxci.settings.values import Settings
+from jaxci.system import console, resources
+from jaxci.system.runner import Command, Runner
+from jaxci.venvs import indexes, interpreters
+from jaxci.venvs.installer import find_uv
+
+_KINDS = {"jax": "a JAX checkout", "library": "a Python project", "bundled": "the bundled suite"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    topic: str
+    ok: bool
+    detail: str
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    findings: list[Finding]
+    sessions: list[str]
+    """The cells for which nothing is missing."""
+
+
+def examine(project: Project, settings: Settings, runner: Runner) -> Diagnosis:
+    findings = [Finding("project", True, f"{_KINDS[project.kind]}, in {project.root}")]
+    pythons = []
+    for name in project.pythons:
+        found = interpreters.find(name, runner, settings[declared.PYTHON])
+        pythons += [name] if found else []
+        missing = f"not found; `uv python install {name}` gets it"
+        detail = f"{found.version} at {found.executable}" if found else missing
+        findings.append(Finding(f"python {name}", bool(found), detail))
+    findings += _tools(runner)
+    findings += _machine(project, settings)
+    sessions = [
+        f"{job}-{python}-{backend}"
+        for job in ("test", "build")
+        for python in pythons
+        for backend in project.backends
+    ]
+    return Diagnosis(findings, sessions)
+
+
+def _tools(runner: Runner) -> Iterator[Finding]:
+    compiler = (runner.environ.get("CXX", "").split() or ["c++"])[-1]
+    for topic, program, without in (
+        ("uv", find_uv(runner.environ) or "uv", "virtualenv and pip are used, which are slower"),
+        ("git", "git", "builds see ignored files too, and take no version from the history"),
+        ("bash", "bash", "env files cannot be read"),
+        ("C++ compiler", compiler, "the bundled plugin and other native wheels cannot be built"),
+    ):
+        finished = runner.query(Command([program, "--version"], Path.cwd()))
+        found = finished.status == 0
+        yield Finding(
+            topic, found, finished.stdout.partition("\n")[0] if found else f"missing: {without}"
+        )
+
+
+def _machine(project: Project, settings: Settings) -> Iterator[Finding]:
+    configured = indexes.configured(settings.environ, project.home)
+    yield Finding("indexes", True, ", ".join(configured.urls) or "the default index")
+    certificates = {**settings.environ, **configured.uv_env}.get("SSL_CERT_FILE", "")
+    readable = not certificates or Path(certificates).is_file()
+    yield Finding("certificates", readable, certificates or "the defaults")
+    available = resources.measure()
+    cores = console.plural(available.cores, "core")
+    yield Finding("resources", True, f"{cores}, {console.size(available.memory)} of memory")
+    cache = settings[declared.CACHE_DIR]
+    free = shutil.disk_usage(next(path for path in (cache, *cache.parents) if path.exists())).free
+    # A venv for the CPU takes about this much.
+    yield Finding("cache", free > 2**30, f"{cache}, with {console.size(free)} free")

@@ -1,0 +1,9 @@
+"""Runs inside the test venv, where it is installed as `_jaxci`.
+
+It imports nothing else of jaxci, and works on Python 3.10. jaxci hands it JSON files through the
+variables below, and reads what it writes in `events`.
+"""
+
+IMPORTS_VARIABLE = "_JAXCI_IMPORTS"
+PLAN_VARIABLE = "_JAXCI_PLAN"
+WORKER_VARIABLE = "_JAXCI_WORKER"

@@ -1,0 +1,95 @@
+"""Gives a pytest process its own device and process group, and leaves traces for when it dies."""
+
+from __future__ import annotations
+
+import fcntl
+import itertools
+import json
+import os
+import resource
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+import pytest
+
+from . import WORKER_VARIABLE
+from .events import LOST, Events, last_begun
+
+# Pytest makes one for standard output and one for standard error.
+_CAPTURE_FILES = 2
+
+
+def begin(plan: dict[str, Any], events: Events) -> None:
+    worker = os.environ.get("PYTEST_XDIST_WORKER", "")
+    events.send("process", worker)
+    events.catch_stacks()
+    _name_capture_files(events)
+    if not plan["core_dumps"]:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+    if worker:
+        # So that jaxci can end this worker's children when it dies, and no other's.
+        os.setpgid(0, 0)
+        os.environ[WORKER_VARIABLE] = f"{events.folder}:{events.pid}"
+    if plan["slots"] and (worker or not plan["workers"]):
+        slot = _claim_slot(events.folder, int(worker[2:] or 0), plan["workers"] or 1)
+        os.environ.update(plan["slots"][slot % len(plan["slots"])])
+
+
+def _claim_slot(folder: Path, number: int, count: int) -> int:
+    """A worker's own number or, for a replacement, that of the worker which it replaces."""
+    for slot in itertools.cycle([number] if number < count else range(count)):
+        fd = os.open(folder / f"slot{slot}", os.O_RDWR | os.O_CREAT, 0o600)
+        # Only a slot that has had an owner is vacant: its first may still be starting.
+        if number < count or os.fstat(fd).st_size:
+            with suppress(BlockingIOError):
+                # Held until this process ends. A record lock, which forked children do not share.
+                fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                os.write(fd, b".")
+                return slot
+        os.close(fd)
+        time.sleep(0.01)
+    raise AssertionError
+
+
+def _name_capture_files(events: Events) -> None:
+    """What a test printed before it aborted is the cause, and pytest's nameless files lose it."""
+    from _pytest import capture
+
+    original = getattr(capture, "TemporaryFile", None)
+    numbers = itertools.count(1)
+
+    def named(*_: object, **__: object) -> IO[bytes]:
+        number = next(numbers)
+        if number == _CAPTURE_FILES:
+            capture.TemporaryFile = original  # type: ignore[attr-defined, assignment]
+        return (events.folder / f"{events.pid}.captured{number}").open("w+b", buffering=0)
+
+    if original:
+        capture.TemporaryFile = named  # type: ignore[attr-defined, assignment]
+
+
+class Supervision:
+    def __init__(self, events: Events) -> None:
+        self._events = events
+
+    def pytest_sessionstart(self) -> None:
+        # Again: pytest's own faulthandler plugin has pointed it at standard error.
+        self._events.catch_stacks()
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any, error: object) -> None:
+        """In the controller, before xdist hands the dead worker's tests to the others."""
+        process = getattr(getattr(node.gateway, "_io", None), "popen", None)
+        if not error or process is None:
+            return
+        with suppress(Exception):
+            self._events.send("status", process.pid, process.wait(timeout=5))
+        with suppress(FileNotFoundError), (self._events.folder / LOST).open("a") as lost:
+            begun = last_begun(self._events.folder, process.pid)
+            lost.write(f"{json.dumps(begun)}\n" if begun else "")
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self) -> None:
+        self._events.send("finish")

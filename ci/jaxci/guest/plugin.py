@@ -1,0 +1,38 @@
+"""The pytest plugin that jaxci loads with `-p`. Each of its jobs is a plugin of its own."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from . import PLAN_VARIABLE, imports, isolation
+from .events import Events
+from .origins import Origins
+from .reporting import Reporting
+from .selection import Selection
+from .watching import BackendWatch
+
+# At import, which is before any conftest: by then, JAX may have looked for its devices.
+_PLAN: dict[str, Any] = json.loads(Path(os.environ[PLAN_VARIABLE]).read_bytes())
+_EVENTS = Events(Path(_PLAN["folder"]))
+isolation.begin(_PLAN, _EVENTS)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    finder = imports.install()
+    if finder is None:
+        raise pytest.UsageError("jaxci's import guard is not active in this Python")
+    selection = Selection(_PLAN, _EVENTS)
+    for plugin in (
+        selection,
+        Reporting(_EVENTS, selection),
+        Origins(finder, _EVENTS, early_config),
+        BackendWatch(_PLAN["expected"], _EVENTS),
+        isolation.Supervision(_EVENTS),
+    ):
+        early_config.pluginmanager.register(plugin, f"jaxci-{type(plugin).__name__}")

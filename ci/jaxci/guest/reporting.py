@@ -1,0 +1,100 @@
+"""Turns pytest's several reports about a test into one result."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from typing import Any
+
+import pytest
+
+from .events import Events
+from .selection import Selection
+
+LONGEST_OUTPUT = 64 << 10
+_LONGEST_MESSAGE = 1000
+
+
+class Reporting:
+    def __init__(self, events: Events, selection: Selection) -> None:
+        self._events = events
+        self._selection = selection
+        self._reports: list[pytest.TestReport] | None = None
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
+        is_file = isinstance(collector, pytest.File)
+        if is_file:
+            self._events.send("begin", collector.nodeid)
+        outcome = yield
+        if is_file:
+            self._events.send("end")
+        if outcome.excinfo is None and not outcome.get_result().passed:
+            case = _case(collector.nodeid or ".", [outcome.get_result()])
+            self._events.send("case", case, "collection")
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
+        if self._selection.has_crashed(item.nodeid):
+            yield
+            return
+        self._events.send("begin", item.nodeid)
+        reports = self._reports = []
+        outcome = yield
+        self._reports = None
+        # With pytest.exit() or Ctrl-C in the middle of it, a test has no result.
+        if outcome.excinfo is None and reports:
+            self._events.send("case", _case(item.nodeid, reports), "test")
+        else:
+            self._events.send("end")
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if self._reports is not None:
+            self._reports.append(report)
+
+
+def _case(nodeid: str, reports: Sequence[Any]) -> dict[str, Any]:
+    case: dict[str, Any] = {"id": nodeid, "outcome": "passed"}
+    # A subtest's report has a `context`. Its time is part of the test's, and its skip is not.
+    whole = [report for report in reports if not hasattr(report, "context")]
+    case["seconds"] = round(sum(getattr(report, "duration", 0) for report in whole), 4)
+    if failed := [report for report in reports if report.failed]:
+        case |= {"outcome": "failed", **_failure(failed, reports[-1])}
+    elif skipped := [report for report in whole if report.skipped]:
+        case |= {"outcome": "skipped", "message": _reason(skipped[0])[:_LONGEST_MESSAGE]}
+    # pytest-rerunfailures, where a project uses it, marks the tries that it discards.
+    if discarded := [report for report in reports if report.outcome == "rerun"]:
+        case["earlier"] = [
+            {"id": nodeid, "outcome": "failed", **_failure([r], r)} for r in discarded
+        ]
+    return case
+
+
+def _failure(failed: Sequence[Any], last: Any) -> dict[str, Any]:
+    parts = [report.longreprtext for report in failed]
+    parts += [f"--- {title} ---\n{text}" for title, text in last.sections]
+    crash = getattr(failed[0].longrepr, "reprcrash", None)
+    message = crash.message if crash else parts[0].strip().rpartition("\n")[2].removeprefix("E ")
+    line = (getattr(failed[0], "location", None) or (None, None))[1]
+    return {
+        "message": _printable(message.strip()[:_LONGEST_MESSAGE]),
+        "output": _printable(abridged("\n".join(parts))),
+        "line": 0 if line is None else line + 1,
+    }
+
+
+def _reason(report: Any) -> str:
+    if hasattr(report, "wasxfail"):
+        return f"expected to fail: {report.wasxfail}".rstrip(": ")
+    is_skip = isinstance(report.longrepr, tuple)
+    return _printable(str(report.longrepr[2] if is_skip else "")).removeprefix("Skipped: ")
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+def abridged(text: str) -> str:
+    if len(text) <= LONGEST_OUTPUT:
+        return text
+    half = LONGEST_OUTPUT // 2
+    return f"{text[:half]}\n[jaxci left out {len(text) - 2 * half:,} characters]\n{text[-half:]}"

@@ -1,0 +1,86 @@
+"""Narrows what pytest has collected to this phase, and to the tests that have yet to run."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from .events import LOST, Events
+
+
+class Selection:
+    def __init__(self, plan: dict[str, Any], events: Events) -> None:
+        self._marker: str = plan["marker"]
+        self._without_marker: str = plan["without_marker"]
+        self._done = set(plan["done"])
+        self._only = None if plan["only"] is None else set(plan["only"])
+        self._only_files = {name.partition("::")[0] for name in self._only or ()}
+        self._events = events
+        self._lost: set[str] = set()
+        self._lost_size = 0
+
+    def has_crashed(self, nodeid: str) -> bool:
+        """`--dist loadfile` gives a crashed test to the next worker, and so on without end."""
+        path = self._events.folder / LOST
+        size = path.stat().st_size
+        if size != self._lost_size:
+            self._lost_size = size
+            self._lost = {json.loads(line) for line in path.read_text().split("\n")[:-1]}
+        return nodeid in self._lost
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        for marker in filter(None, (self._marker, self._without_marker)):
+            config.addinivalue_line("markers", f"{marker}: chooses a test's phase in jaxci")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> pytest.CollectReport | None:
+        if isinstance(collector, pytest.File) and self._leaves_out(collector):
+            return pytest.CollectReport(collector.nodeid, "passed", None, [])
+        return None
+
+    def _leaves_out(self, file: pytest.File) -> bool:
+        if file.nodeid in self._done or self.has_crashed(file.nodeid):
+            return True
+        # Pytest stops when it cannot find a test that an argument names.
+        named = any(
+            "::" in arg and Path(arg.partition("::")[0]).name == file.path.name
+            for arg in file.config.args
+        )
+        return self._only is not None and file.nodeid not in self._only_files and not named
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> None:
+        kept: list[pytest.Item] = []
+        dropped: list[pytest.Item] = []
+        for item in items:
+            (kept if self._wants(item) else dropped).append(item)
+        if dropped:
+            items[:] = kept
+            config.hook.pytest_deselected(items=dropped)
+
+    def _wants(self, item: pytest.Item) -> bool:
+        if item.nodeid in self._done or (self._only is not None and item.nodeid not in self._only):
+            return False
+        if self._without_marker and item.get_closest_marker(self._without_marker):
+            return False
+        return not self._marker or item.get_closest_marker(self._marker) is not None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        config = session.config
+        named = config.args_source == pytest.Config.ArgsSource.ARGS
+        narrowed = named or bool(config.option.keyword or config.option.markexpr)
+        count = len({item.nodeid for item in session.items})
+        self._events.send("selected", count, config.option.maxfail or 0, narrowed)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if self.has_crashed(item.nodeid):
+            pytest.skip("it has crashed another worker")

@@ -1,0 +1,1 @@
+"""What a run leaves behind: the record, the JUnit file and the summary."""

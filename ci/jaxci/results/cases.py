@@ -1,0 +1,48 @@
+"""The result of each test."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+import msgspec
+
+CaseOutcome = Literal["passed", "failed", "skipped", "crashed", "timed_out"]
+OUTCOMES: tuple[CaseOutcome, ...] = ("passed", "failed", "skipped", "crashed", "timed_out")
+
+
+class Case(msgspec.Struct, omit_defaults=True, gc=False):
+    id: str
+    """Pytest's node id. For a file that could not be imported, the file's."""
+    outcome: CaseOutcome
+    seconds: float = 0.0
+    message: str = ""
+    output: str = ""
+    """The traceback, or the stack at a crash, and what the test printed."""
+    line: int = 0
+    earlier: tuple["Case", ...] = ()
+    """The tries before this one, none of which passed."""
+
+    @property
+    def is_bad(self) -> bool:
+        return self.outcome not in ("passed", "skipped")
+
+    @property
+    def is_flaky(self) -> bool:
+        return bool(self.earlier) and not self.is_bad
+
+
+def add(results: dict[str, Case], case: Case) -> None:
+    """Each test counts once. Where one has run twice, a pass never hides the other result."""
+    known = results.get(case.id)
+    if known is None or (not known.is_bad and case.outcome != "skipped"):
+        results[case.id] = case
+
+
+def count(cases: Iterable[Case]) -> dict[str, int]:
+    counted = Counter(case.outcome for case in cases)
+    return {outcome: counted[outcome] for outcome in OUTCOMES}
+
+
+def in_words(counts: Mapping[str, int]) -> str:
+    parts = [f"{n:,} {outcome.replace('_', ' ')}" for outcome, n in counts.items() if n]
+    return ", ".join(parts) or "no tests"

@@ -1,0 +1,106 @@
+"""The record of a run. Users keep these, so a field is never removed or given a new meaning.
+
+docs/records.md describes the format.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct, field
+
+from jaxci.results import cases
+from jaxci.results.cases import Case
+from jaxci.system import files
+from jaxci.system.journal import Outcome
+from jaxci.system.redaction import redact
+
+SCHEMA = 1
+
+
+class StepRecord(Struct):
+    name: str
+    outcome: Outcome
+    seconds: float
+    cached: bool
+    offset: float = 0.0
+    detail: str = ""
+
+
+class WheelRecord(Struct):
+    name: str
+    version: str
+    origin: str
+    sha256: str
+    filename: str = ""
+
+
+class SourceRecord(Struct):
+    name: str
+    kind: str
+    digest: str
+    commit: str = ""
+    dirty: bool = False
+    version: str = ""
+
+
+class DeviceRecord(Struct):
+    platform: str
+    kind: str
+    platform_version: str = ""
+    memory: int = 0
+
+
+class PhaseRecord(Struct):
+    name: str
+    workers: int
+    tests: dict[str, int]
+    not_run: int = 0
+    command: list[str] = []
+
+
+class Record(Struct, kw_only=True):
+    schema: int = SCHEMA
+    session: str
+    outcome: Outcome = "interrupted"
+    """As it stays when the run is killed before it can say more."""
+    error: dict[str, str] | None = None
+    job: str = ""
+    backend: str = ""
+    started: str = ""
+    seconds: float = 0.0
+    tests: dict[str, int] = field(default_factory=lambda: cases.count([]))
+    failures: list[Case] = []
+    flaky: list[Case] = []
+    proved: list[str] = []
+    unproved: list[str] = []
+    notes: list[str] = []
+    steps: list[StepRecord] = []
+    phases: list[PhaseRecord] = []
+    wheels: list[WheelRecord] = []
+    packages: dict[str, str] = {}
+    sources: list[SourceRecord] = []
+    project: dict[str, str] = {}
+    interpreter: dict[str, str] = {}
+    devices: list[DeviceRecord] = []
+    host: dict[str, str] = {}
+    pytest_args: list[str] = []
+    test_env: dict[str, str] = {}
+    settings: dict[str, dict[str, str]] = {}
+
+
+def write(record: Record, path: Path) -> None:
+    content = msgspec.json.encode(_redacted(msgspec.to_builtins(record)))
+    with files.replacing(path) as partial:
+        partial.write_bytes(msgspec.json.format(content, indent=1) + b"\n")
+
+
+def _redacted(value: Any) -> Any:
+    if isinstance(value, str):
+        # A file name or an argument that is not UTF-8 reaches here as lone surrogates.
+        return redact(value).encode(errors="replace").decode()
+    if isinstance(value, dict):
+        return {key: _redacted(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_redacted(item) for item in value]
+    return value

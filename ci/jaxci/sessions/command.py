@@ -1,0 +1,16 @@
+"""The `jaxci` command: Nox, with jaxci's sessions, on the current folder."""
+
+import sys
+from pathlib import Path
+
+
+def main() -> None:
+    import nox
+
+    import jaxci
+
+    if sys.argv[1:] == ["--version"]:
+        print(f"jaxci {jaxci.__version__}")
+        return
+    sys.argv[1:1] = ["--noxfile", str(Path(__file__).with_name("noxfile.py"))]
+    nox.main()

@@ -1,0 +1,45 @@
+"""The flags that come after `--`."""
+
+import argparse
+from collections.abc import Sequence
+from typing import NoReturn
+
+from jaxci.system.errors import SettingsError
+
+
+class HelpShown(Exception):
+    """The session has done what was asked of it."""
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, session: str, description: str, *, more: str = "") -> None:
+        super().__init__(
+            prog=f"nox -s {session} --", description=description, epilog=more, allow_abbrev=False
+        )
+        self.add_argument(
+            "--env",
+            action="append",
+            default=[],
+            metavar="NAME_OR_PATH",
+            help="load an env file; repeat it for more, of which the later ones win",
+        )
+
+    def switch(self, flag: str, help: str) -> None:
+        self.add_argument(flag, action="store_true", help=help)
+
+    def error(self, message: str) -> NoReturn:
+        raise SettingsError(message, hint=f"`{self.prog} --help` lists the flags.")
+
+    def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
+        raise HelpShown
+
+
+def for_cell(
+    name: str, description: str, args: Sequence[str], *, runs_tests: bool
+) -> tuple[argparse.Namespace, list[str]]:
+    """jaxci's own flags, and the arguments for pytest."""
+    more = "Everything else goes to pytest. A path there replaces the default selection."
+    parser = Parser(name, description, more=more if runs_tests else "")
+    parser.switch("--dry-run", "print the steps and their commands, and change nothing")
+    parser.switch("--fresh", "resolve, build and install again, whatever is cached")
+    return parser.parse_known_args(args) if runs_tests else (parser.parse_args(args), [])

@@ -1,0 +1,48 @@
+"""Finds the project and its settings, each of which can have a say in the other."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from jaxci.projects import discovery
+from jaxci.projects.model import Project
+from jaxci.settings import declared, values
+from jaxci.settings.envfile import Assignment
+from jaxci.settings.values import Settings
+from jaxci.system import console
+
+
+@dataclass(frozen=True)
+class Place:
+    start: Path
+    """Where the user is. Paths on the command line and in the environment start here."""
+    default_home: Path
+
+    @property
+    def home(self) -> Path:
+        """The project, as far as can be told without evaluating an env file."""
+        return values.project_dir(self.start, os.environ) or self.default_home
+
+
+def load(place: Place, env_flags: Sequence[str]) -> tuple[Project, Settings]:
+    def read(home: Path) -> tuple[Project, Settings]:
+        project = discovery.load(home)
+        return project, values.load(
+            home=home,
+            start=place.start,
+            environ=os.environ,
+            configured=project.settings,
+            env_flags=env_flags,
+            also_search=place.home,
+        )
+
+    project, settings = read(place.home)
+    named = settings.values[declared.PROJECT_DIR.name]
+    if Path(named.value) != project.home:
+        project, settings = read(Path(named.value))
+        fixed = {declared.PROJECT_DIR.name: Assignment(str(project.home), named.origin)}
+        settings = replace(settings, values={**settings.values, **fixed})
+    for warning in settings.warnings:
+        console.warn(warning)
+    return project, settings

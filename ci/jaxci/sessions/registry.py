@@ -1,0 +1,111 @@
+"""Registers the sessions with Nox, and is where every error is caught.
+
+Listing sessions comes through here, so it evaluates no env file and imports little.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import chdir
+from pathlib import Path
+
+import nox
+import nox.command
+import nox.registry
+
+from jaxci.backends import catalogue
+from jaxci.projects import discovery
+from jaxci.sessions import start
+from jaxci.sessions.flags import HelpShown
+from jaxci.sessions.loading import Place
+from jaxci.system import console, signals
+from jaxci.system.errors import JaxciError, from_os_error
+
+Body = Callable[[nox.Session, Place, str], bool]
+"""Takes the session's description for its `--help`, and returns whether it passed."""
+
+_JOBS = {
+    "test": "Build, audit and install the wheels, prove the device, and run pytest",
+    "build": "Build and audit the wheels, into JAXCI_OUTPUT_DIR",
+}
+_TOOLS = {
+    "settings": "Show each setting, and where its value comes from.",
+    "doctor": "Show what this machine can run, and what it lacks.",
+    "clean": "Free jaxci's cache.",
+}
+
+
+def register(project_dir: str | os.PathLike[str] | None) -> None:
+    place = Place(start.folder(), Path(project_dir or ".").resolve())
+    pythons: Sequence[str] = discovery.DEFAULT_PYTHONS
+    backends: Sequence[str] = catalogue.BUNDLED
+    try:
+        project = discovery.load(place.home)
+        pythons, backends = project.pythons, project.backends
+    except JaxciError as error:
+        # The noxfile's other sessions still work, and each of ours fails with the whole message.
+        console.warn(error.message)
+
+    description = f"{_JOBS['test']}, for the running Python and the detected backend."
+    _add("test", description, _cell("test", ""), place, default=True)
+    for job, summary in _JOBS.items():
+        for python in pythons:
+            for backend in backends:
+                name, description = f"{job}-{python}-{backend}", f"{summary}."
+                _add(name, description, _cell(job, backend), place, python, (job, backend))
+    for name, description in _TOOLS.items():
+        _add(name, description, _tool(name), place)
+
+
+def _cell(job: str, backend: str) -> Body:
+    def body(session: nox.Session, place: Place, description: str) -> bool:
+        from jaxci.sessions import cells
+
+        return cells.run(session, place, job, backend, description)
+
+    return body
+
+
+def _tool(name: str) -> Body:
+    def body(session: nox.Session, place: Place, description: str) -> bool:
+        from jaxci.sessions import tools
+
+        return bool(getattr(tools, name)(session, place, description))
+
+    return body
+
+
+def _add(
+    name: str,
+    description: str,
+    body: Body,
+    place: Place,
+    python: str | None = None,
+    tags: Sequence[str] = (),
+    *,
+    default: bool = False,
+) -> None:
+    def session(session: nox.Session) -> None:
+        passed = False
+        try:
+            with chdir(place.start), signals.as_interrupts():
+                passed = body(session, place, description)
+        except HelpShown:
+            return
+        except JaxciError as error:
+            console.show_error(error)
+        except OSError as error:
+            console.show_error(from_os_error(error))
+        if not passed:
+            raise nox.command.CommandFailed
+
+    session.__doc__ = description
+    if name not in nox.registry.get():
+        # Nox would make its venv before jaxci could decide on a dry run, and reuses stale ones.
+        nox.session(
+            name=name,
+            python=python,
+            tags=tags,
+            default=default,
+            venv_backend="none",
+            allow_parallel=bool(python),
+        )(session)

@@ -1,0 +1,70 @@
+"""The sessions about jaxci's own state: `settings`, `doctor` and `clean`."""
+
+import json
+from dataclasses import asdict
+
+import nox
+
+from jaxci import doctor as examination
+from jaxci.results import recording
+from jaxci.sessions import flags, loading
+from jaxci.sessions.loading import Place
+from jaxci.settings import declared
+from jaxci.system import console, files
+from jaxci.system.cache import Cache
+from jaxci.system.journal import Journal
+from jaxci.system.runner import Runner
+
+_WIDEST_VALUE = 40
+
+
+def settings(session: nox.Session, place: Place, description: str) -> bool:
+    parser = flags.Parser(session.name, description)
+    parser.switch("--json", 'print {"NAME": {"value": ..., "origin": ...}, ...}')
+    options = parser.parse_args(session.posargs)
+    shown = loading.load(place, options.env)[1].shown()
+    if options.json:
+        print(json.dumps(shown, indent=1))
+        return True
+    width = max(map(len, shown))
+    for name, found in shown.items():
+        line = f"{name:<{width}}  {found['value']:<{_WIDEST_VALUE}}  {found['origin']}"
+        console.say(console.paint(line, "dim") if found["origin"] == "default" else line)
+    return True
+
+
+def doctor(session: nox.Session, place: Place, description: str) -> bool:
+    parser = flags.Parser(session.name, description)
+    parser.switch("--json", 'print {"findings": [...], "sessions": [...]}')
+    options = parser.parse_args(session.posargs)
+    project, loaded = loading.load(place, options.env)
+    diagnosis = examination.examine(project, loaded, Runner(Journal(), loaded.environ))
+    if options.json:
+        console.say(json.dumps(asdict(diagnosis), indent=1))
+        return True
+    for finding in diagnosis.findings:
+        mark = console.paint("✓", "green") if finding.ok else console.paint("✗", "red")
+        console.say(f"  {mark} {finding.topic:<14} {finding.detail}")
+    tests = [name for name in diagnosis.sessions if name.startswith("test-")]
+    console.say(f"\nThis machine can run: {', '.join(tests) or 'no test session'}")
+    return True
+
+
+def clean(session: nox.Session, place: Place, description: str) -> bool:
+    parser = flags.Parser(session.name, description)
+    parser.switch("--artifacts", "also remove the records, JUnit files and logs of past runs")
+    parser.switch("--dry-run", "say what would be removed, and change nothing")
+    options = parser.parse_args(session.posargs)
+    _, loaded = loading.load(place, options.env)
+    cache = Cache(loaded[declared.CACHE_DIR], Journal())
+    sizes = {path: files.tree_size(path) for path in cache.contents()}
+    removed = [path for path in sizes if options.dry_run or cache.remove(path)]
+    verb = "Would remove" if options.dry_run else "Removed"
+    console.say(f"{verb} {console.size(sum(map(sizes.__getitem__, removed)))} from {cache.root}")
+    if len(removed) < len(sizes):
+        console.say(f"Kept {len(sizes) - len(removed)} entries that a running job is using")
+    if options.artifacts:
+        artifacts = loaded[declared.ARTIFACTS_DIR]
+        runs = recording.runs_in(artifacts) if options.dry_run else recording.remove(artifacts)
+        console.say(f"{verb} {console.plural(len(runs), 'run')} from {artifacts}")
+    return True

@@ -1,0 +1,61 @@
+"""What the user's pytest arguments mean for the way that jaxci runs pytest."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+_INTERACTIVE = re.compile(r"--(pdb|trace)")
+_UNCAPTURED = re.compile(r"-[qvxl]*s[qvxl]*|--capture=(no|tee-sys)")
+_WANTS_OUTPUT = re.compile(
+    r"-[qxl]*v[qvxl]*|-r\w*|--(verbose|co|collect-only|fixtures|markers|setup-\w+|durations.*|cov.*)"
+)
+_WORKERS = re.compile(r"(?:^| )(?:-n[ =]?|--numprocesses[ =])(\d+|auto|logical)(?= |$)")
+
+
+def is_interactive(args: Sequence[str]) -> bool:
+    return any(map(_INTERACTIVE.fullmatch, args))
+
+
+def wants_output(args: Sequence[str]) -> bool:
+    return any(_UNCAPTURED.fullmatch(arg) or _WANTS_OUTPUT.fullmatch(arg) for arg in args)
+
+
+def disables_xdist(args: Sequence[str]) -> bool:
+    return any(arg.endswith("no:xdist") for arg in args)
+
+
+def workers_asked(args: Sequence[str]) -> int | None:
+    """0 is none at all. A worker's output does not reach the terminal, so `-s` asks for none."""
+    if is_interactive(args) or disables_xdist(args):
+        return 0
+    if stated := _WORKERS.findall(" ".join(args)):
+        return int(stated[-1]) if stated[-1].isdigit() else None
+    return 0 if any(map(_UNCAPTURED.fullmatch, args)) else None
+
+
+def without_workers(args: Sequence[str]) -> list[str]:
+    """jaxci passes the count itself, since a phase on all devices must have no workers."""
+    kept: list[str] = []
+    for arg in args:
+        if kept and kept[-1] in ("-n", "--numprocesses") and _WORKERS.fullmatch(f"-n{arg}"):
+            kept.pop()
+        elif not _WORKERS.fullmatch(arg):
+            kept.append(arg)
+    return kept
+
+
+def anchored(args: Sequence[str], start: Path, root: Path) -> list[str]:
+    """Pytest runs in `root`. A path that exists only from `start`, where it was typed, follows."""
+
+    def moved(arg: str) -> bool:
+        path = arg.partition("::")[0]
+        try:
+            return bool(path) and not (root / path).exists() and (start / path).exists()
+        except OSError:
+            return False
+
+    takes_text = [False, *(arg in ("-k", "-m", "-p") for arg in args)]
+    return [
+        f"{start}/{arg}" if not is_text and moved(arg) else arg
+        for arg, is_text in zip(args, takes_text, strict=False)
+    ]

@@ -1,0 +1,81 @@
+"""Runs every phase, and decides whether the whole is green."""
+
+from collections.abc import Collection, Sequence
+
+from jaxci.results import cases
+from jaxci.results.record import PhaseRecord
+from jaxci.results.recording import Recording
+from jaxci.system import console
+from jaxci.system.errors import TestsFailedError
+from jaxci.testing import phase
+from jaxci.testing.launcher import Launch, Launcher
+from jaxci.testing.phase import PhaseResult
+
+
+def run(
+    launcher: Launcher, launches: Sequence[Launch], retries: int, recording: Recording
+) -> list[PhaseResult]:
+    """A phase runs whatever became of the one before it."""
+    results = []
+    for launch in launches:
+        result = PhaseResult()
+        results.append(result)
+        with recording.journal.step(launch.name) as step:
+            try:
+                phase.run(launcher, launch, retries, result)
+            finally:
+                for case in result.cases.values():
+                    cases.add(recording.cases, case)
+                counts = cases.count(result.cases.values())
+                command = [str(word) for word in launcher.command(launch).argv]
+                recording.record.phases.append(
+                    PhaseRecord(launch.name, launch.workers, counts, result.not_run, command)
+                )
+                flaky = sum(case.is_flaky for case in result.cases.values())
+                step.detail = cases.in_words(counts | {"not_run": result.not_run})
+                step.detail += f" ({flaky:,} flaky)" if flaky else ""
+            if result.bad or result.problems or result.not_run:
+                step.outcome = "failed"
+    return results
+
+
+def judge(results: Sequence[PhaseResult], recording: Recording) -> None:
+    counts = cases.count(recording.cases.values())
+    not_run = sum(result.not_run for result in results)
+    for problem in (problem for result in results for problem in result.problems):
+        raise problem
+    if bad := {key: counts[key] for key in ("failed", "crashed", "timed_out") if counts[key]}:
+        rest = f", and {not_run:,} did not run" if not_run else ""
+        total = console.plural(sum(counts.values()) + not_run, "test")
+        raise TestsFailedError(f"of {total}, {cases.in_words(bad)}{rest}")
+    if not_run:
+        raise TestsFailedError(f"{console.plural(not_run, 'test')} did not run, though selected")
+    if not counts["passed"]:
+        recording.journal.steps[-1].outcome = "failed"
+        if skipped := [case.message for case in recording.cases.values()]:
+            raise TestsFailedError(
+                f"every test was skipped ({len(skipped):,}), so nothing was tested",
+                hint=f"The first one's reason: {skipped[0]}",
+            )
+        raise TestsFailedError(
+            "no tests were selected, so nothing was tested",
+            hint="Check the paths and -k after `--`, or set `tests` under [tool.jaxci].",
+        )
+
+
+def judge_imports(
+    own: Collection[str], imported: Collection[str], narrowed: bool, recording: Recording
+) -> None:
+    """`own` are the wheels that the tests are about. Each of them has something to import."""
+    untouched = sorted(set(own) - set(imported))
+    if own and len(untouched) == len(own) and not narrowed:
+        raise TestsFailedError(
+            f"the tests passed without importing {' or '.join(untouched)}, so no wheel was tested",
+            hint="Import the package by its installed name. For tests of JAX alone, set "
+            "`wheels = []` under [tool.jaxci].",
+        )
+    recording.record.unproved += [f"the selected tests never imported {name}" for name in untouched]
+    if imported:
+        recording.record.proved.append(
+            f"the tests imported {', '.join(sorted(imported))} from the venv"
+        )
