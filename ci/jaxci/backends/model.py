@@ -40,6 +40,8 @@ class Backend(Declaration, frozen=True):
     """JAX's name for it."""
     vendor: str = ""
     """A pattern that the device's kind or its client's version must match."""
+    keep_proof: bool = False
+    """One proof lasts until the packages change or the machine restarts."""
     packages: list[Package] = []
     requirements: list[str] = []
     jax_extras: list[str] = []

@@ -1,5 +1,7 @@
 """The `jaxci` command: Nox, with jaxci's sessions, on the current folder."""
 
+import os
+import signal
 import sys
 from pathlib import Path
 
@@ -13,4 +15,8 @@ def main() -> None:
         print(f"jaxci {jaxci.__version__}")
         return
     sys.argv[1:1] = ["--noxfile", str(Path(__file__).with_name("noxfile.py"))]
-    nox.main()
+    try:
+        nox.main()
+    except BrokenPipeError:
+        # Nox's listing, under `| head`.
+        os._exit(128 + signal.SIGPIPE)

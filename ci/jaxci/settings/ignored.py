@@ -19,7 +19,7 @@ REASONS = {
     ),
     **_all("jaxci never switches a checkout to another commit", "RELEASE_TAG"),
     **_all(
-        "they are internal to JAX's scripts",
+        "internal to JAX's scripts",
         "TEMP_ENVFILE_DIR ROCM_LOCK_FLAG COLLECT_BAZEL_TEST_XMLS_VERBOSE DOCKER_CUDA_VERSION",
     ),
     **_all(

@@ -15,7 +15,6 @@ from jaxci.system.cache import Cache
 from jaxci.system.errors import BuildError
 from jaxci.system.runner import Runner
 
-YEAR_1980 = 315532800
 # File times are coarse: a file this young could change again without its time changing.
 _SETTLED_SECONDS = 2
 
@@ -42,7 +41,7 @@ class Tree:
 
     @property
     def epoch(self) -> int:
-        return max(self.checkout.committed if self.checkout else 0, YEAR_1980)
+        return max(self.checkout.committed if self.checkout else 0, files.YEAR_1980)
 
     def only(self, inputs: Sequence[str]) -> "Tree":
         if not inputs:

@@ -13,6 +13,8 @@ from pathlib import Path
 from jaxci.system.errors import JaxciError
 
 LARGEST_TEXT = 4 << 20
+# The earliest time that a zip file can hold.
+YEAR_1980 = 315532800
 _IGNORE_EVERYTHING = "# Made by jaxci.\n*\n"
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from jaxci import guest
 from jaxci.backends.model import Backend
 from jaxci.projects.model import Project
+from jaxci.results.record import DeviceRecord
 from jaxci.results.recording import Recording
 from jaxci.settings import declared
 from jaxci.settings.values import Settings
@@ -32,8 +33,19 @@ class Bench:
     def prove_devices(self, recording: Recording) -> None:
         changes = variables.for_tests(self.project, self.backend, self.settings)
         recording.record.test_env = variables.worth_recording(self.settings.environ, changes)
+        env = {**self.venv_env, **changes}
+
+        def prove() -> list[DeviceRecord]:
+            return proof.prove(self.backend, self.venv, env, self.runner)
+
         with self.runner.journal.step("devices") as step:
-            found = proof.prove(self.backend, self.venv, {**self.venv_env, **changes}, self.runner)
+            if self.backend.keep_proof:
+                # An edit to a pure wheel changes no device, and pytest imports it in a moment.
+                native = [w for w in recording.record.wheels if not w.filename.endswith("-any.whl")]
+                key = [self.venv.path, native, recording.record.test_env, proof.boot()]
+                found, step.cached = proof.prove_once(self.cache.entry("proofs", key), prove)
+            else:
+                found = prove()
             recording.record.devices, step.detail = found, proof.in_words(found)
         recording.record.proved.append(f"a matmul and a Cholesky are right on {step.detail}")
 

@@ -2,7 +2,6 @@
 
 import csv
 import os
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,11 +13,11 @@ from jaxci.system import files
 from jaxci.system.cache import Cache
 from jaxci.system.errors import InstallError
 from jaxci.system.runner import Runner
+from jaxci.venvs import bytecode
 from jaxci.venvs.installer import INDEX_HINT, Installer
 from jaxci.venvs.request import Pin, Wheel, as_lines
 
 _STAMP = "stamp.json"
-_YEAR_1980 = 315532800
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,8 @@ class Venv:
 
     def files_of(self, name: str) -> dict[str, str]:
         """The installed files of one package, relative to `site`, with their hashes."""
-        folder = self.distributions().get(name)
+        pattern = f"{name.replace('-', '[-_.]')}-[0-9]*.dist-info"
+        folder = next(self.site.glob(pattern), None) or self.distributions().get(name)
         text = (folder / "RECORD").read_text(encoding="utf-8") if folder else ""
         return {row[0]: row[1] for row in csv.reader(text.splitlines()) if row}
 
@@ -105,13 +105,10 @@ class Environments:
             yield Venv(path, venv.site, reused)
 
     def bytecode_variables(self) -> dict[str, str | None]:
-        """Keeps bytecode in the cache, out of the user's tree, whatever their environment says."""
-        folder = self.cache.folder("bytecode", self.installer.interpreter)
-        off = "PYTHONDONTWRITEBYTECODE"
-        return {
-            "PYTHONPYCACHEPREFIX": str(folder),
-            **({off: None} if off in self.runner.environ else {}),
-        }
+        return bytecode.variables(self._bytecode_folder(), self.runner.environ)
+
+    def _bytecode_folder(self) -> Path:
+        return self.cache.folder("bytecode", self.installer.interpreter)
 
     def _update(
         self,
@@ -141,8 +138,11 @@ class Environments:
             run(command).check(InstallError, "installing the wheels")
         if not self.runner.dry_run:
             for wheel in changed:
-                _date_by_content(venv, wheel.name)
+                bytecode.date_by_content(venv.site, venv.files_of(wheel.name))
             names = [wheel.name for wheel in wheels]
+            for name, version in venv.packages().items() if present is None else ():
+                owner = name if name in names else f"{name}-{version}-{self.installer.name}"
+                bytecode.share(self._bytecode_folder(), venv.site, owner, venv.files_of(name))
             stamp = {"wheels": {w.name: w.sha256 for w in wheels}, "state": _state(venv, names)}
             files.write_json(folder / _STAMP, stamp)
 
@@ -164,12 +164,3 @@ def _state(venv: Venv, wheels: Iterable[str]) -> str:
     listed = (f"{venv.site}/{name}" for wheel in sorted(wheels) for name in venv.files_of(wheel))
     stats = [(stat.st_size, int(stat.st_mtime)) for stat in map(os.stat, listed)]
     return files.digest([str(venv.path), installed, stats])
-
-
-def _date_by_content(venv: Venv, wheel: str) -> None:
-    """Python trusts bytecode by its source's time and size. With a time made from the hash, an
-    unchanged module keeps its bytecode over a reinstall, and a changed one never does."""
-    for name, content_hash in venv.files_of(wheel).items():
-        if name.endswith(".py") and content_hash:
-            moment = _YEAR_1980 + zlib.crc32(content_hash.encode()) % 2**30
-            os.utime(venv.site / name, (moment, moment))

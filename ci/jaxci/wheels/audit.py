@@ -11,7 +11,6 @@ from pathlib import Path
 import msgspec
 
 from jaxci.projects.model import AuditPolicy
-from jaxci.sources.tree import YEAR_1980
 from jaxci.system import files
 from jaxci.system.cache import Cache
 from jaxci.system.errors import AuditError
@@ -108,7 +107,7 @@ class Auditor:
         search = os.pathsep.join(
             [sysconfig.get_path("scripts"), self.runner.environ.get("PATH", "")]
         )
-        env = {"PATH": search, "SOURCE_DATE_EPOCH": str(YEAR_1980)}
+        env = {"PATH": search, "SOURCE_DATE_EPOCH": str(files.YEAR_1980)}
         argv = (sys.executable, "-P", "-m", "auditwheel", *argv)
         return Command(argv, Path.cwd(), env, umask=0o022)
 

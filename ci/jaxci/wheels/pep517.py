@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from jaxci.sources import git
 from jaxci.sources.sdist import Sdist
-from jaxci.sources.tree import YEAR_1980, Tree
+from jaxci.sources.tree import Tree
 from jaxci.system import files
 from jaxci.system.cache import Cache, Entry
 from jaxci.system.errors import BuildError, ProjectError
@@ -157,7 +157,7 @@ class Builder:
 
     def _variables(self, build: Build, venv: Venv, copy: Path) -> dict[str, str | None]:
         environ = self.runner.environ
-        epoch = build.source.epoch if isinstance(build.source, Tree) else YEAR_1980
+        epoch = build.source.epoch if isinstance(build.source, Tree) else files.YEAR_1980
         return {
             **{name: None for name in git.LOCATING_VARIABLES if name in environ},
             **venv.activated(environ),

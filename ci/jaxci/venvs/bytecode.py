@@ -1,0 +1,40 @@
+"""Makes Python compile each module once, across reinstalls and across venvs.
+
+Python keeps bytecode under PYTHONPYCACHEPREFIX by its source's path, and trusts it by the source's
+time and size. Compiling what JAX's tests import takes several seconds.
+"""
+
+import os
+import zlib
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from jaxci.system.files import YEAR_1980
+
+
+def variables(prefix: Path, environ: Mapping[str, str]) -> dict[str, str | None]:
+    """Keeps bytecode in the cache, out of the user's tree, whatever their environment says."""
+    off = "PYTHONDONTWRITEBYTECODE"
+    return {"PYTHONPYCACHEPREFIX": str(prefix), **({off: None} if off in environ else {})}
+
+
+def date_by_content(site: Path, hashes: Mapping[str, str]) -> None:
+    """With a time made from its hash, an unchanged module keeps its bytecode over a reinstall, and
+    a changed one never does. The files must be private copies, not links into uv's cache."""
+    for name, content_hash in hashes.items():
+        if name.endswith(".py") and content_hash:
+            moment = YEAR_1980 + zlib.crc32(content_hash.encode()) % 2**30
+            os.utime(site / name, (moment, moment))
+
+
+def share(prefix: Path, site: Path, owner: str, names: Iterable[str]) -> None:
+    """Leads the bytecode of these installed files to one place for all venvs with that `owner`."""
+    mirror = prefix / site.relative_to(site.anchor)
+    for package in {name.partition("/")[0] for name in names if name.endswith(".py")}:
+        if package.isidentifier():
+            shared = prefix / "shared" / owner / package
+            shared.mkdir(parents=True, exist_ok=True)
+            mirror.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                (mirror / package).symlink_to(os.path.relpath(shared, mirror))

@@ -1,0 +1,35 @@
+import os
+import shutil
+
+import pytest
+
+from support import index as index_server
+from support.running import LIBRARY, Workspace
+
+
+@pytest.fixture(scope="session")
+def shared_cache(tmp_path_factory):
+    """One cache for the whole run, so that its workers also try the locks."""
+    base = tmp_path_factory.getbasetemp()
+    return (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"
+
+
+@pytest.fixture
+def empty(tmp_path_factory, shared_cache):
+    """An empty folder, at the same path for each test of a worker, so that they share venvs."""
+    path = tmp_path_factory.getbasetemp() / "my projèct"
+    shutil.rmtree(path, ignore_errors=True)
+    path.mkdir()
+    return Workspace(path, shared_cache)
+
+
+@pytest.fixture
+def project(empty):
+    empty.write(LIBRARY)
+    return empty
+
+
+@pytest.fixture
+def index(tmp_path):
+    with index_server.serving(tmp_path / "index") as server:
+        yield server

@@ -1,0 +1,61 @@
+"""JAX's profile, on a checkout made from the published sdist."""
+
+import re
+
+import pytest
+
+from support import JAX
+from support.running import BUILD, TEST, commit_all, git
+from support.wheels import published, unpack
+
+SUITE = """\
+import os, sys
+import jax, portpicker
+
+def test_the_wheel_in_jaxs_environment():
+    assert jax.__file__.startswith(sys.prefix)
+    assert os.environ["JAX_SKIP_SLOW_TESTS"] == "true"
+    assert jax.numpy.ones(1).dtype == "float64"
+"""
+
+
+@pytest.fixture
+def checkout(empty, shared_cache):
+    unpack(published(shared_cache, "jax", JAX, sdist=True), empty.path)
+    version = empty.path / "jax/version.py"
+    # An sdist has its version written in, where a checkout works it out.
+    unstamped = "_release_version: str | None = None"
+    version.write_text(re.sub(r"(?m)^_release_version: str = .*", unstamped, version.read_text()))
+    version.write_text(
+        re.sub(r"(?m)^(\s+old_version_string = ).*", rf'\1"{unstamped}"', version.read_text())
+    )
+    (empty.path / "PKG-INFO").unlink()
+    empty.write(
+        {
+            "build/build.py": "",
+            "build/test-requirements.txt": "portpicker\n",
+            "tests/a_test.py": SUITE,
+        }
+    )
+    commit_all(empty.path)
+    return empty
+
+
+def test_the_checkouts_wheel_is_tested_on_the_released_jaxlib(checkout):
+    run = checkout.run(TEST, JAXCI_ENABLE_X64="on").passed()
+    commit = git(checkout.path, "rev-parse", "--short", "HEAD").strip()
+    assert re.fullmatch(rf"{JAX}\.dev\d{{8}}\+0*{commit.lstrip('0')}", run.wheel("jax")["version"])
+    assert (run.wheel("jaxlib")["version"], run.wheel("jaxlib")["origin"]) == (JAX, "release")
+    assert git(checkout.path, "status", "--short", "--ignored") == "!! test-artifacts/\n"
+
+    checkout.write({"tests/a_test.py": SUITE + "# edited\n"})
+    assert checkout.run(TEST, JAXCI_ENABLE_X64="on").passed().worked == ["pytest"]
+
+    checkout.write({"jax/__init__.py": "raise ImportError('broken')"})
+    checkout.run(TEST, JAXCI_ENABLE_X64="on").failed("ImportError: broken")
+
+
+def test_release_stamping(checkout):
+    run = checkout.run(BUILD, "--env", "release", JAXCI_WHEEL_RC_VERSION="rc1", JAX_NIGHTLY="0")
+    assert run.passed().wheel("jax")["version"] == f"{JAX}rc1"
+    checkout.run(BUILD, JAXCI_WHEEL_RC_VERSION="rc1").failed("applies to a release only")

@@ -1,0 +1,145 @@
+"""Building and picking wheels."""
+
+import hashlib
+import os
+import shutil
+import zipfile
+
+from support import JAX
+from support.running import (
+    BUILD,
+    LIBRARY,
+    PYPROJECT,
+    SETUPTOOLS,
+    TEST,
+    Workspace,
+    commit_all,
+    git,
+    snapshot,
+)
+from support.wheels import make_wheel, published
+
+DEMO = {"demo/__init__.py": "ANSWER = 42\n"}
+
+
+def built(workspace):
+    [wheel] = (workspace.path / "dist").glob("*.whl")
+    return wheel
+
+
+def test_the_wheel_is_of_the_working_tree_which_stays_untouched(project):
+    project.write({"pyproject.toml": SETUPTOOLS, "demo/deleted.py": ""})
+    commit_all(project.path)
+    (project.path / "demo/deleted.py").unlink()
+    project.write(
+        {"demo/__init__.py": "EDITED = 1", "demo/new.py": "", "build/lib/demo/old.py": ""}
+    )
+    status, before = git(project.path, "status", "--short"), snapshot(project.path)
+
+    run = project.run(BUILD).passed()
+
+    with zipfile.ZipFile(built(project)) as wheel:
+        assert {n for n in wheel.namelist() if n.endswith(".py")} == {
+            "demo/__init__.py",
+            "demo/new.py",
+        }
+        assert wheel.read("demo/__init__.py") == b"EDITED = 1"
+    assert run.wheel("demo")["sha256"] == hashlib.sha256(built(project).read_bytes()).hexdigest()
+    after = snapshot(project.path)
+    assert before.items() <= after.items()
+    assert {p.relative_to(project.path).parts[0] for p in after.keys() - before} == {
+        "dist",
+        "test-artifacts",
+    }
+    assert git(project.path, "status", "--short") == status
+    assert run.record["sources"][0]["commit"] == git(project.path, "rev-parse", "HEAD").strip()
+    assert run.record["sources"][0]["dirty"]
+
+
+def test_a_native_wheel_is_audited_and_the_same_from_any_folder(project, tmp_path):
+    files = {
+        **LIBRARY,
+        "pyproject.toml": SETUPTOOLS,
+        "setup.py": "from setuptools import *\nsetup(ext_modules=[Extension('demo.c', ['c.c'])])",
+        "c.c": "const char *where(void) { return __FILE__; }",
+    }
+    other = Workspace(tmp_path / "elsewhere", tmp_path / "cache")
+    project.write(files)
+    first = project.run(BUILD).passed()
+    mask = os.umask(0o077)
+    try:
+        other.write(files)
+        second = other.run(BUILD).passed()
+    finally:
+        os.umask(mask)
+    assert "audit demo" in first.worked
+    assert "manylinux" in built(project).name
+    assert first.wheel("demo") == second.wheel("demo")
+
+
+def test_a_variable_that_the_build_reads_is_part_of_the_key(project):
+    script = "import os, setuptools\nsetuptools.setup(version=os.environ['DEMO_VERSION'])"
+    pyproject = SETUPTOOLS.replace('version = "1.0"', 'dynamic = ["version"]')
+    project.write({"pyproject.toml": pyproject, "setup.py": script})
+    project.run(BUILD, DEMO_VERSION="1").passed()
+    assert "build demo" not in project.run(BUILD, DEMO_VERSION="1", UNRELATED="x").worked
+    project.run(BUILD, DEMO_VERSION="2").passed()
+    assert built(project).name == "demo-2-py3-none-any.whl"
+
+
+def test_a_build_that_leaves_no_wheel_fails_at_that_step(project):
+    backend = "def build_wheel(folder, *_, **__):\n    return 'demo-1.0-py3-none-any.whl'\n"
+    system = '[build-system]\nrequires = []\nbuild-backend = "lazy"\nbackend-path = ["."]\n'
+    project.write({"lazy.py": backend, "pyproject.toml": system + PYPROJECT.partition("\n\n")[2]})
+    make_wheel(project.path / "dist", "demo", "1.0", DEMO)
+    run = project.run(TEST).failed("left no wheels")
+    assert [(s["name"], s["outcome"]) for s in run.record["steps"]] == [("build demo", "failed")]
+
+
+def test_a_failed_build_shows_its_output_and_is_not_cached(project):
+    project.write(
+        {"pyproject.toml": SETUPTOOLS, "setup.py": "raise SystemExit('no compiler here')"}
+    )
+    for _ in range(2):
+        run = project.run(BUILD).failed("no compiler here", "building demo failed", "log.txt")
+        assert run.record["outcome"] == "error"
+
+
+def test_the_built_wheel_wins_over_the_index_and_over_an_old_one_in_dist(project, index):
+    make_wheel(index.folder, "demo", "9.0", {"demo/__init__.py": "ANSWER = 'index'"})
+    make_wheel(index.folder, "addon", "1.0", requires=["demo>=2"])
+    make_wheel(project.path / "dist", "demo", "8.0", {"demo/__init__.py": "ANSWER = 'old'"})
+    project.configure('[dependency-groups]\ntest = ["addon"]')
+    run = project.run(TEST, UV_INDEX=index.url).passed()
+    assert run.record["packages"].items() >= {"demo": "1.0", "addon": "1.0"}.items()
+    assert run.wheel("demo")["origin"] == "source"
+
+
+def test_a_prebuilt_jaxlib_is_tested_though_the_index_has_a_later_one(project, shared_cache):
+    options = {"JAXCI_JAXLIB_FROM": "prebuilt", "JAXCI_JAX_VERSION": ""}
+    project.run(TEST, **options).failed("has no jaxlib wheel")
+    (project.path / "dist").mkdir()
+    wheel = shutil.copy(published(shared_cache, "jaxlib", JAX), project.path / "dist")
+    run = project.run(TEST, **options).passed()
+    assert run.record["packages"].items() >= {"jaxlib": JAX, "jax": JAX}.items()
+    assert run.wheel("jaxlib")["origin"] == "prebuilt"
+    assert wheel.endswith(run.wheel("jaxlib")["filename"])
+
+
+def test_prebuilt_wheels_are_picked_by_tag_and_never_guessed(project):
+    dist = project.path / "dist"
+    project.run(TEST, JAXCI_WHEELS_FROM="prebuilt").failed("has no demo wheel")
+    make_wheel(dist, "demo", "3.0", tag="cp311-cp311-linux_x86_64")
+    project.run(TEST, JAXCI_WHEELS_FROM="prebuilt").failed("only demo-3.0-cp311")
+    make_wheel(dist / "job-1", "demo", "2.0", DEMO, tag="cp312-none-any")
+    assert (
+        project.run(TEST, JAXCI_WHEELS_FROM="prebuilt").passed().wheel("demo")["version"] == "2.0"
+    )
+    make_wheel(dist, "demo", "2.1", DEMO)
+    project.run(TEST, JAXCI_WHEELS_FROM="prebuilt").failed("2 demo wheels", "demo-2.0", "demo-2.1")
+
+
+def test_a_wheel_that_jaxci_did_not_write_stays_in_dist(project):
+    theirs = make_wheel(project.path / "dist", "demo", "0.9")
+    assert f"{theirs.name} is there too" in project.run(BUILD).passed().output
+    assert theirs.exists()

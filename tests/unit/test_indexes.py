@@ -1,0 +1,59 @@
+import hashlib
+
+import pytest
+
+from jaxci.system.errors import InstallError
+from jaxci.system.journal import Journal
+from jaxci.venvs import download, indexes
+from jaxci.venvs.request import Download
+from support.index import serving
+from support.running import write
+
+
+@pytest.fixture
+def environ(tmp_path):
+    write(tmp_path, {"pip.conf": "[global]\nindex-url = http://a.invalid\ncert = /ca.pem\n"})
+    return {"HOME": str(tmp_path), "PIP_CONFIG_FILE": str(tmp_path / "pip.conf")}
+
+
+def test_pips_settings_reach_uv(tmp_path, environ):
+    told = indexes.configured(
+        environ | {"PIP_EXTRA_INDEX_URL": "http://b.invalid"}, tmp_path
+    ).uv_env
+    assert told["UV_DEFAULT_INDEX"] == "http://a.invalid"
+    assert told["UV_EXTRA_INDEX_URL"] == "http://b.invalid"
+    assert told["SSL_CERT_FILE"] == "/ca.pem"
+
+
+def test_uvs_own_index_decides(tmp_path, environ):
+    write(tmp_path, {"uv.toml": '[[index]]\nname = "my-own"\nurl = "http://c.invalid"\n'})
+    found = indexes.configured(environ | {"UV_INDEX_MY_OWN_USERNAME": "me"}, tmp_path)
+    assert "UV_DEFAULT_INDEX" not in found.uv_env
+    assert found.urls == ("http://me:@c.invalid",)
+
+
+def test_the_fingerprint_follows_the_index_but_not_its_password(tmp_path, environ):
+    urls = ("http://u:one@a.invalid", "http://u:two@a.invalid", "http://u:one@b.invalid")
+    first, renewed, other = (
+        indexes.configured(environ | {"UV_DEFAULT_INDEX": url}, tmp_path).fingerprint
+        for url in urls
+    )
+    assert first == renewed != other
+
+
+def test_a_download_logs_in_and_checks_the_hash(tmp_path):
+    write(tmp_path, {"served/a-1.tar.gz": "content"})
+    right = hashlib.sha256(b"content").hexdigest()
+    with serving(tmp_path / "served", login="me:secret") as server:
+        url = f"http://127.0.0.1:{server.server_port}/files/a-1.tar.gz"
+
+        def fetch(sha256, *urls):
+            wanted = Download(url, sha256)
+            download.fetch(wanted, tmp_path, environ={}, index_urls=urls, journal=Journal())
+
+        with pytest.raises(InstallError, match="401"):
+            fetch(right, "http://me:secret@another.invalid")
+        with pytest.raises(InstallError, match="SHA-256"):
+            fetch("0" * 64, server.url)
+        fetch(right, server.url)
+    assert (tmp_path / "a-1.tar.gz").read_text() == "content"

@@ -1,0 +1,90 @@
+import pytest
+
+from jaxci.projects import discovery, requirements
+from jaxci.system.errors import ProjectError
+from support import REPOSITORY
+from support.running import PYPROJECT, write
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(more="", files=None):
+        write(tmp_path, {"pyproject.toml": PYPROJECT + more, **(files or {})})
+        return discovery.load(tmp_path)
+
+    return load
+
+
+def test_the_three_kinds(tmp_path, load):
+    assert discovery.load(tmp_path).kind == discovery.load(REPOSITORY).kind == "bundled"
+    assert load().kind == "library"
+    assert load(files={"jax/version.py": "", "build/build.py": ""}).kind == "jax"
+
+
+@pytest.mark.parametrize(
+    ("more", "pythons"),
+    [
+        ("", "3.11 3.12 3.13 3.14 3.14t"),
+        ('requires-python = ">=3.9,<3.13"', "3.10 3.11 3.12"),
+        ('requires-python = ">=3.13.2"', "3.13 3.14 3.14t"),
+        ('[tool.jaxci]\npythons = ["3.15", "3.13t"]', "3.15 3.13t"),
+    ],
+)
+def test_pythons(load, more, pythons):
+    assert load(more).pythons == tuple(pythons.split())
+
+
+def test_pythons_from_setup_py(load):
+    assert load(files={"setup.py": "setup(\n  python_requires='>=3.14',\n)"}).pythons[0] == "3.14"
+
+
+@pytest.mark.parametrize(
+    ("more", "said"),
+    [
+        ("[tool.jaxci]\ntest_requires = []", "Did you mean test-requires?"),
+        ("[tool.jaxci]\ntest-timout = 1", "Did you mean test-timeout?"),
+        ("[tool.jaxci.audit]\nexternals = []", "Did you mean external?"),
+        ('[tool.jaxci]\ntests = "tests"', "tool.jaxci.tests: Expected `array`"),
+        ("[tool.jaxci]\npythons = [3.12]", "tool.jaxci.pythons[0]: Expected `str`"),
+        ('[tool.jaxci]\nbackends = ["cpus"]', "Did you mean cpu?"),
+        ("[tool.jaxci.backends.mine]", "[tool.jaxci.backend.NAME]"),
+        ('requires-python = "3.12"', "requires-python cannot be"),
+        ("[tool.jaxci", "line 9"),
+    ],
+)
+def test_mistakes(load, more, said):
+    with pytest.raises(ProjectError) as raised:
+        load(more + "\n")
+    assert said in f"{raised.value.message} {raised.value.hint}"
+
+
+def test_settings_in_the_table(load):
+    settings = load("[tool.jaxci]\ntest-timeout = 30\nenable-x64 = true").settings
+    assert {k: v.value for k, v in settings.items()} == {
+        "JAXCI_TEST_TIMEOUT": "30",
+        "JAXCI_ENABLE_X64": "1",
+    }
+
+
+def test_test_requirements_are_found_by_custom(load):
+    groups = (
+        '[dependency-groups]\nbase = ["a"]\ntest = ["b", {include-group = "base"}]\ndev = ["x"]'
+    )
+    files = {
+        "requirements-test.txt": "c  # why\n-r sub/more.txt\n-e .[plot]\n",
+        "sub/more.txt": "d==1 \\\n  --hash=sha256:00\n-c limits.txt\n",
+        "sub/limits.txt": "e<2\n",
+    }
+    found = requirements.for_tests(load(groups, files), ["tests", "dev", "plot"])
+    assert found == requirements.TestRequirements(
+        ["b", "a", "c", "d==1"], ["e<2"], {"tests", "plot"}
+    )
+
+
+def test_development_requirements_stand_in(load):
+    assert requirements.for_tests(load('[dependency-groups]\ndev = ["x"]'), []).lines == ["x"]
+
+
+def test_stated_requirements_replace_the_customary(load):
+    project = load('[dependency-groups]\ntest = ["x"]\n[tool.jaxci]\ntest-requires = ["y"]')
+    assert requirements.for_tests(project, ["test"]) == requirements.TestRequirements(["y"])

@@ -1,0 +1,105 @@
+import io
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from jaxci.system.cache import Cache
+from jaxci.system.journal import Journal
+from jaxci.system.redaction import Redactor
+from jaxci.system.runner import Command, Runner
+from support.running import is_alive, wait_for
+
+
+@pytest.fixture
+def runner():
+    return Runner(Journal(io.StringIO()), os.environ)
+
+
+def test_output_is_captured_apart_from_errors(runner, tmp_path):
+    finished = runner.run(
+        Command(["sh", "-c", "echo a; printf b >&2; exit 3"], tmp_path), capture=True
+    )
+    assert (finished.status, finished.stdout, finished.tail) == (3, "a\n", "b")
+
+
+def test_a_timeout_ends_the_whole_group(runner, tmp_path):
+    finished = runner.run(Command(["sh", "-c", "sleep 600 & echo $!; wait"], tmp_path), timeout=1)
+    assert finished.timed_out
+    assert finished.status != 0
+    wait_for(lambda: not is_alive(int(finished.tail)), 10)
+
+
+def test_reaping_finds_a_child_in_its_own_session(runner, tmp_path):
+    start = "import subprocess as s; print(s.Popen(['sleep', '600'], start_new_session=True).pid)"
+    finished = runner.run(Command([sys.executable, "-c", start], tmp_path), reap=True)
+    assert finished.status == 0
+    wait_for(lambda: not is_alive(int(finished.tail)), 10)
+
+
+def test_the_shown_command_runs_as_it_is(tmp_path):
+    inherited = {"PATH": os.environ["PATH"], "GONE": "x"}
+    env = {"A": "it's", "GONE": None, "PATH": f"/a b:{inherited['PATH']}"}
+    command = Command(["sh", "-c", 'echo "$A|${GONE-}|${PATH%%:*}|$PWD"'], tmp_path, env)
+    printed = subprocess.check_output(["sh", "-c", command.as_shell(inherited)], env=inherited)
+    assert printed.decode() == f"it's||/a b|{tmp_path}\n"
+
+
+def test_redaction():
+    redact = Redactor()
+    redact.add_environment({"GH_TOKEN": "abcdefgh123", "A": "https://me:long-password@host/x"})
+    redact.add("-----BEGIN-----\nc2VjcmV0IGxpbmU=\n")
+    text = "abcdefgh123 long-password c2VjcmV0IGxpbmU= ssh://u:p@a@host/p@th me@example.invalid"
+    assert redact(text) == "*** *** *** ssh://***@host/p@th me@example.invalid"
+
+
+def ensure(root, made, **options):
+    def make(folder):
+        made.append(1)
+        (folder / "file").write_text("content")
+
+    with Cache(root, Journal(), **options) as cache:
+        entry = cache.entry("things", ["key"])
+        entry.ensure(make)
+        assert (entry.path / "file").read_text() == "content"
+        return entry.path
+
+
+def test_an_entry_is_made_once_however_many_ask(tmp_path):
+    made = []
+    with ThreadPoolExecutor(8) as pool:
+        assert len(set(pool.map(lambda _: ensure(tmp_path, made), range(8)))) == 1
+    assert len(made) == 1
+    ensure(tmp_path, made, fresh=True)
+    assert len(made) == 2
+
+
+@pytest.mark.parametrize("name", ["file", "stamp.json"])
+@pytest.mark.parametrize("damage", ["", "CONTENT", None])
+def test_a_damaged_entry_is_made_again(tmp_path, name, damage):
+    made = []
+    path = ensure(tmp_path, made) / name
+    path.unlink()
+    if damage is not None:
+        path.write_text(damage)
+        os.utime(path, (1, 1))
+    ensure(tmp_path, made)
+    assert len(made) == 2
+
+
+def test_an_entry_survives_a_change_of_times(tmp_path):
+    made = []
+    os.utime(ensure(tmp_path, made) / "file", (1, 1))
+    ensure(tmp_path, made)
+    assert len(made) == 1
+
+
+def test_an_entry_in_use_is_not_removed(tmp_path):
+    path = ensure(tmp_path, [])
+    with Cache(tmp_path, Journal()) as cache:
+        cache.entry("things", ["key"])
+        assert not Cache(tmp_path, Journal()).remove(path)
+    assert Cache(tmp_path, Journal()).remove(path)
+    assert not path.exists()

@@ -1,0 +1,93 @@
+import os
+
+import pytest
+
+from jaxci.sources import tree
+from jaxci.system.cache import Cache
+from jaxci.system.journal import Journal
+from jaxci.system.runner import Runner
+from support.running import commit_all, git, snapshot, write
+
+
+@pytest.fixture
+def root(tmp_path):
+    write(tmp_path / "root", {"a.py": "1", "pkg/b.py": "2", ".gitignore": "*.log\n"})
+    return tmp_path / "root"
+
+
+@pytest.fixture
+def read(tmp_path):
+    with Cache(tmp_path / "cache", Journal()) as cache:
+        yield lambda root: tree.read(root, Runner(Journal(), os.environ), cache, [root / "dist"])
+
+
+def names(found):
+    return [file.name for file in found.files]
+
+
+LEFTOVERS = ("build/lib/old.py", "x.egg-info/S", "dist/x.whl", "env/pyvenv.cfg", "pkg/b.pyc")
+
+
+def test_a_checkout_as_it_is_now(root, read):
+    commit_all(root)
+    (root / "a.py").unlink()
+    write(root, dict.fromkeys(("new.py", "run.log", *LEFTOVERS), ""))
+    assert names(read(root)) == [".gitignore", "new.py", "pkg/b.py"]
+
+
+def test_a_folder_without_git(root, read):
+    write(root, dict.fromkeys(("build/build.py", *LEFTOVERS), ""))
+    assert names(read(root)) == [".gitignore", "a.py", "build/build.py", "pkg/b.py"]
+
+
+def test_a_folder_that_a_repository_around_it_ignores(root, read):
+    write(root, {"x.log/setup.py": ""})
+    commit_all(root)
+    found = read(root / "x.log")
+    assert (names(found), found.checkout) == (["setup.py"], None)
+
+
+def test_the_digest_follows_content_and_mode_but_not_time(root, read, monkeypatch):
+    monkeypatch.setattr(tree, "_SETTLED_SECONDS", -60)
+    first, was = read(root).digest, (root / "a.py").stat()
+    (root / "pkg/b.py").touch()
+    assert read(root).digest == first
+    (root / "a.py").unlink()
+    (root / "keeps-the-inode-taken").mkdir()
+    (root / "a.py").write_text("9")
+    os.utime(root / "a.py", ns=(was.st_atime_ns, was.st_mtime_ns))
+    edited = read(root).digest
+    (root / "a.py").chmod(0o755)
+    assert len({first, edited, read(root).digest}) == 3
+
+
+def test_submodules_and_links(root, read, tmp_path):
+    write(tmp_path, {"sub/c.py": "3", "outside/d.py": "4"})
+    commit_all(tmp_path / "sub")
+    (root / "inner").symlink_to("pkg")
+    (root / "outer").symlink_to(tmp_path / "outside")
+    (root / "loop").symlink_to(tmp_path)
+    commit_all(root)
+    git(root, "submodule", "add", str(tmp_path / "sub"), "vendor")
+    copy = read(root).copy_to(tmp_path / "copy")
+    assert (copy / "vendor/c.py").read_text() == "3"
+    assert (copy / "inner").is_symlink()
+    assert not (copy / "outer").is_symlink()
+    assert (copy / "outer/d.py").read_text() == "4"
+
+
+@pytest.mark.parametrize("kind", ["plain", "worktree", "shallow"])
+def test_the_copy_has_the_history_and_leaves_it_alone(root, read, tmp_path, kind):
+    commit_all(root)
+    git(root, "tag", "v1")
+    checkout = root if kind == "plain" else tmp_path / kind
+    if kind == "worktree":
+        git(root, "worktree", "add", str(checkout))
+    elif kind == "shallow":
+        git(root, "clone", "--depth=1", root.as_uri(), str(checkout))
+    before = snapshot(root) | snapshot(checkout)
+    copy = read(checkout).copy_to(tmp_path / "copy")
+    assert git(copy, "describe", "--tags", "--dirty") == "v1\n"
+    (copy / "a.py").write_text("changed")
+    assert git(copy, "describe", "--tags", "--dirty") == "v1-dirty\n"
+    assert snapshot(root) | snapshot(checkout) == before
