@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from jaxci.backends import hardware
 from jaxci.projects.model import Project
 from jaxci.settings import declared
 from jaxci.settings.values import Settings
 from jaxci.system import console, resources
+from jaxci.system.errors import JaxciError
 from jaxci.system.runner import Command, Runner
 from jaxci.venvs import indexes, interpreters
 from jaxci.venvs.installer import find_uv
@@ -41,11 +43,27 @@ def examine(project: Project, settings: Settings, runner: Runner) -> Diagnosis:
         findings.append(Finding(f"python {name}", bool(found), detail))
     findings += _tools(runner)
     findings += _machine(project, settings)
+    usable = []
+    for name in project.backends:
+        try:
+            backend = project.backend(name, settings, "test")
+            found_devices = hardware.require(f"test-PY-{name}", backend, settings)
+        except JaxciError as error:
+            findings.append(Finding(name, False, error.message.removeprefix(f"test-PY-{name} ")))
+            continue
+        usable.append(name)
+        kinds = sorted({device.kind for device in found_devices.devices} - {""})
+        count = (
+            console.plural(len(found_devices.numbers), "device")
+            if found_devices.numbers
+            else "present"
+        )
+        findings.append(Finding(name, True, ", ".join([count, *kinds])))
     sessions = [
-        f"{job}-{python}-{backend}"
-        for job in ("test", "build")
+        f"{job}-{python}-{name}"
+        for job in ("test", "check", "build")
         for python in pythons
-        for backend in project.backends
+        for name in (usable if job == "test" else project.backends)
     ]
     return Diagnosis(findings, sessions)
 

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 
-from jaxci.backends import catalogue
+from jaxci.backends import hardware
+from jaxci.backends.model import Backend
 from jaxci.projects.model import Cell, Project
 from jaxci.results.recording import Recording
 from jaxci.settings import declared
 from jaxci.settings.values import Settings
 from jaxci.system.cache import Cache
+from jaxci.system.errors import DeviceError
 from jaxci.system.runner import Runner
-from jaxci.testing import guest_files
+from jaxci.testing import guest_files, off_device, on_device
 from jaxci.testing.bench import Bench
 from jaxci.venvs import toolchain
 from jaxci.wheels.supply import Supply
@@ -29,7 +31,10 @@ def run(
     install_only: bool,
 ) -> None:
     record = recording.record
-    backend = catalogue.load(cell.backend, project.config.backend.get(cell.backend, {}))
+    backend = project.backend(cell.backend, settings, cell.job)
+    # Whatever can refuse the run at once comes before any download.
+    devices = _hardware(cell, backend, settings, runner, install_only=install_only)
+    target = off_device.describe_target(backend, project.home) if cell.job == "check" else {}
     installer = toolchain.choose(cell.python, project.home, settings, runner)
     record.interpreter = installer.interpreter.described() | {"installer": installer.name}
 
@@ -46,5 +51,21 @@ def run(
                 return
             env = {**venv.activated(runner.environ), **supply.environments.bytecode_variables()}
             bench = Bench(project, backend, settings, venv, env, cache, runner)
-            bench.prove_devices(recording)
-            bench.test(pytest_args, [w.name for w in record.wheels], gathered.own, recording)
+            if cell.job == "check":
+                off_device.run(bench, target, pytest_args, recording)
+            else:
+                on_device.run(bench, devices, pytest_args, gathered.own, recording)
+
+
+def _hardware(
+    cell: Cell, backend: Backend, settings: Settings, runner: Runner, *, install_only: bool
+) -> hardware.Hardware:
+    if cell.job != "test" or install_only:
+        return hardware.Hardware()
+    try:
+        return hardware.require(str(cell), backend, settings)
+    except DeviceError as error:
+        if not runner.dry_run:
+            raise
+        runner.journal.note(f"a real run would stop here: {error.message}")
+        return hardware.Hardware()

@@ -27,9 +27,29 @@ class Phase(Declaration, frozen=True):
 
 
 class WorkerPolicy(Declaration, frozen=True):
+    count: int = 0
+    """In place of the one that follows from the rest."""
+    most: int = 0
     host_gib: float = 0
     """The RAM that one worker needs."""
-    most: int = 0
+    device_gib: float = 0
+    """The device memory that one worker needs."""
+    per_device_least: int = 1
+    per_device_most: int = 0
+
+
+class Check(Declaration, frozen=True):
+    """How to load the plugin, and compile for its target, without a device."""
+
+    library: str = ""
+    """The PJRT plugin, as a pattern within site-packages."""
+    target: str = ""
+    """A topology's name; or with `config`, a key of `figures` or the path of a whole config."""
+    config: str = ""
+    """XLA's GPU target config, with `{figures}` for those of the target."""
+    figures: dict[str, str] = {}
+    needs_runtime: bool = False
+    """Without the vendor's libraries, the check says what it could not prove instead of failing."""
 
 
 class Backend(Declaration, frozen=True):
@@ -40,14 +60,29 @@ class Backend(Declaration, frozen=True):
     """JAX's name for it."""
     vendor: str = ""
     """A pattern that the device's kind or its client's version must match."""
-    keep_proof: bool = False
-    """One proof lasts until the packages change or the machine restarts."""
-    packages: list[Package] = []
+
+    packages: list[str | Package] = []
     requirements: list[str] = []
     jax_extras: list[str] = []
     vendor_libraries: list[str] = []
+
+    probe: str = ""
+    """A function that finds the devices. Or else, there is one for each of `device_files`."""
+    device_files: list[str] = []
+    least_devices: int = 0
+    visible_devices: list[str] = []
+    """The variable that selects devices, then any that select among those again."""
+    pinned_env: dict[str, str] = {}
+    lock_file: str = ""
+    busy_message: str = ""
+    keep_proof: bool = False
+    """One proof lasts until the packages change or the machine restarts."""
+
     env: dict[str, str] = {}
+    forced_env: dict[str, str] = {}
+    """Unlike `env`, whatever the caller has set."""
     core_dumps: bool = True
     pytest_args: list[str] = []
     workers: WorkerPolicy = WorkerPolicy()
     phases: dict[str, Phase] = {}
+    check: Check = Check()

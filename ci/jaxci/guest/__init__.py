@@ -7,3 +7,6 @@ variables below, and reads what it writes in `events`.
 IMPORTS_VARIABLE = "_JAXCI_IMPORTS"
 PLAN_VARIABLE = "_JAXCI_PLAN"
 WORKER_VARIABLE = "_JAXCI_WORKER"
+REPORT = "jaxci report: "
+"""Starts the one line of JSON that a module prints when it is run with `-m`."""
+COMPILE_MARKER = "jaxci_compile"

@@ -34,7 +34,9 @@ def begin(plan: dict[str, Any], events: Events) -> None:
         os.environ[WORKER_VARIABLE] = f"{events.folder}:{events.pid}"
     if plan["slots"] and (worker or not plan["workers"]):
         slot = _claim_slot(events.folder, int(worker[2:] or 0), plan["workers"] or 1)
-        os.environ.update(plan["slots"][slot % len(plan["slots"])])
+        for name, value in plan["slots"][slot % len(plan["slots"])].items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})
 
 
 def _claim_slot(folder: Path, number: int, count: int) -> int:

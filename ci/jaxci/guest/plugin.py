@@ -14,6 +14,7 @@ from .events import Events
 from .origins import Origins
 from .reporting import Reporting
 from .selection import Selection
+from .targets import TargetFixture
 from .watching import BackendWatch
 
 # At import, which is before any conftest: by then, JAX may have looked for its devices.
@@ -36,3 +37,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         isolation.Supervision(_EVENTS),
     ):
         early_config.pluginmanager.register(plugin, f"jaxci-{type(plugin).__name__}")
+    # Projects ask for this name, to tell whether the fixture is there.
+    early_config.pluginmanager.register(
+        TargetFixture(_PLAN["target"], _PLAN["expected"]["platform"]), "jaxci"
+    )

@@ -11,27 +11,27 @@ import sys
 import traceback
 from typing import Any
 
-from . import devices
+from . import REPORT, devices
 
 
-class _Reasons(logging.Handler):
+class Reasons(logging.Handler):
     """JAX logs why a plugin did not start, and then raises something else, or nothing."""
 
     def __init__(self) -> None:
         super().__init__(logging.INFO)
         self.found: list[str] = []
+        bridge = logging.getLogger("jax._src.xla_bridge")
+        bridge.addHandler(self)
+        bridge.setLevel(logging.INFO)
 
     def emit(self, record: logging.LogRecord) -> None:
         cause = record.exc_info[1] if record.exc_info else None
         if cause or record.levelno >= logging.WARNING or "Unable to init" in record.getMessage():
-            self.found.append(record.getMessage() + (f": {_in_words(cause)}" if cause else ""))
+            self.found.append(record.getMessage() + (f": {in_words(cause)}" if cause else ""))
 
 
 def prove(expected: dict[str, str]) -> dict[str, Any]:
-    reasons = _Reasons()
-    bridge = logging.getLogger("jax._src.xla_bridge")
-    bridge.addHandler(reasons)
-    bridge.setLevel(logging.INFO)
+    reasons = Reasons()
     report: dict[str, Any] = {"devices": [], "problem": "", "reasons": reasons.found}
     doing = "jax cannot be imported"
     try:
@@ -46,7 +46,7 @@ def prove(expected: dict[str, str]) -> dict[str, Any]:
                 check(device)
     except Exception as error:
         traceback.print_exc()
-        report["problem"] = f"{doing}: {_in_words(error)}"
+        report["problem"] = f"{doing}: {in_words(error)}"
     return report
 
 
@@ -83,9 +83,9 @@ def _compare(found: Any, expected: Any) -> None:
         raise ArithmeticError(f"the result is off by {error:.3g}")
 
 
-def _in_words(error: BaseException) -> str:
+def in_words(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".rstrip(": ")
 
 
 if __name__ == "__main__":
-    print("\n" + json.dumps(prove(json.loads(sys.argv[1]))))
+    print(f"\n{REPORT}{json.dumps(prove(json.loads(sys.argv[1])))}")

@@ -15,6 +15,7 @@ class Selection:
     def __init__(self, plan: dict[str, Any], events: Events) -> None:
         self._marker: str = plan["marker"]
         self._without_marker: str = plan["without_marker"]
+        self._quick: bool = plan["quick"]
         self._done = set(plan["done"])
         self._only = None if plan["only"] is None else set(plan["only"])
         self._only_files = {name.partition("::")[0] for name in self._only or ()}
@@ -45,6 +46,8 @@ class Selection:
 
     def _leaves_out(self, file: pytest.File) -> bool:
         if file.nodeid in self._done or self.has_crashed(file.nodeid):
+            return True
+        if self._quick and self._marker.encode() not in file.path.read_bytes():
             return True
         # Pytest stops when it cannot find a test that an argument names.
         named = any(

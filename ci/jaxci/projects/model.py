@@ -7,7 +7,10 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from jaxci.backends import catalogue
+from jaxci.backends.model import Backend
 from jaxci.settings.envfile import Assignment
+from jaxci.settings.values import Settings
 from jaxci.system.tables import Declaration, Table
 
 PythonName = Annotated[str, Meta(pattern=r"^3\.[1-9]\dt?$")]
@@ -60,6 +63,9 @@ class Project:
     @property
     def wheel_sources(self) -> list[WheelSource]:
         return [WheelSource(w) if isinstance(w, str) else w for w in self.config.wheels]
+
+    def backend(self, name: str, settings: Settings, job: str) -> Backend:
+        return catalogue.load(name, self.config.backend.get(name, {}), settings, job)
 
 
 @dataclass(frozen=True)

@@ -38,12 +38,14 @@ class TestRequirements:
     """Of the project's own wheels."""
 
 
-def for_tests(project: Project, extras_offered: Collection[str]) -> TestRequirements:
+def for_tests(
+    project: Project, extras_offered: Collection[str], more: Iterable[str] = ()
+) -> TestRequirements:
     """`test-requires`, or else the project's customary test group, extra and files."""
     stated = project.config.test_requires
     found = TestRequirements()
     lines = _customary(project, extras_offered) if stated is None else stated
-    _add(found, found.lines, lines, project, project.root, depth=0)
+    _add(found, found.lines, [*lines, *more], project, project.root, depth=0)
     return found
 
 

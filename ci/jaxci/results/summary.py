@@ -29,7 +29,7 @@ def show(record: Record, error: JaxciError | None, log: Path) -> None:
     if record.unproved and not error:
         for label, claims in (("proved:  ", record.proved), ("unproved:", record.unproved)):
             for claim in claims:
-                console.say(f"{label} {claim}")
+                console.say(f"{label:<9} {claim}")
     if error:
         console.show_error(error)
     console.say(f"log:     {console.short_path(log)}")

@@ -1,4 +1,4 @@
-"""The sessions that run a cell: `test`, `test-PY-BACKEND` and `build-PY-BACKEND`."""
+"""The sessions that run a cell: `test`, and `JOB-PY-BACKEND`."""
 
 import os
 import platform
@@ -13,6 +13,7 @@ import nox
 
 import jaxci
 from jaxci import pipeline
+from jaxci.backends import hardware
 from jaxci.projects import discovery
 from jaxci.projects.model import Cell, Project
 from jaxci.results import recording
@@ -53,7 +54,8 @@ def run(session: nox.Session, place: Place, job: str, backend: str, description:
     if config.download_python == "never":
         environ["UV_PYTHON_DOWNLOADS"] = "never"
     asking = Runner(Journal(), environ)
-    cell = Cell(job, python or _default_python(project, settings, asking), backend or "cpu")
+    python = python or _default_python(project, settings, asking)
+    cell = Cell(job, python, backend or _detected_backend(project, settings))
 
     install_only = bool(config.install_only) and job != "build"
     # An installation must not leave a passing record under the name of a test.
@@ -133,6 +135,14 @@ def _default_python(project: Project, settings: Settings, runner: Runner) -> str
     chosen = next(installed, project.pythons[0])
     runner.journal.note(f"the project is not tested on Python {running}, so this uses {chosen}")
     return chosen
+
+
+def _detected_backend(project: Project, settings: Settings) -> str:
+    for name in project.backends:
+        found = hardware.look(project.backend(name, settings, "test"), settings)
+        if found and found.devices and found.obvious:
+            return name
+    return "cpu" if "cpu" in project.backends else project.backends[0]
 
 
 def _say_what_is_tested(project: Project, journal: Journal) -> None:

@@ -25,6 +25,7 @@ Body = Callable[[nox.Session, Place, str], bool]
 
 _JOBS = {
     "test": "Build, audit and install the wheels, prove the device, and run pytest",
+    "check": "Prove all that can be without the device: install, load the plugin, and compile",
     "build": "Build and audit the wheels, into JAXCI_OUTPUT_DIR",
 }
 _TOOLS = {

@@ -66,4 +66,5 @@ TEXT = Kind("text", str)
 PATH = Kind("a path", Path, is_path=True)
 LIST = Kind("a comma-separated list", lambda text: re.findall(r"[^,\s](?:[^,\n]*[^,\s])?", text))
 WORDS = Kind("words, quoted as in a shell", shlex.split)
-VERSION = matching("a version such as 0.11.0", r"\d+(\.\d+)*((a|b|rc|\.post|\.dev)\d+)*")
+VERSION_PATTERN = r"\d+(\.\d+)*((a|b|rc|\.post|\.dev)\d+)*(\+[\w.]+)?"
+VERSION = matching("a version such as 0.11.0", VERSION_PATTERN)

@@ -21,6 +21,7 @@ class Launch:
     """One phase, made definite for this machine."""
 
     name: str
+    root: Path
     tests: Sequence[str]
     """The default selection, which a path among `args` replaces."""
     args: Sequence[str]
@@ -29,20 +30,21 @@ class Launch:
     env: Mapping[str, str | None] = field(default_factory=dict)
     marker: str = ""
     without_marker: str = ""
-    slots: Sequence[Mapping[str, str]] = ()
+    quick: bool = False
+    """Imports only the files whose text names the marker."""
+    slots: Sequence[Mapping[str, str | None]] = ()
     """The variables that pin a worker to a device, for each device."""
 
 
 @dataclass
 class Launcher:
     venv: Venv
-    root: Path
     state: Path
     """Pytest's own cache, for `--lf` and the like."""
-    expected: Mapping[str, str]
+    common: Mapping[str, object]
+    """The part of the guest's plan that is the same for every launch."""
     timeout: float
     max_crashes: int
-    core_dumps: bool
     cache: Cache
     runner: Runner
 
@@ -53,10 +55,10 @@ class Launcher:
         if not any(arg.endswith("no:cacheprovider") for arg in launch.args):
             argv += ["-o", f"cache_dir={self.state}"]
         if launch.tests:
-            argv += ["--rootdir", str(self.root), "-o", f"testpaths={shlex.join(launch.tests)}"]
+            argv += ["--rootdir", str(launch.root), "-o", f"testpaths={shlex.join(launch.tests)}"]
         if not arguments.disables_xdist(launch.args):
             argv += ["-n", str(launch.workers), f"--max-worker-restart={self.max_crashes}"]
-        return Command([*argv, *launch.args], self.root, launch.env)
+        return Command([*argv, *launch.args], launch.root, launch.env)
 
     def run(
         self,
@@ -70,8 +72,8 @@ class Launcher:
         with self.cache.scratch("pytest") as folder:
             plan = {
                 "folder": str(folder),
-                "expected": self.expected,
-                "core_dumps": self.core_dumps,
+                **self.common,
+                "quick": launch.quick,
                 "workers": launch.workers,
                 "slots": launch.slots,
                 "marker": launch.marker,

@@ -6,9 +6,9 @@ from jaxci.backends.model import Backend, Phase
 from jaxci.projects.model import Project
 from jaxci.settings import declared
 from jaxci.settings.values import Settings
-from jaxci.system.errors import ProjectError
-from jaxci.system.resources import Resources
-from jaxci.testing import arguments
+from jaxci.system import resources
+from jaxci.system.errors import ProjectError, SettingsError
+from jaxci.testing import arguments, workers
 from jaxci.testing.launcher import Launch
 
 
@@ -18,39 +18,51 @@ def launches(
     settings: Settings,
     args: Sequence[str],
     env: Mapping[str, str | None],
-    resources: Resources,
+    numbers: Sequence[str],
+    memory: int,
 ) -> list[Launch]:
-    asked = arguments.workers_asked(args)
-    if asked is None:
-        asked = settings[declared.WORKERS] or worker_count(backend, resources, settings.environ)
+    """`numbers` select the devices, and `memory` is that of the smallest one."""
 
     def launch(name: str, phase: Phase) -> Launch:
-        configured = [*project.config.pytest_args, *backend.pytest_args, *phase.pytest_args]
+        all_args = [*project.config.pytest_args, *backend.pytest_args, *phase.pytest_args, *args]
+        spread = phase.devices == "each"
+        count = _worker_count(backend, settings, all_args, len(numbers), memory) if spread else 0
         return Launch(
             name="pytest" if len(backend.phases) == 1 else f"pytest {name}",
-            tests=_existing(phase.tests or project.config.tests, project),
-            args=arguments.without_workers([*configured, *args]),
-            workers=asked if phase.devices == "each" and asked > 1 else 0,
+            root=project.root,
+            tests=default_tests(phase.tests, project),
+            args=arguments.without_workers(all_args),
+            workers=count if count > 1 else 0,
             env={**env, **phase.env},
             marker=phase.marker,
             without_marker=phase.without_marker,
+            slots=workers.slots(backend, numbers) if spread else (),
         )
 
     return [launch(name, phase) for name, phase in backend.phases.items()]
 
 
-def worker_count(backend: Backend, resources: Resources, environ: Mapping[str, str]) -> int:
-    policy = backend.workers
-    limits = [resources.cores]
-    limits += [policy.most] if policy.most else []
-    limits += [int(resources.memory / 2**30 / policy.host_gib)] if policy.host_gib else []
-    # The name that JAX's scripts read.
-    limits += [int(cap)] if (cap := environ.get("MAX_PROCESSES", "")).isdecimal() else []
-    return max(min(limits), 1)
+def _worker_count(
+    backend: Backend, settings: Settings, args: Sequence[str], devices: int, memory: int
+) -> int:
+    policy, asked = backend.workers, arguments.workers_asked(args)
+    if asked is None:
+        per_device = settings[declared.TESTS_PER_ACCELERATOR]
+        available = resources.measure(settings[declared.DEVICE_ROOT])
+        fitting = workers.count(policy, available, devices, memory, per_device, settings.environ)
+        asked = settings[declared.WORKERS] or policy.count or fitting
+    if devices and 0 < policy.per_device_most * devices < asked:
+        raise SettingsError(
+            f"{asked} workers do not fit: {backend.hardware} takes {policy.per_device_most}, "
+            f"and there are {devices}",
+            hint="Lower -n or JAXCI_WORKERS.",
+        )
+    return asked
 
 
-def _existing(tests: Sequence[str], project: Project) -> list[str]:
+def default_tests(of_phase: Sequence[str], project: Project) -> list[str]:
     """Pytest passes over a default path that is missing, and with none left it runs everything."""
+    tests = of_phase or project.config.tests
     missing = [
         name
         for name in tests

@@ -2,19 +2,26 @@
 
 import json
 import platform
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
+from jaxci import guest
 from jaxci.backends.model import Backend
 from jaxci.results.record import DeviceRecord
+from jaxci.system import console
 from jaxci.system.cache import Entry
 from jaxci.system.errors import DeviceError
 from jaxci.system.runner import Command, Runner
+from jaxci.testing import occupancy
 from jaxci.testing.guest_files import PACKAGE
 from jaxci.venvs.environments import Venv
+
+T = TypeVar("T")
 
 _TIMEOUT_SECONDS = 600
 _DEVICES = "devices.json"
@@ -26,28 +33,46 @@ class Proof(msgspec.Struct):
     reasons: list[str] = []
 
 
-def expectation(backend: Backend) -> dict[str, str]:
-    return {"platform": backend.platform, "vendor": backend.vendor}
+def expectation(backend: Backend, platform: str) -> dict[str, str]:
+    return {"platform": platform, "vendor": backend.vendor}
+
+
+def ask(
+    module: str,
+    argument: str,
+    kind: type[T],
+    venv: Venv,
+    env: Mapping[str, str | None],
+    runner: Runner,
+) -> tuple[T | None, str]:
+    """The report of a guest module, or None in a dry run, and the end of its other output."""
+    command = Command([venv.python, "-m", f"{PACKAGE}.{module}", argument], Path("/"), env)
+    finished = runner.run(command, capture=True, timeout=_TIMEOUT_SECONDS, reap=True)
+    if runner.dry_run:
+        return None, ""
+    runner.journal.log(finished.stdout)
+    reports = [line for line in finished.stdout.splitlines() if line.startswith(guest.REPORT)]
+    if finished.status or not reports:
+        raise DeviceError(
+            f"JAX ended while it was starting ({finished.ending})", output=finished.tail
+        )
+    return msgspec.json.decode(reports[-1].removeprefix(guest.REPORT), type=kind), finished.tail
 
 
 def prove(
-    backend: Backend, venv: Venv, env: Mapping[str, str | None], runner: Runner
+    backend: Backend, venv: Venv, env: Mapping[str, str | None], root: Path, runner: Runner
 ) -> list[DeviceRecord]:
-    argv = [venv.python, "-m", f"{PACKAGE}.proof", json.dumps(expectation(backend))]
-    command = Command([str(word) for word in argv], Path("/"), env)
-    finished = runner.run(command, capture=True, timeout=_TIMEOUT_SECONDS, reap=True)
-    if runner.dry_run:
-        return []
-    runner.journal.log(finished.stdout)
-    finished.check(DeviceError, f"starting JAX on {backend.platform}")
-    reports = [line for line in finished.stdout.splitlines() if line.startswith('{"devices"')]
-    if not reports:
-        raise DeviceError(f"JAX ended while starting on {backend.platform}", output=finished.tail)
-    proof = msgspec.json.decode(reports[-1], type=Proof)
-    if proof.problem:
-        reasons = "".join(f"\n         JAX logged: {reason}" for reason in proof.reasons)
-        raise DeviceError(proof.problem + reasons, output="" if reasons else finished.tail)
-    return proof.devices
+    expected = json.dumps(expectation(backend, backend.platform))
+    try:
+        proof, tail = ask("proof", expected, Proof, venv, env, runner)
+        if proof and proof.problem:
+            reasons = "".join(f"\n         JAX logged: {reason}" for reason in proof.reasons)
+            raise DeviceError(proof.problem + reasons, output="" if reasons else tail)
+    except DeviceError as error:
+        if backend.busy_message and re.search(backend.busy_message, error.message + error.output):
+            error.hint = occupancy.explain_busy(root / backend.lock_file.lstrip("/"))
+        raise
+    return proof.devices if proof else []
 
 
 def prove_once(
@@ -75,4 +100,5 @@ def boot() -> str:
 
 
 def in_words(devices: list[DeviceRecord]) -> str:
-    return ", ".join(f"{n} × {kind}" for kind, n in Counter(d.kind for d in devices).items())
+    kinds = Counter(d.kind + (f" ({console.size(d.memory)})" if d.memory else "") for d in devices)
+    return ", ".join(f"{count} × {kind}" for kind, count in kinds.items())

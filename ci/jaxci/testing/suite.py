@@ -1,6 +1,7 @@
 """Runs every phase, and decides whether the whole is green."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 from jaxci.results import cases
 from jaxci.results.record import PhaseRecord
@@ -10,6 +11,13 @@ from jaxci.system.errors import TestsFailedError
 from jaxci.testing import phase
 from jaxci.testing.launcher import Launch, Launcher
 from jaxci.testing.phase import PhaseResult
+
+
+@dataclass(frozen=True)
+class SuiteResult:
+    phases: Sequence[PhaseResult]
+    imported: Mapping[str, bool]
+    """For each wheel that has something to import, whether a test did."""
 
 
 def run(
@@ -39,7 +47,8 @@ def run(
     return results
 
 
-def judge(results: Sequence[PhaseResult], recording: Recording) -> None:
+def judge(suite: SuiteResult, recording: Recording) -> None:
+    results = suite.phases
     counts = cases.count(recording.cases.values())
     not_run = sum(result.not_run for result in results)
     for problem in (problem for result in results for problem in result.problems):
@@ -63,12 +72,12 @@ def judge(results: Sequence[PhaseResult], recording: Recording) -> None:
         )
 
 
-def judge_imports(
-    own: Collection[str], imported: Collection[str], narrowed: bool, recording: Recording
-) -> None:
-    """`own` are the wheels that the tests are about. Each of them has something to import."""
-    untouched = sorted(set(own) - set(imported))
-    if own and len(untouched) == len(own) and not narrowed:
+def judge_imports(suite: SuiteResult, own: Collection[str], recording: Recording) -> None:
+    """`own` are the wheels that the tests are about."""
+    imported = [name for name, was in suite.imported.items() if was]
+    untouched = sorted(name for name in own if suite.imported.get(name) is False)
+    narrowed = any(phase.narrowed for phase in suite.phases)
+    if untouched and set(own).isdisjoint(imported) and not narrowed:
         raise TestsFailedError(
             f"the tests passed without importing {' or '.join(untouched)}, so no wheel was tested",
             hint="Import the package by its installed name. For tests of JAX alone, set "

@@ -21,11 +21,13 @@ _RECORDED_PREFIXES = (
 )
 
 
-def for_tests(project: Project, backend: Backend, settings: Settings) -> dict[str, str | None]:
+def for_tests(
+    project: Project, backend: Backend, settings: Settings, platform: str
+) -> dict[str, str | None]:
     """Changes to the caller's environment. The caller's values stand, but for the platform."""
     theirs = settings.environ
     # Without a fixed seed, workers can collect tests in different orders, and no run repeats.
-    defaults = {"PYTHONHASHSEED": "0", **project.config.env, **backend.env}
+    defaults = {"PYTHONHASHSEED": "0", **backend.env, **project.config.env}
     env: dict[str, str | None] = {k: v for k, v in defaults.items() if not theirs.get(k)}
     if flags := [
         part["XLA_FLAGS"]
@@ -37,7 +39,8 @@ def for_tests(project: Project, backend: Backend, settings: Settings) -> dict[st
         env["PYTHONPATH"] = settings.exported["PYTHONPATH"].value
     if settings.is_set(declared.ENABLE_X64):
         env["JAX_ENABLE_X64"] = str(int(settings[declared.ENABLE_X64]))
-    env["JAX_PLATFORMS"] = ",".join(dict.fromkeys([backend.platform, "cpu"]))
+    env["JAX_PLATFORMS"] = ",".join(dict.fromkeys([platform, "cpu"]))
+    env |= backend.forced_env
     return env | {name: None for name in _CLEARED if name in theirs}
 
 

@@ -48,7 +48,7 @@ def of_cell(project: Project, backend: Backend, settings: Settings) -> list[Memb
         _member(Package("jaxlib", follows_jaxlib=True), jaxlib_from, settings),
         *(
             _member(package, plugin_from if package.follows_jaxlib else "release", settings)
-            for package in backend.packages
+            for package in (Package(p) if isinstance(p, str) else p for p in backend.packages)
         ),
     ]
 

@@ -99,12 +99,12 @@ class Supply:
         offered = {extra for wheel in of_project for extra in wheel.extras}
         # A dry run has not built the wheel, so it cannot know which extras that has.
         known = all(wheel.sha256 for wheel in of_project)
-        needs = requirements.for_tests(self._project, offered)
+        needs = requirements.for_tests(self._project, offered, self._backend.requirements)
         if known and (missing := needs.extras - offered):
             raise BuildError(f"the tests require the extra {min(missing)}, which no wheel has")
         local = {wheel.name for wheel in gathered.wheels}
         pinned = [line for line in gathered.constraints if line.partition("==")[0] not in local]
-        lines = [*needs.lines, *self._backend.requirements, *tools]
+        lines = [*needs.lines, *tools]
         return self._solver.solve(
             gathered.wheels, lines, [*pinned, *needs.constraints], needs.extras
         )

@@ -1,0 +1,76 @@
+"""The `jaxci_target` fixture, for tests that compile and do not run. See docs/backends.md."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pytest
+
+from . import COMPILE_MARKER, topology
+
+
+class Target:
+    """In a `check`, devices that are only described. In a `test`, the real ones."""
+
+    def __init__(self, platform: str, devices: Sequence[Any], memory: int = 0) -> None:
+        self.platform = platform
+        self.devices = list(devices)
+        self._memory = memory
+
+    def array(
+        self, shape: Sequence[int], dtype: Any = "float32", *, split: int | None = None
+    ) -> Any:
+        """An argument for `compile`: on the first device, or with axis `split` over them all."""
+        return self._described(shape, dtype, self.devices[: 1 if split is None else None], split)
+
+    def replicated(self, shape: Sequence[int], dtype: Any = "float32") -> Any:
+        """An argument for `compile`, of which every device has a copy."""
+        return self._described(shape, dtype, self.devices, None)
+
+    def compile(self, function: Callable[..., Any], *arrays: Any) -> Any:
+        """Raises what the compiler raises, and fails where the program would not fit in memory."""
+        import jax
+
+        compiled = jax.jit(function).lower(*arrays).compile()
+        # The TPU compiler refuses such a program itself. The GPU compiler only logs it.
+        use = compiled.memory_analysis() if self._memory else None
+        if use:
+            needed = use.argument_size_in_bytes + use.output_size_in_bytes + use.temp_size_in_bytes
+            needed -= use.alias_size_in_bytes
+            if needed > self._memory:
+                gib = [f"{size / 2**30:.1f} GiB" for size in (needed, self._memory)]
+                pytest.fail(f"the program needs {gib[0]} on each device, which has {gib[1]}")
+        return compiled
+
+    def _described(
+        self, shape: Sequence[int], dtype: Any, devices: Sequence[Any], split: int | None
+    ) -> Any:
+        import jax
+        import numpy
+        from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+        axes = [] if split is None else [None] * (split % len(shape)) + ["devices"]
+        sharding = NamedSharding(Mesh(numpy.array(devices), ("devices",)), PartitionSpec(*axes))
+        return jax.ShapeDtypeStruct(tuple(shape), dtype, sharding=sharding)
+
+
+class TargetFixture:
+    def __init__(self, described: dict[str, str] | None, platform: str) -> None:
+        self._described = described
+        self._platform = platform
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        text = "only compiles, so jaxci's check sessions run it without the device"
+        config.addinivalue_line("markers", f"{COMPILE_MARKER}: {text}")
+
+    @pytest.fixture(scope="session")
+    def jaxci_target(self) -> Target:
+        import jax
+
+        if self._described is None:
+            return Target(self._platform, jax.devices())
+        memory = re.search(r"device_memory_size: *(\d+)", self._described["config"])
+        devices = topology.devices_of(self._described)
+        return Target(self._described["platform"], devices, int(memory[1]) if memory else 0)
