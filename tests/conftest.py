@@ -33,3 +33,14 @@ def project(empty):
 def index(tmp_path):
     with index_server.serving(tmp_path / "index") as server:
         yield server
+
+
+@pytest.fixture
+def machine(project, index, tmp_path):
+    """The root of a made-up device tree, for a project whose plugins come from `index` alone."""
+    project.env |= {
+        "JAXCI_DEVICE_ROOT": str(tmp_path / "root"),
+        "JAXCI_DEVICE_LOCK_DIR": str(tmp_path / "locks"),
+        "JAXCI_PLUGIN_INDEX": index.url,
+    }
+    return tmp_path / "root"

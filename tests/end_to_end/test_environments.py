@@ -61,7 +61,7 @@ def test_pips_index_is_used_and_its_password_is_never_shown(project, tmp_path, s
         project.configure('[dependency-groups]\ntest = ["addon==3.0"]')
         run = project.run(TEST, PIP_EXTRA_INDEX_URL=index.url, nox=["--verbose"]).passed()
     assert run.record["packages"]["addon"] == "3.0"
-    kept = [path.read_text() for path in shared_cache.glob("v1/resolutions/*/*")]
+    kept = [path.read_text() for path in shared_cache.glob("jaxci-1/resolutions/*/*")]
     assert "hunter2" not in "".join([run.output, run.log, str(run.record), *kept])
 
 

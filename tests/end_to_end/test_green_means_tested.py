@@ -110,3 +110,26 @@ def test_arguments_reach_pytest_and_a_path_replaces_the_selection(project):
     assert [case.get("name") for case in run.junit.iter("testcase")] == ["test_one"]
     assert run.record["pytest_args"] == ["other", "-k", "one"]
     project.run(TEST, "--no-such-flag").failed("unrecognized arguments: --no-such-flag")
+
+
+def test_an_empty_wheel_is_not_green(project):
+    project.write({"pyproject.toml": SETUPTOOLS.replace('["demo"]', "[]"), "conftest.py": ""})
+    project.run(TEST).failed("holds no package")
+
+
+def test_a_wheel_that_fails_to_import_does_not_count_as_imported(project):
+    project.configure("[tool.pytest.ini_options]\naddopts = \"-m 'not slow'\"")
+    skipping = "import pytest\ndemo = pytest.importorskip('demo')"
+    files = {"tests/test_demo.py": skipping, "tests/test_other.py": "def test_a(): assert 2 > 1"}
+    project.write({"demo/__init__.py": "import no_such_module", **files})
+    project.run(TEST).failed("without importing demo")
+
+
+def test_a_left_out_module_is_missed_though_a_test_loaded_it_first(project):
+    files = {"conftest.py": "import helper", "helper.py": "X = 42"}
+    project.write({"demo/__init__.py": "from helper import X as ANSWER\n", **files})
+    project.run(TEST).failed("demo imports helper")
+
+
+def test_a_test_that_was_only_set_up_has_not_passed(project):
+    assert project.run(TEST, "--setup-plan").failed("nothing was tested").counts == {}

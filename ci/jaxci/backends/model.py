@@ -1,8 +1,12 @@
 """What a backend's TOML declares. docs/backends.md describes each key."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from jaxci.system.tables import Declaration
+
+Variables = dict[Annotated[str, Meta(pattern=r"^[A-Za-z_]\w*$")], str]
 
 
 class Package(Declaration, frozen=True):
@@ -23,7 +27,7 @@ class Phase(Declaration, frozen=True):
     without_marker: str = ""
     tests: list[str] = []
     pytest_args: list[str] = []
-    env: dict[str, str] = {}
+    env: Variables = {}
 
 
 class WorkerPolicy(Declaration, frozen=True):
@@ -72,14 +76,14 @@ class Backend(Declaration, frozen=True):
     least_devices: int = 0
     visible_devices: list[str] = []
     """The variable that selects devices, then any that select among those again."""
-    pinned_env: dict[str, str] = {}
+    pinned_env: Variables = {}
     lock_file: str = ""
     busy_message: str = ""
     keep_proof: bool = False
     """One proof lasts until the packages change or the machine restarts."""
 
-    env: dict[str, str] = {}
-    forced_env: dict[str, str] = {}
+    env: Variables = {}
+    forced_env: Variables = {}
     """Unlike `env`, whatever the caller has set."""
     core_dumps: bool = True
     pytest_args: list[str] = []

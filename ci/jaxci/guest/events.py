@@ -6,7 +6,7 @@ Each line is written at once, so a crash loses nothing that came before it.
     ["begin", ID]                 a test, or the import of a file, has started
     ["end"]                       that import is over
     ["case", {...}, KIND]         that "test" is over; or "collection" has failed or skipped a file
-    ["selected", COUNT, MAXFAIL, NARROWED]
+    ["selected", COUNT, MAXFAIL, WHETHER_PATHS_WERE_GIVEN]
     ["problem", TEXT]             the run cannot be green, whatever the tests say
     ["status", PID, STATUS]       from the xdist controller: how a worker ended
     ["finish"]                    the session has ended in order

@@ -7,8 +7,10 @@ Only test code inside a package still comes from the source tree.
 
 from __future__ import annotations
 
+import atexit
 import json
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatch
@@ -41,11 +43,9 @@ class WheelFinder:
         self, name: str, path: Sequence[str] | None = None, target: object = None
     ) -> ModuleSpec | None:
         if name in self.wheels:
-            if self.seen and self.seen.is_dir():
-                (self.seen / self.wheels[name]).touch()
             return self._find(name, [str(self.site.joinpath(*name.split(".")[:-1]))])
         if name in self.unshipped:
-            spec = self._find(name, None)
+            spec = self._find(name, path)
             places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
             if any(place and self._in_sources(Path(place)) for place in places):
                 self._refuse_to_wheels(name)
@@ -83,6 +83,13 @@ class WheelFinder:
         inside = path.with_suffix("").parts[len(self.project.parts) :]
         return not _TEST_FOLDERS.isdisjoint(inside)
 
+    def note_imported(self) -> None:
+        """Leaves a mark for each wheel that has been imported so far, and none later."""
+        if self.seen and self.seen.is_dir():
+            for wheel in {wheel for root, wheel in self.wheels.items() if root in sys.modules}:
+                (self.seen / wheel).touch()
+        self.seen = None
+
     def strays(self) -> Iterator[str]:
         """Each module of the wheels that this process has taken from somewhere else."""
         for name, module in list(sys.modules.items()):
@@ -98,16 +105,22 @@ class WheelFinder:
             path = Path(file).resolve()
             if path.is_relative_to(self.site.resolve()):
                 continue
-            twin = self.module_at(path)
-            if name in self.wheels or (twin and self._ships(twin) and not self._is_test(path)):
+            if name in self.wheels or (self.module_at(path) and not self.is_test_code(path)):
                 yield f"{name} was imported from {path}, not from the installed wheel"
+            elif name in self.unshipped and (user := self._first_to_import(name)):
+                yield f"{user} imports {name}, which is in the source tree but not in the wheel"
 
-    def _is_test(self, path: Path) -> bool:
-        return self.is_test_code(path) or self.is_selected(path)
-
-    def _ships(self, name: str) -> bool:
-        path = self.site.joinpath(*name.split("."))
-        return path.with_suffix(".py").exists() or (path / "__init__.py").exists()
+    def _first_to_import(self, name: str) -> str | None:
+        """A test may have loaded `name` first, and then a wheel's import of it asks no finder."""
+        statement = re.compile(rf"^(import|from) {re.escape(name)}\b".encode(), re.MULTILINE)
+        for user in list(sys.modules):
+            source = self.sources.get(user) or self.source_of(user)
+            if source and not self.is_test_code(source.with_suffix(".py")):
+                module = self.site.joinpath(*user.split("."))
+                for path in (module.with_suffix(".py"), module / "__init__.py"):
+                    if path.is_file() and statement.search(path.read_bytes()):
+                        return user
+        return None
 
     def _in_sources(self, path: Path) -> bool:
         return path.resolve().is_relative_to(self.project) and not path.is_relative_to(self.site)
@@ -148,4 +161,5 @@ def install() -> WheelFinder | None:
     if not Path(__file__).is_relative_to(finder.site):
         return None
     finder.go_first()
+    atexit.register(finder.note_imported)
     return finder

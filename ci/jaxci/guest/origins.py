@@ -31,8 +31,24 @@ class Origins:
         finder.is_selected = self._is_selected
         # Pytest has put its assertion rewriter first, which would find the source tree's copy.
         finder.go_first()
+        self._aim_coverage(options)
         for path in self._selected:
             self._import_package(path if path.is_dir() else path.parent)
+
+    def _aim_coverage(self, options: Any) -> None:
+        """pytest-cov takes `--cov=NAME` for a folder where there is one, and nothing runs there."""
+
+        def installed(source: object) -> list[object]:
+            folder = Path(source).resolve() if isinstance(source, str) else None
+            packages = self._finder.sources.items()
+            inside = [root for root, path in packages if folder and path.is_relative_to(folder)]
+            return [str(self._finder.site / root.replace(".", "/")) for root in inside] or [source]
+
+        if sources := getattr(options, "cov_source", None):
+            sources[:] = [place for source in sources for place in installed(source)]
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        self._aim_coverage(config.option)
 
     def _is_selected(self, path: Path) -> bool:
         if path.name == "conftest.py":
@@ -71,6 +87,7 @@ class Origins:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
+        self._finder.note_imported()
         self._report_strays()
 
     def _report_strays(self) -> None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import os
+import re
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +25,14 @@ _EVENTS = Events(Path(_PLAN["folder"]))
 isolation.begin(_PLAN, _EVENTS)
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+@pytest.hookimpl(hookwrapper=True)
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, args: list[str]
+) -> Generator[None, Any, None]:
+    """A wrapper, so as to come before every plugin that acts this early."""
+    if not hasattr(early_config.known_args_namespace, "numprocesses"):
+        # The project's own configuration has switched xdist off.
+        args[:] = [arg for arg in args if not re.fullmatch(r"-n\d+|--max-worker-restart=\d+", arg)]
     finder = imports.install()
     if finder is None:
         raise pytest.UsageError("jaxci's import guard is not active in this Python")
@@ -41,3 +49,4 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     early_config.pluginmanager.register(
         TargetFixture(_PLAN["target"], _PLAN["expected"]["platform"]), "jaxci"
     )
+    yield

@@ -42,7 +42,8 @@ class Reporting:
         outcome = yield
         self._reports = None
         # With pytest.exit() or Ctrl-C in the middle of it, a test has no result.
-        if outcome.excinfo is None and reports:
+        # Nor has it under --setup-only, which passes everything but the call.
+        if outcome.excinfo is None and any(r.when == "call" or not r.passed for r in reports):
             self._events.send("case", _case(item.nodeid, reports), "test")
         else:
             self._events.send("end")

@@ -79,9 +79,8 @@ class Selection:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         config = session.config
         named = config.args_source == pytest.Config.ArgsSource.ARGS
-        narrowed = named or bool(config.option.keyword or config.option.markexpr)
         count = len({item.nodeid for item in session.items})
-        self._events.send("selected", count, config.option.maxfail or 0, narrowed)
+        self._events.send("selected", count, config.option.maxfail or 0, named)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:

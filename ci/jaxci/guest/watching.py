@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from . import devices, imports
+from . import devices
 from .events import Events
 
 
@@ -33,8 +33,6 @@ class BackendWatch:
         # The CPU cannot be missing, so a process that never needed JAX need not start it.
         must_look = self._expected["platform"] != "cpu" and self._has_run_tests
         if must_look or self._has_looked:
-            if finder := imports.install():
-                finder.seen = None
             self._look()
 
     def _look(self) -> str:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from jaxci.backends import catalogue
-from jaxci.backends.model import Backend
+from jaxci.backends.model import Backend, Variables
 from jaxci.settings.envfile import Assignment
 from jaxci.settings.values import Settings
 from jaxci.system.tables import Declaration, Table
@@ -38,7 +38,7 @@ class Config(Declaration, frozen=True):
     tests: list[str] = []
     test_requires: list[str] | None = None
     pytest_args: list[str] = []
-    env: dict[str, str] = {}
+    env: Variables = {}
     audit: AuditPolicy = AuditPolicy()
     backend: dict[BackendName, dict[str, Any]] = {}
 

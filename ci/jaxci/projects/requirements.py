@@ -1,10 +1,10 @@
 """What a project's tests need installed, as lines of a requirements file."""
 
 import re
-import shlex
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import unquote
 
 import dependency_groups
 
@@ -24,7 +24,10 @@ _FILE_PATTERNS = (
     "{}/requirements.txt",
 )
 _INCLUDE = re.compile(r"(-r|--requirement|-c|--constraint)[\s=]*(\S.*)")
-_ITSELF = re.compile(r"(?:(?:-e|--editable)[\s=]*)?\./?(?:\[(.*)\])?")
+_LOCAL = re.compile(
+    r"(?:(?:-e|--editable)[\s=]*|[\w.-]+ *@ *)?(?:file:(?://)?|(?=[./]))([^\[]+)(?:\[(.*)\])?"
+)
+_LINKS = re.compile(r"(?:-f|--find-links)[\s=]*([^:]+)")
 _DEEPEST_INCLUDE = 16
 
 
@@ -35,7 +38,9 @@ class TestRequirements:
     lines: list[str] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
     extras: set[str] = field(default_factory=set)
-    """Of the project's own wheels."""
+    """Of the wheels that are built here."""
+    paths: list[Path] = field(default_factory=list)
+    """Other folders and wheels. An installer would build them in place, and only once."""
 
 
 def for_tests(
@@ -74,10 +79,16 @@ def _add(
     for line in filter(None, (re.sub(r"(^|\s)#.*", "", line).strip() for line in lines)):
         if line.startswith("--group "):
             _add(found, into, _group(project, line.split()[1]), project, folder, depth)
-        elif itself := _ITSELF.fullmatch(line):
-            found.extras.update(re.findall(r"[\w.-]+", itself[1] or ""))
+        elif local := _LOCAL.fullmatch(line):
+            found.extras.update(re.findall(r"[\w.-]+", local[2] or ""))
+            path = (project.root / unquote(local[1].strip())).resolve()
+            if not path.exists():
+                raise ProjectError(f"the tests require {line}, and there is no {path}")
+            found.paths += [path] if path != project.root else []
+        elif links := _LINKS.fullmatch(line):
+            into.append(f"--find-links {(folder / links[1]).resolve().as_uri()}")
         elif (include := _INCLUDE.fullmatch(line)) and "://" not in line:
-            path = folder / (shlex.split(include[2])[0] if include[2][0] in "\"'" else include[2])
+            path = folder / include[2].strip("\"'")
             if depth >= _DEEPEST_INCLUDE:
                 raise ProjectError(f"{path}: requirement files include each other in a circle")
             text = files.read_text(path, ProjectError).replace("\\\n", " ")

@@ -33,9 +33,6 @@ from jaxci.venvs import interpreters
 
 def run(session: nox.Session, place: Place, job: str, backend: str, description: str) -> bool:
     """`backend` is empty for the `test` session. Returns whether the cell passed."""
-    options, pytest_args = flags.for_cell(
-        session.name, description, session.posargs, runs_tests=job != "build"
-    )
     config = session._runner.global_config
     # Under `nox -P`, this is not the version in the session's name.
     python = interpreters.canonical(str(session.python or "").removeprefix("python"))
@@ -45,11 +42,16 @@ def run(session: nox.Session, place: Place, job: str, backend: str, description:
             hint="JAXCI_PYTHON names an interpreter by its path.",
         )
     try:
+        options, pytest_args = flags.for_cell(
+            session.name, description, session.posargs, runs_tests=job != "build"
+        )
         project, settings = loading.load(place, options.env)
     except JaxciError as error:
-        if not backend or options.dry_run:
+        if "--dry-run" in session.posargs:
             raise
-        return _record_refusal(Cell(job, python, backend), place, error)
+        return _record_refusal(
+            Cell(job, python or _running_python(), backend or "cpu"), place, error
+        )
     environ = dict(settings.environ)
     if config.download_python == "never":
         environ["UV_PYTHON_DOWNLOADS"] = "never"
@@ -126,15 +128,19 @@ def _default_python(project: Project, settings: Settings, runner: Runner) -> str
         raise SettingsError(f"{settings.describe(declared.PYTHON)} is not a Python that runs")
     if version := settings[declared.HERMETIC_PYTHON_VERSION]:
         return interpreters.canonical(version)
-    running = "{}.{}".format(*sys.version_info) + "t" * bool(
-        sysconfig.get_config_var("Py_GIL_DISABLED")
-    )
+    running = _running_python()
     if running in project.pythons:
         return running
     installed = (name for name in project.pythons if interpreters.find(name, runner))
     chosen = next(installed, project.pythons[0])
     runner.journal.note(f"the project is not tested on Python {running}, so this uses {chosen}")
     return chosen
+
+
+def _running_python() -> str:
+    return "{}.{}".format(*sys.version_info) + "t" * bool(
+        sysconfig.get_config_var("Py_GIL_DISABLED")
+    )
 
 
 def _detected_backend(project: Project, settings: Settings) -> str:

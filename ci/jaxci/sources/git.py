@@ -1,5 +1,6 @@
 """Reads a git checkout without changing it, its index or the user's configuration."""
 
+import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from jaxci.system.runner import Command, Runner
 
 # Set inside git hooks, where they would aim every git command at the hook's own repository.
 LOCATING_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+_NAMES_AT_ONCE = 2000
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,24 @@ def list_files(runner: Runner, folder: Path) -> tuple[list[str], list[str]] | No
     entries = listed.split("\0")[:-1]
     tracked = [entry[2:] for entry in entries if entry[0] != "?"]
     return tracked, [entry[2:].rstrip("/") for entry in entries if entry[0] == "?"]
+
+
+def excuse_absent(runner: Runner, checkout: Checkout, copy: Path) -> None:
+    """The files that were not copied must not look deleted, and so make the version dirty."""
+    absent = (ask(runner, copy, "ls-files", "-z", "--deleted") or "").split("\0")[:-1]
+    left_out = [name for name in absent if os.path.lexists(checkout.top / name)]
+    for start in range(0, len(left_out), _NAMES_AT_ONCE):
+        batch = left_out[start : start + _NAMES_AT_ONCE]
+        ask(
+            runner,
+            copy,
+            "-c",
+            "core.splitIndex=false",
+            "update-index",
+            "--skip-worktree",
+            "--",
+            *batch,
+        )
 
 
 def lend_history(checkout: Checkout, copy: Path) -> None:

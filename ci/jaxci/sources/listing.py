@@ -12,7 +12,7 @@ from jaxci.system.runner import Runner
 # setuptools copies whatever an earlier build left in build/lib into the next wheel.
 _LEFTOVERS = re.compile(
     r"(^|/)(\.git|\.hg|\.nox|\.tox|\.eggs|\.hypothesis|__pycache__|[^/]*\.egg-info"
-    r"|build/(lib|bdist|temp|scripts)([.-][^/]*)?|[^/]*\.py[co]|\.coverage)(/|$)"
+    r"|build/(lib|bdist|temp|scripts)([.-][^/]*)?|[^/]*\.py[co]|\.coverage[^/r]*|coverage\.xml|htmlcov)(/|$)"
 )
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from jaxci.sources import git, listing
 from jaxci.system import files
 from jaxci.system.cache import Cache
-from jaxci.system.errors import BuildError
+from jaxci.system.errors import BuildError, ProjectError
 from jaxci.system.runner import Runner
 
 # File times are coarse: a file this young could change again without its time changing.
@@ -44,10 +44,13 @@ class Tree:
         return max(self.checkout.committed if self.checkout else 0, files.YEAR_1980)
 
     def only(self, inputs: Sequence[str]) -> "Tree":
-        if not inputs:
-            return self
         folders = tuple(f"{os.path.normpath(name)}/" for name in inputs)
-        return replace(self, files=[f for f in self.files if f"{f.name}/".startswith(folders)])
+        if not folders or "./" in folders:
+            return self
+        kept = [file for file in self.files if f"{file.name}/".startswith(folders)]
+        if not kept:
+            raise ProjectError(f"a wheel's inputs, {', '.join(inputs)}, are not in {self.root}")
+        return replace(self, files=kept)
 
     def copy_to(self, scratch: Path) -> Path:
         """Copies the files, with modes and times that do not depend on this machine."""

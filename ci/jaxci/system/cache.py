@@ -1,7 +1,7 @@
 """The cache. An entry is keyed by the content of its inputs, made under a lock and stamped last.
 
-ROOT/v1/KIND/KEY/        an entry
-ROOT/v1/locks/KIND-KEY.* its locks
+ROOT/jaxci-1/KIND/KEY/        an entry
+ROOT/jaxci-1/locks/KIND-KEY.* its locks
 """
 
 import os
@@ -26,7 +26,7 @@ class Cache:
 
     def __init__(self, root: Path, journal: Journal, *, fresh: bool = False) -> None:
         # A folder of its own, so that removal never touches what a user keeps in `root`.
-        self.root = root / "v1"
+        self.root = root / "jaxci-1"
         self.journal = journal
         self.fresh = fresh
         self._held = ExitStack()

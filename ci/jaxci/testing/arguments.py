@@ -9,6 +9,8 @@ _UNCAPTURED = re.compile(r"-[qvxl]*s[qvxl]*|--capture=(no|tee-sys)")
 _WANTS_OUTPUT = re.compile(
     r"-[qxl]*v[qvxl]*|-r\w*|--(verbose|co|collect-only|fixtures|markers|setup-\w+|durations.*|cov.*)"
 )
+_FILTERS = re.compile(r"-[qvxls]*[km].*|--(lf|last-failed|deselect.*|ignore.*|sw|stepwise)")
+_LISTS = re.compile(r"--(co|collect-only|setup-only|setup-plan|fixtures.*|markers)")
 _WORKERS = re.compile(r"(?:^| )(?:-n[ =]?|--numprocesses[ =])(\d+|auto|logical)(?= |$)")
 
 
@@ -20,13 +22,17 @@ def wants_output(args: Sequence[str]) -> bool:
     return any(_UNCAPTURED.fullmatch(arg) or _WANTS_OUTPUT.fullmatch(arg) for arg in args)
 
 
-def disables_xdist(args: Sequence[str]) -> bool:
-    return any(arg.endswith("no:xdist") for arg in args)
+def filters_tests(args: Sequence[str]) -> bool:
+    return any(map(_FILTERS.fullmatch, args))
+
+
+def only_lists(args: Sequence[str]) -> bool:
+    return any(map(_LISTS.fullmatch, args))
 
 
 def workers_asked(args: Sequence[str]) -> int | None:
     """0 is none at all. A worker's output does not reach the terminal, so `-s` asks for none."""
-    if is_interactive(args) or disables_xdist(args):
+    if is_interactive(args) or any(arg.endswith("no:xdist") for arg in args):
         return 0
     if stated := _WORKERS.findall(" ".join(args)):
         return int(stated[-1]) if stated[-1].isdigit() else None

@@ -40,10 +40,16 @@ def import_roots(venv: Venv, wheels: Iterable[str]) -> dict[str, str]:
     return roots
 
 
+def holds_nothing(venv: Venv, wheel: str) -> bool:
+    """Whether there is nothing in it to test: no module, no library and no data."""
+    tops = {name.partition("/")[0].removesuffix(".py") for name in venv.files_of(wheel)}
+    return all(top.endswith(".dist-info") or top in ("..", *_NOT_THE_PRODUCT) for top in tops)
+
+
 def describe_imports(venv: Venv, roots: dict[str, str], project: Path, seen: Path) -> str:
     places = list(_source_folders(project))
     sources: dict[str, Path] = {}
-    beside: set[Path] = set()
+    beside: set[tuple[str, Path]] = set()
     for root in roots:
         relative = root.replace(".", "/")
         for place in places:
@@ -53,17 +59,24 @@ def describe_imports(venv: Venv, roots: dict[str, str], project: Path, seen: Pat
                 sources[root] = place / f"{relative}.py"
             else:
                 continue
-            beside |= {project, place}
+            beside |= {("", project), ("", place)}
+            namespace, dot, _ = root.rpartition(".")
+            beside.add((namespace + dot, sources[root].parent))
             break
-    shipped = {root.partition(".")[0] for root in roots}
-    unshipped = {path.name.removesuffix(".py") for place in beside for path in place.iterdir()}
+    shipped = {root.rsplit(".", n)[0] for root in roots for n in range(root.count(".") + 1)}
+    unshipped = {
+        prefix + name
+        for prefix, folder in beside
+        for path in folder.iterdir()
+        if (name := path.name.removesuffix(".py")).isidentifier()
+    }
     return json.dumps(
         {
             "site": str(venv.site),
             "project": str(project),
             "wheels": roots,
             "sources": {root: str(path) for root, path in sources.items()},
-            "unshipped": sorted(filter(str.isidentifier, unshipped - shipped)),
+            "unshipped": sorted(unshipped - shipped),
             "seen": str(seen),
         }
     )

@@ -56,8 +56,7 @@ class Launcher:
             argv += ["-o", f"cache_dir={self.state}"]
         if launch.tests:
             argv += ["--rootdir", str(launch.root), "-o", f"testpaths={shlex.join(launch.tests)}"]
-        if not arguments.disables_xdist(launch.args):
-            argv += ["-n", str(launch.workers), f"--max-worker-restart={self.max_crashes}"]
+        argv += [f"-n{launch.workers}", f"--max-worker-restart={self.max_crashes}"]
         return Command([*argv, *launch.args], launch.root, launch.env)
 
     def run(

@@ -84,7 +84,8 @@ def run(bench: Bench, target: dict[str, str], args: Sequence[str], recording: Re
     if not recording.journal.dry_run:
         _claim(result, target["name"], recording)
         suite.judge(result, recording)
-        if result.phases[1].narrowed and not result.phases[1].cases:
+        narrowed = result.phases[1].narrowed or arguments.filters_tests(args)
+        if narrowed and not result.phases[1].cases:
             raise TestsFailedError(f"the arguments select no test marked {guest.COMPILE_MARKER}")
 
 

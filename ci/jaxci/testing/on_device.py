@@ -7,7 +7,8 @@ from jaxci.backends.hardware import Hardware
 from jaxci.results.record import DeviceRecord
 from jaxci.results.recording import Recording
 from jaxci.settings import declared
-from jaxci.testing import occupancy, planning, proof, suite, variables
+from jaxci.system.errors import BuildError
+from jaxci.testing import guest_files, occupancy, planning, proof, suite, variables
 from jaxci.testing.bench import Bench, Variables
 
 
@@ -21,6 +22,11 @@ def run(
     """`own` are the wheels that the tests are about."""
     project, backend, settings = bench.project, bench.backend, bench.settings
     record, journal = recording.record, recording.journal
+    if not journal.dry_run and all(guest_files.holds_nothing(bench.venv, name) for name in own):
+        raise BuildError(
+            f"the wheel of {' and '.join(own)} holds no package, so the tests cannot test it",
+            hint="Check which packages the build backend is told to include.",
+        )
     changes = variables.for_tests(project, backend, settings, backend.platform)
     if hardware.restricted:
         changes |= devices.variables(backend, hardware.numbers)

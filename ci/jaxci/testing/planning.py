@@ -1,5 +1,6 @@
 """Makes a backend's phases definite: which tests, which arguments, how many workers."""
 
+import glob
 from collections.abc import Mapping, Sequence
 
 from jaxci.backends.model import Backend, Phase
@@ -63,11 +64,7 @@ def _worker_count(
 def default_tests(of_phase: Sequence[str], project: Project) -> list[str]:
     """Pytest passes over a default path that is missing, and with none left it runs everything."""
     tests = of_phase or project.config.tests
-    missing = [
-        name
-        for name in tests
-        if not (project.root / name).exists() and not any(project.root.glob(name.lstrip("/")))
-    ]
+    missing = [name for name in tests if not glob.glob(name, root_dir=project.root, recursive=True)]  # noqa: PTH207
     # JAX's profile serves checkouts of many ages, which do not all have every file.
     if missing and (project.kind != "jax" or len(missing) == len(tests)):
         raise ProjectError(

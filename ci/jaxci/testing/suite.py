@@ -8,7 +8,7 @@ from jaxci.results.record import PhaseRecord
 from jaxci.results.recording import Recording
 from jaxci.system import console
 from jaxci.system.errors import TestsFailedError
-from jaxci.testing import phase
+from jaxci.testing import arguments, phase
 from jaxci.testing.launcher import Launch, Launcher
 from jaxci.testing.phase import PhaseResult
 
@@ -56,7 +56,9 @@ def judge(suite: SuiteResult, recording: Recording) -> None:
     if bad := {key: counts[key] for key in ("failed", "crashed", "timed_out") if counts[key]}:
         rest = f", and {not_run:,} did not run" if not_run else ""
         total = console.plural(sum(counts.values()) + not_run, "test")
-        raise TestsFailedError(f"of {total}, {cases.in_words(bad)}{rest}")
+        raise TestsFailedError(f"of {total}, {cases.in_words(bad)}{rest}", hint=_hint(recording))
+    if arguments.only_lists(recording.record.pytest_args):
+        raise TestsFailedError("pytest was asked to list and not to run, so nothing was tested")
     if not_run:
         raise TestsFailedError(f"{console.plural(not_run, 'test')} did not run, though selected")
     if not counts["passed"]:
@@ -72,11 +74,21 @@ def judge(suite: SuiteResult, recording: Recording) -> None:
         )
 
 
+def _hint(recording: Recording) -> str:
+    if any("No module named 'test" in case.message for case in recording.cases.values()):
+        return (
+            "The project's folder is not on sys.path, as it is under `python -m pytest`. Add "
+            'pythonpath = ["."] to pytest\'s configuration: the wheel is still what gets imported.'
+        )
+    return ""
+
+
 def judge_imports(suite: SuiteResult, own: Collection[str], recording: Recording) -> None:
     """`own` are the wheels that the tests are about."""
     imported = [name for name, was in suite.imported.items() if was]
     untouched = sorted(name for name in own if suite.imported.get(name) is False)
-    narrowed = any(phase.narrowed for phase in suite.phases)
+    filtered = arguments.filters_tests(recording.record.pytest_args)
+    narrowed = filtered or any(phase.narrowed for phase in suite.phases)
     if untouched and set(own).isdisjoint(imported) and not narrowed:
         raise TestsFailedError(
             f"the tests passed without importing {' or '.join(untouched)}, so no wheel was tested",

@@ -63,6 +63,7 @@ class Environments:
         pins: Iterable[Pin],
         wheels: Sequence[Wheel],
         extra_files: Mapping[str, str] | None = None,
+        index_options: Sequence[str] = (),
     ) -> Iterator[Venv]:
         """A venv with exactly `pins` and `wheels`, which no other run changes during the block.
 
@@ -83,7 +84,9 @@ class Environments:
         def update() -> None:
             present = None if stale else _stamped_wheels(venv)
             if present != wanted:
-                self._update(venv, present, pinned, wheels, extra_files or {})
+                self._update(
+                    venv, present, [*index_options, *map(str, pinned)], wheels, extra_files or {}
+                )
 
         if self.runner.dry_run:
             update()
@@ -114,7 +117,7 @@ class Environments:
         self,
         venv: Venv,
         present: Mapping[str, object] | None,
-        pins: Sequence[Pin],
+        pins: Sequence[str],
         wheels: Sequence[Wheel],
         extra_files: Mapping[str, str],
     ) -> None:

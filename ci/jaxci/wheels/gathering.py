@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
@@ -62,15 +63,32 @@ class Gatherer:
         consistency.check_releases(members, {w.name: w.version for w in found.wheels if w.sha256})
         return found
 
+    def add_required(self, paths: Sequence[Path]) -> None:
+        """Adds the folders and wheels that the project requires by their path."""
+        built = {
+            (self.project.root / source.path).resolve() for source in self.project.wheel_sources
+        }
+        for path in dict.fromkeys(path for path in paths if path not in built):
+            if path.suffix == ".whl":
+                wheel = metadata.read(path, "prebuilt")
+            elif path.is_dir():
+                name = static_name(discovery.read_pyproject(path)) or path.name
+                wheel = self.builder.build(Build(name, self._read(path)), self._jax_for_build)
+            else:
+                raise ProjectError(f"the project requires {path}, which is no folder and no wheel")
+            if all(other.name != wheel.name for other in self._found.wheels):
+                self._add(wheel)
+
     @cached_property
     def _tree(self) -> tree.Tree:
+        return self._read(self.project.root)
+
+    def _read(self, root: Path) -> tree.Tree:
         places = (declared.OUTPUT_DIR, declared.ARTIFACTS_DIR, declared.CACHE_DIR)
         outputs = [self.settings[place] for place in places]
         # The bundled project is the same in a checkout of jaxci and in an installed copy.
         use_git = self.project.kind != "bundled"
-        return tree.read(
-            self.project.root, self.runner, self.builder.cache, outputs, use_git=use_git
-        )
+        return tree.read(root, self.runner, self.builder.cache, outputs, use_git=use_git)
 
     def _record_tree(self) -> None:
         checkout = self._tree.checkout

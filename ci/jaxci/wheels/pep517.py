@@ -126,6 +126,8 @@ class Builder:
         with self.cache.scratch("build") as scratch:
             source, copy = build.source, scratch / "source"
             root = source.place_in(copy) if self.runner.dry_run else source.copy_to(copy)
+            if isinstance(source, Tree) and source.checkout and not self.runner.dry_run:
+                git.excuse_absent(self.runner, source.checkout, copy)
             doing = f"building {build.name}"
 
             def command(venv: Venv, *argv: str | Path) -> Command:

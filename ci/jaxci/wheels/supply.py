@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from jaxci.backends.model import Backend
-from jaxci.projects import requirements
+from jaxci.projects import requirements, siblings
 from jaxci.projects.model import Project
+from jaxci.projects.requirements import TestRequirements
 from jaxci.results.record import Record, WheelRecord
 from jaxci.settings import declared
 from jaxci.settings.values import Settings
@@ -39,19 +40,19 @@ class Supply:
     ) -> None:
         self.environments = Environments(installer, cache, runner)
         self._project, self._backend, self._settings = project, backend, settings
-        self._cache, self._runner, self._record = cache, runner, record
+        self._runner, self._record = runner, record
         self._resolver = resolver.Resolver(installer, cache, runner)
         wanted = members.of_cell(project, backend, settings)
         self._solver = Solver(record.session, wanted, self._resolver)
+        variables = [*project.config.build_inputs_env, *settings.exported]
+        builder = Builder(self._resolver, self.environments, cache, runner, variables)
+        auditor = Auditor(project.config.audit, backend.vendor_libraries, cache, runner)
+        self._gatherer = Gatherer(
+            project, settings, builder, auditor, self._solver, runner, record.sources
+        )
 
     def gather(self) -> Gathered:
-        project, cache, runner = self._project, self._cache, self._runner
-        variables = [*project.config.build_inputs_env, *self._settings.exported]
-        builder = Builder(self._resolver, self.environments, cache, runner, variables)
-        auditor = Auditor(project.config.audit, self._backend.vendor_libraries, cache, runner)
-        gathered = Gatherer(
-            project, self._settings, builder, auditor, self._solver, runner, self._record.sources
-        ).gather()
+        gathered = self._gatherer.gather()
         self._record.wheels = [_describe(wheel) for wheel in gathered.wheels]
         return gathered
 
@@ -76,14 +77,17 @@ class Supply:
         self, gathered: Gathered, tools: Sequence[str], files: Mapping[str, str]
     ) -> Iterator[Venv]:
         """A venv with the wheels, JAX for the backend, `tools`, and what the tests require."""
+        needs = self._requirements(gathered)
+        # Lines such as --find-links, without which a pin might not be found again.
+        options = [line for line in needs.lines if line.startswith("-") and line[1] != "e"]
         with ExitStack() as held:
             with self._runner.journal.step("environment") as step:
                 asked = self._resolver.asked
-                solution = self._solve(gathered, tools)
+                solution = self._solve(gathered, needs, tools)
                 self._record.wheels = self._all_wheels(solution)
                 pins, wheels = solution.pins.values(), solution.wheels
                 venv = held.enter_context(
-                    self.environments.use(self._project.root, pins, wheels, files)
+                    self.environments.use(self._project.root, pins, wheels, files, options)
                 )
                 step.cached = venv.reused and self._resolver.asked == asked
                 if venv.reused or not self._runner.dry_run:
@@ -94,14 +98,23 @@ class Supply:
                     step.detail = ", ".join([console.plural(len(packages), "package"), *named[1:]])
             yield venv
 
-    def _solve(self, gathered: Gathered, tools: Sequence[str]) -> Solution:
-        of_project = [w for w in gathered.wheels if w.name in gathered.own and w.name != "jax"]
-        offered = {extra for wheel in of_project for extra in wheel.extras}
-        # A dry run has not built the wheel, so it cannot know which extras that has.
-        known = all(wheel.sha256 for wheel in of_project)
-        needs = requirements.for_tests(self._project, offered, self._backend.requirements)
-        if known and (missing := needs.extras - offered):
+    def _requirements(self, gathered: Gathered) -> TestRequirements:
+        own = [w for w in gathered.wheels if w.name in gathered.own and w.name != "jax"]
+        extras = {extra for wheel in own for extra in wheel.extras}
+        needs = requirements.for_tests(self._project, extras, self._backend.requirements)
+        sources = dict(siblings.local_sources(self._project))
+        for name in (name for name, path in sources.items() if path is None):
+            self._runner.journal.note(
+                f"{name} comes from the index: its [tool.uv.sources] entry is no path"
+            )
+        self._gatherer.add_required([*needs.paths, *filter(None, sources.values())])
+        # A dry run has not built the wheels, so it cannot know which extras they have.
+        known = all(wheel.sha256 for wheel in gathered.wheels)
+        if known and (missing := needs.extras.difference(*(w.extras for w in gathered.wheels))):
             raise BuildError(f"the tests require the extra {min(missing)}, which no wheel has")
+        return needs
+
+    def _solve(self, gathered: Gathered, needs: TestRequirements, tools: Sequence[str]) -> Solution:
         local = {wheel.name for wheel in gathered.wheels}
         pinned = [line for line in gathered.constraints if line.partition("==")[0] not in local]
         lines = [*needs.lines, *tools]

@@ -1,0 +1,85 @@
+"""`check` sessions, with the real published plugins and no device."""
+
+import pytest
+
+from support import PYTHON
+from support.running import JAXCI, without_network
+
+KERNEL = """\
+    import jax, pytest
+    import demo
+
+    @pytest.mark.jaxci_compile
+    @pytest.mark.parametrize("side", {sides})
+    def test_kernel(jaxci_target, side):
+        from jax.experimental import pallas
+
+        def copy(source, result):
+            result[...] = source[...] * demo.ANSWER
+
+        kernel = pallas.pallas_call(copy, out_shape=jax.ShapeDtypeStruct((side, side), "float32"))
+        compiled = jaxci_target.compile(kernel, jaxci_target.array((side, side)))
+        assert "tpu_custom_call" in compiled.as_text()
+
+    def test_that_needs_the_device():
+        assert jax.default_backend() == "tpu"
+    """
+
+
+def check(project, backend, **env):
+    """Downloads first, so that the plugin itself is loaded with no network."""
+    session = f"check-{PYTHON}-{backend}"
+    project.run(session, nox=["--install-only"], **env).passed()
+    return project.run(session, command=[*without_network(), *JAXCI], UV_OFFLINE=1, **env)
+
+
+def test_tpu_compiles_and_an_oversized_kernel_fails(project):
+    project.write({"tests/test_demo.py": KERNEL.format(sides=[128])})
+    record = check(project, "tpu").passed().record
+    assert (record["job"], record["devices"], record["tests"]["passed"]) == ("check", [], 3)
+    assert {
+        "a sharded model compiles for v5e:2x4",
+        "a Pallas kernel compiles for v5e:2x4",
+        "1 compile-only test of the project passed",
+    } <= {*record["proved"]}
+    assert record["unproved"] == ["anything that runs on a TPU: a check only compiles"]
+
+    project.write({"tests/test_demo.py": KERNEL.format(sides=[128, 8192])})
+    run = check(project, "tpu", JAXCI_TPU_TOPOLOGY="v6e:2x2").failed(
+        "RESOURCE_EXHAUSTED", "4 × TPU v6"
+    )
+    assert [case["id"] for case in run.record["failures"]] == [
+        "tests/test_demo.py::test_kernel[8192]"
+    ]
+    assert "vmem" in run.record["failures"][0]["output"].lower()
+
+
+def test_cuda_compiles_without_its_runtime_libraries(project):
+    too_large = """\
+        import pytest
+
+        @pytest.mark.jaxci_compile
+        def test_is_refused(jaxci_target):
+            with pytest.raises(pytest.fail.Exception, match="needs 128.0 GiB on each device"):
+                jaxci_target.compile(lambda x: x + 1, jaxci_target.array((1 << 17, 1 << 17)))
+        """
+    project.write({"tests/test_demo.py": too_large})
+    run = check(project, "cuda").passed()
+    assert run.counts == {"passed": 3}
+    assert "a Pallas kernel compiles for h100" in run.record["proved"]
+    assert not [name for name in run.record["packages"] if "cudnn" in name or "cublas" in name]
+
+
+def test_rocm_says_what_it_could_not_prove(project):
+    run = check(project, "rocm").passed()
+    assert run.wheel("jax-rocm7-pjrt")["origin"] == "release"
+    if "a sharded model compiles for gfx942" in run.record["proved"]:
+        pytest.skip("this machine has ROCm")
+    assert any("lacks" in line and "libamdhip64" in line for line in run.record["unproved"])
+    assert "unproved: compiling for the device" in run.stdout
+    assert run.counts == {}
+
+
+def test_a_wrong_target_fails_before_any_download(project):
+    run = project.run(f"check-{PYTHON}-cuda", JAXCI_CUDA_TARGET="h1000").failed("a100, h100, b200")
+    assert run.record["steps"] == []
