@@ -56,6 +56,15 @@ class Check(Declaration, frozen=True):
     """Without the vendor's libraries, the check says what it could not prove instead of failing."""
 
 
+class Container(Declaration, frozen=True):
+    image: str = ""
+    devices: list[str] = []
+    """Patterns of device files to pass in."""
+    flags: list[str] = []
+    device_flags: list[str] = []
+    """More flags, for a job that uses the device."""
+
+
 class Backend(Declaration, frozen=True):
     name: str
     hardware: str
@@ -90,3 +99,4 @@ class Backend(Declaration, frozen=True):
     workers: WorkerPolicy = WorkerPolicy()
     phases: dict[str, Phase] = {}
     check: Check = Check()
+    container: Container = Container()

@@ -59,6 +59,16 @@ class PhaseRecord(Struct):
     command: list[str] = []
 
 
+class BazelRecord(Struct):
+    """Where the actions of one Bazel command ran."""
+
+    name: str
+    remote: int = 0
+    remote_cached: int = 0
+    disk_cached: int = 0
+    local: int = 0
+
+
 class Record(Struct, kw_only=True):
     schema: int = SCHEMA
     session: str
@@ -82,6 +92,8 @@ class Record(Struct, kw_only=True):
     sources: list[SourceRecord] = []
     project: dict[str, str] = {}
     interpreter: dict[str, str] = {}
+    container: dict[str, str] | None = None
+    bazel: list[BazelRecord] = []
     devices: list[DeviceRecord] = []
     host: dict[str, str] = {}
     pytest_args: list[str] = []

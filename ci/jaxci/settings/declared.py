@@ -256,4 +256,136 @@ MAX_CRASHES = _declare(
     "Crashes and timeouts that a phase goes on after. One more ends it.",
 )
 
+# Bazel
+
+RBE = _declare(
+    "JAXCI_BUILD_ARTIFACT_WITH_RBE", kinds.SWITCH, "0", "Runs Bazel's builds and tests remotely."
+)
+RBE_ENDPOINT = _declare(
+    "JAXCI_RBE_ENDPOINT",
+    optional(kinds.matching("an address such as grpcs://host:443", r"(grpcs?|https?)://[^\s@]+")),
+    "",
+    "A team's own executor, in place of the checkout's RBE configs. With RBE off, its remote cache.",
+)
+RBE_INSTANCE = _declare("JAXCI_RBE_INSTANCE", kinds.TEXT, "", "The instance name at that endpoint.")
+RBE_CA = _declare(
+    "JAXCI_RBE_CA", kinds.PEM, "", "The certificate that the endpoint's own is checked against."
+)
+RBE_CERT = _declare(
+    "JAXCI_RBE_CERT", kinds.PEM, "", "The client certificate for mutual TLS.", secret=True
+)
+RBE_KEY = _declare("JAXCI_RBE_KEY", kinds.PEM, "", "Its private key.", secret=True)
+WRITE_TO_REMOTE_CACHE = _declare(
+    "JAXCI_WRITE_TO_BAZEL_REMOTE_CACHE",
+    kinds.SWITCH,
+    "0",
+    "Uploads what is built on this machine. Otherwise a remote cache is only read.",
+)
+BAZEL = _declare(
+    "JAXCI_BAZEL", kinds.TEXT, "", "The Bazel to run. Default: `bazelisk` or `bazel` on `PATH`."
+)
+BAZEL_OPTIONS = _declare(
+    "JAXCI_BAZEL_OPTIONS", kinds.WORDS, "", "More options for every Bazel build and test."
+)
+BAZEL_OUTPUT_BASE = _declare(
+    "JAXCI_BAZEL_OUTPUT_BASE",
+    optional(kinds.PATH),
+    "",
+    "Where Bazel keeps its state. Default: Bazel's own place for the workspace.",
+)
+XLA_GIT_DIR = _declare(
+    "JAXCI_XLA_GIT_DIR", optional(kinds.PATH), "", "A folder to take XLA from, as it is."
+)
+XLA_COMMIT = _declare(
+    "JAXCI_XLA_COMMIT",
+    optional(kinds.matching("a commit, branch or tag", r"\w[\w./-]*")),
+    "",
+    "Builds with XLA at this commit: of `JAXCI_XLA_GIT_DIR` if that is set, or else of `JAXCI_XLA_URL`.",
+)
+CLONE_MAIN_XLA = _declare("JAXCI_CLONE_MAIN_XLA", kinds.SWITCH, "0", "Builds with XLA at its head.")
+XLA_TRACK = _declare(
+    "JAXCI_XLA_TRACK",
+    optional(choice("pinned", "head", "commit")),
+    "",
+    "Which XLA to use, whatever the three above would say. Default: the checkout's pin.",
+)
+XLA_URL = _declare(
+    "JAXCI_XLA_URL", kinds.TEXT, "https://github.com/openxla/xla.git", "Where XLA is fetched from."
+)
+WHEEL_VERSION_SUFFIX = _declare(
+    "JAXCI_WHEEL_VERSION_SUFFIX",
+    optional(kinds.matching("a suffix such as .post1 or +rocm7.2.0", r"[.+\w-]+")),
+    "",
+    "Added to the version of the plugin wheels that are built.",
+)
+ONEAPI_VERSION = _declare(
+    "JAXCI_ONEAPI_VERSION", kinds.VERSION, "2025.1", "The oneAPI that its plugin is built with."
+)
+BAZEL_TARGETS = _declare(
+    "JAXCI_BAZEL_TARGETS",
+    kinds.WORDS,
+    "",
+    "The targets of a `bazel` session, in place of the project's.",
+)
+BAZEL_MODE = _declare(
+    "JAXCI_BAZEL_CPU_RBE_MODE",
+    choice("test", "build"),
+    "test",
+    "`build` makes `bazel-PY-cpu` build its targets without running them.",
+)
+# JAX's files of 2024 set these two to 0 or 1, with a meaning that JAXCI_*_FROM has here.
+_TEST_INPUT = choice("true", "false", "wheel", "0", "1")
+BUILD_JAXLIB = _declare(
+    "JAXCI_BUILD_JAXLIB",
+    _TEST_INPUT,
+    "true",
+    "What JAX's Bazel tests use for jaxlib: source targets, the wheels in `dist/`, or wheel targets.",
+)
+BUILD_JAX = _declare("JAXCI_BUILD_JAX", _TEST_INPUT, "true", "The same for jax.")
+TEST_TAG_FILTERS = _declare(
+    "JAXCI_TEST_TAG_FILTERS", kinds.TEXT, "", "Bazel's `--test_tag_filters`."
+)
+LOCAL_TEST_JOBS = _declare(
+    "JAXCI_LOCAL_TEST_JOBS",
+    kinds.COUNT,
+    "0",
+    "Bazel's `--local_test_jobs`. 0 follows the hardware.",
+)
+EXCLUDE_TEST_TARGETS = _declare(
+    "JAXCI_EXCLUDE_TEST_TARGETS",
+    kinds.TEXT,
+    "",
+    "Sets `JAX_EXCLUDE_TEST_TARGETS` for Bazel's tests.",
+)
+GATE_TARGETS_FILE = _declare(
+    "JAXCI_GATE_TARGETS_FILE", optional(kinds.PATH), "", "A file with those targets, one a line."
+)
+ENABLE_BZLMOD = _declare("JAXCI_ENABLE_BZLMOD", kinds.SWITCH, "0", "Adds `--config=bzlmod`.")
+
+# Containers
+
+RUN_DOCKER_CONTAINER = _declare(
+    "JAXCI_RUN_DOCKER_CONTAINER",
+    kinds.SWITCH,
+    "0",
+    "Runs the whole cell in a container, unless this already is one.",
+)
+DOCKER_IMAGE = _declare("JAXCI_DOCKER_IMAGE", kinds.TEXT, "", "The image. Default: the backend's.")
+DOCKER_WORK_DIR = _declare(
+    "JAXCI_DOCKER_WORK_DIR",
+    kinds.matching("an absolute path", r"/.+"),
+    "/jax",
+    "Where the project is in the container.",
+)
+DOCKER_ARGS = _declare("JAXCI_DOCKER_ARGS", kinds.WORDS, "", "More arguments for `docker run`.")
+DOCKER_ENV = _declare(
+    "JAXCI_DOCKER_ENV", kinds.LIST, "", "More variables to forward, by name; `*` is a wildcard."
+)
+DOCKER_ENGINE = _declare(
+    "JAXCI_DOCKER_ENGINE", kinds.TEXT, "", "The engine to run. Default: `docker`, or else `podman`."
+)
+DOCKER_PULL = _declare(
+    "JAXCI_DOCKER_PULL", choice("missing", "always", "never"), "missing", "When to pull the image."
+)
+
 ALIASES = {"JAXCI_JAX_GIT_DIR": PROJECT_DIR}

@@ -22,6 +22,10 @@ class Kind(Generic[T]):
     """A relative value is made absolute, from the folder that it was written for."""
 
 
+def is_pem(text: str) -> bool:
+    return "-----BEGIN " in text
+
+
 def _switch(text: str) -> bool:
     if text.lower() not in _TRUE + _FALSE:
         raise ValueError(text)
@@ -64,6 +68,7 @@ SECONDS = Kind("a number of seconds", _seconds)
 COUNT = Kind("a whole number", _count)
 TEXT = Kind("text", str)
 PATH = Kind("a path", Path, is_path=True)
+PEM = Kind("a path, or PEM text", str, is_path=True)
 LIST = Kind("a comma-separated list", lambda text: re.findall(r"[^,\s](?:[^,\n]*[^,\s])?", text))
 WORDS = Kind("words, quoted as in a shell", shlex.split)
 VERSION_PATTERN = r"\d+(\.\d+)*((a|b|rc|\.post|\.dev)\d+)*(\+[\w.]+)?"

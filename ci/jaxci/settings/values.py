@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import platformdirs
 
-from jaxci.settings import declared, envfile, ignored
+from jaxci.settings import declared, envfile, ignored, kinds
 from jaxci.settings.declared import ALIASES, SETTINGS, Setting
 from jaxci.settings.envfile import Assignment
 from jaxci.system.errors import SettingsError, did_you_mean
@@ -123,9 +123,10 @@ def _settle(setting: Setting[T], found: Assignment | None, home: Path, start: Pa
         default = platformdirs.user_cache_dir("jaxci") if is_cache else setting.default
         found = Assignment(default, DEFAULT)
     value = found.value.strip()
-    if setting.secret:
+    is_path = setting.kind.is_path and not kinds.is_pem(value)
+    if setting.secret and not is_path:
         redact.add(value)
-    if setting.kind.is_path and value:
+    if is_path and value:
         value = str(_absolute(value, start if found.origin == ENVIRONMENT else home))
     try:
         setting.kind.parse(value)

@@ -1,0 +1,1 @@
+"""Running Bazel: its options, remote execution, credentials and build events."""

@@ -1,0 +1,1 @@
+"""Running a whole cell again inside a container."""
