@@ -42,7 +42,7 @@ def selftest(session: nox.Session) -> None:
     """Run jaxci's own tests."""
     if not _answers_help(session, "[PYTEST ARGUMENTS]"):
         _install_tools(session)
-        session.run("pytest", "-n", "auto", "--dist", "worksteal", *session.posargs)
+        session.run("pytest", "-n", "auto", "--dist", "loadgroup", *session.posargs)
 
 
 @nox.session(default=False, venv_backend="uv|virtualenv", reuse_venv=True)

@@ -6,6 +6,8 @@ import pytest
 from support import index as index_server
 from support.running import LIBRARY, Workspace
 
+pytest_plugins = ["support.bazel"]
+
 
 @pytest.fixture(scope="session")
 def shared_cache(tmp_path_factory):

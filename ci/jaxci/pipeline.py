@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from jaxci.backends import hardware
 from jaxci.backends.model import Backend
+from jaxci.bazel.client import Client
+from jaxci.bazel.workspace import Workspace
 from jaxci.projects.model import Cell, Project
 from jaxci.results.recording import Recording
 from jaxci.settings import declared
@@ -11,7 +13,7 @@ from jaxci.settings.values import Settings
 from jaxci.system.cache import Cache
 from jaxci.system.errors import DeviceError
 from jaxci.system.runner import Runner
-from jaxci.testing import guest_files, off_device, on_device
+from jaxci.testing import guest_files, in_bazel, off_device, on_device
 from jaxci.testing.bench import Bench
 from jaxci.venvs import toolchain
 from jaxci.wheels.supply import Supply
@@ -33,13 +35,21 @@ def run(
     record = recording.record
     backend = project.backend(cell.backend, settings, cell.job)
     # Whatever can refuse the run at once comes before any download.
-    devices = _hardware(cell, backend, settings, runner, install_only=install_only)
+    local = in_bazel.runs_tests_here(project.bazel(backend.bazel), settings)
+    needs_device = not install_only and (cell.job == "test" or (cell.job == "bazel" and local))
+    devices = _hardware(cell, backend, settings, runner) if needs_device else hardware.Hardware()
     target = off_device.describe_target(backend, project.home) if cell.job == "check" else {}
-    installer = toolchain.choose(cell.python, project.home, settings, runner)
-    record.interpreter = installer.interpreter.described() | {"installer": installer.name}
 
     with Cache(settings[declared.CACHE_DIR], runner.journal, fresh=fresh) as cache:
         cache.sweep()
+        if cell.job == "bazel":
+            client = Client(settings, cache, runner, record.bazel)
+            workspace = Workspace(project, cell.python, client, record.sources)
+            if not install_only:
+                in_bazel.run(workspace, backend, devices, pytest_args, recording)
+            return
+        installer = toolchain.choose(cell.python, project.home, settings, runner)
+        record.interpreter = installer.interpreter.described() | {"installer": installer.name}
         supply = Supply(project, backend, settings, installer, cache, runner, record)
         gathered = supply.gather()
         if cell.job == "build":
@@ -58,10 +68,8 @@ def run(
 
 
 def _hardware(
-    cell: Cell, backend: Backend, settings: Settings, runner: Runner, *, install_only: bool
+    cell: Cell, backend: Backend, settings: Settings, runner: Runner
 ) -> hardware.Hardware:
-    if cell.job != "test" or install_only:
-        return hardware.Hardware()
     try:
         return hardware.require(str(cell), backend, settings)
     except DeviceError as error:

@@ -36,7 +36,7 @@ def check(project, backend, **env):
 def test_tpu_compiles_and_an_oversized_kernel_fails(project):
     project.write({"tests/test_demo.py": KERNEL.format(sides=[128])})
     record = check(project, "tpu").passed().record
-    assert (record["job"], record["devices"], record["tests"]["passed"]) == ("check", [], 3)
+    assert (record["job"], record["devices"], record["tests"]["passed"]) == ("check", [], 4)
     assert {
         "a sharded model compiles for v5e:2x4",
         "a Pallas kernel compiles for v5e:2x4",
@@ -65,7 +65,7 @@ def test_cuda_compiles_without_its_runtime_libraries(project):
         """
     project.write({"tests/test_demo.py": too_large})
     run = check(project, "cuda").passed()
-    assert run.counts == {"passed": 3}
+    assert run.counts == {"passed": 4}
     assert "a Pallas kernel compiles for h100" in run.record["proved"]
     assert not [name for name in run.record["packages"] if "cudnn" in name or "cublas" in name]
 

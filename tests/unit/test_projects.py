@@ -1,6 +1,9 @@
+import msgspec
 import pytest
 
 from jaxci.projects import discovery, requirements
+from jaxci.projects.model import Config
+from jaxci.settings import declared
 from jaxci.system.errors import ProjectError
 from support import REPOSITORY
 from support.running import PYPROJECT, write
@@ -56,6 +59,11 @@ def test_mistakes(load, more, said):
     with pytest.raises(ProjectError) as raised:
         load(more + "\n")
     assert said in f"{raised.value.message} {raised.value.hint}"
+
+
+def test_no_setting_hides_a_key_of_the_table():
+    keys = {field.encode_name for field in msgspec.structs.fields(Config)}
+    assert keys & {setting.key for setting in declared.SETTINGS.values()} == set()
 
 
 def test_settings_in_the_table(load):

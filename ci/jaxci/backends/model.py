@@ -1,6 +1,6 @@
 """What a backend's TOML declares. docs/backends.md describes each key."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -54,6 +54,8 @@ class Check(Declaration, frozen=True):
     figures: dict[str, str] = {}
     needs_runtime: bool = False
     """Without the vendor's libraries, the check says what it could not prove instead of failing."""
+    needs_device: str = ""
+    """A pattern for the compiler's errors which mean that a program needs the device to compile."""
 
 
 class Container(Declaration, frozen=True):
@@ -63,6 +65,44 @@ class Container(Declaration, frozen=True):
     flags: list[str] = []
     device_flags: list[str] = []
     """More flags, for a job that uses the device."""
+
+
+class BazelPhase(Declaration, frozen=True):
+    targets: list[str] = []
+    options: list[str] = []
+    where: Literal["both", "local", "remote"] = "both"
+
+
+class Bazel(Declaration, frozen=True):
+    """`[tool.jaxci.bazel]`, with a backend's `bazel` table laid over it. See docs/bazel.md."""
+
+    workspace: str = "."
+    startup_options: list[str] = []
+    options: list[str] = []
+    local_options: list[str] = []
+    rbe_options: tuple[str, ...] = ("--config=rbe",)
+    cache_options: list[str] = []
+    cache_push_options: list[str] = []
+    lenient: bool = False
+    """A `--config` that the workspace does not define is left out, unless it is for RBE."""
+    wheel_options: list[str] = []
+
+    targets: tuple[str, ...] = ("//...",)
+    test_options: tuple[str, ...] = (
+        "--test_env=JAX_PLATFORMS={jax_platforms}",
+        "--repo_env=HERMETIC_PYTHON_VERSION={python_version}",
+    )
+    more_test_options: list[str] = []
+    local_tests: bool = False
+    """The tests need this machine's devices even when RBE builds them."""
+    phases: dict[str, BazelPhase] = {}
+
+    recipe: str = ""
+    """A function that makes the command for one of the JAX wheels that the repository `builds`."""
+    builds: list[str] = []
+    script_flags: list[str] = []
+    native_sources: list[str] = []
+    not_inputs: list[str] = []
 
 
 class Backend(Declaration, frozen=True):
@@ -99,4 +139,5 @@ class Backend(Declaration, frozen=True):
     workers: WorkerPolicy = WorkerPolicy()
     phases: dict[str, Phase] = {}
     check: Check = Check()
+    bazel: dict[str, Any] = {}
     container: Container = Container()

@@ -14,10 +14,13 @@ from . import COMPILE_MARKER, topology
 class Target:
     """In a `check`, devices that are only described. In a `test`, the real ones."""
 
-    def __init__(self, platform: str, devices: Sequence[Any], memory: int = 0) -> None:
+    def __init__(
+        self, platform: str, devices: Sequence[Any], memory: int = 0, needs_device: str = ""
+    ) -> None:
         self.platform = platform
         self.devices = list(devices)
         self._memory = memory
+        self._needs_device = needs_device
 
     def array(
         self, shape: Sequence[int], dtype: Any = "float32", *, split: int | None = None
@@ -33,7 +36,12 @@ class Target:
         """Raises what the compiler raises, and fails where the program would not fit in memory."""
         import jax
 
-        compiled = jax.jit(function).lower(*arrays).compile()
+        try:
+            compiled = jax.jit(function).lower(*arrays).compile()
+        except RuntimeError as error:
+            if self._needs_device and re.search(self._needs_device, str(error)):
+                pytest.skip(f"this compiler needs the device for it ({error})")
+            raise
         # The TPU compiler refuses such a program itself. The GPU compiler only logs it.
         use = compiled.memory_analysis() if self._memory else None
         if use:
@@ -73,4 +81,5 @@ class TargetFixture:
             return Target(self._platform, jax.devices())
         memory = re.search(r"device_memory_size: *(\d+)", self._described["config"])
         devices = topology.devices_of(self._described)
-        return Target(self._described["platform"], devices, int(memory[1]) if memory else 0)
+        size = int(memory[1]) if memory else 0
+        return Target(self._described["platform"], devices, size, self._described["needs_device"])

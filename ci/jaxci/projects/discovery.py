@@ -16,7 +16,7 @@ from jaxci.system.tables import Table
 DEFAULT_PYTHONS = ("3.11", "3.12", "3.13", "3.14", "3.14t")
 # Offered only to a project that says that it supports it.
 _OLDER_PYTHONS = ("3.10",)
-_PROJECT_FILES = ("pyproject.toml", "setup.py")
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "jax_rocm_plugin/build/build.py")
 _WHERE = "[tool.jaxci] "
 
 
@@ -30,13 +30,18 @@ def load(home: Path) -> Project:
     if not isinstance(table, dict):
         raise ProjectError(f"{home / 'pyproject.toml'}: tool.jaxci must be a table")
     if (home / "jax/version.py").is_file() and (home / "build/build.py").is_file():
-        profile = tables.read(Path(__file__).with_name("jax.toml"))
-        table = tables.overlay(profile, table)
+        table = tables.overlay(tables.overlay(_profile("jax"), _profile("jax-bazel")), table)
         return Project("jax", home, home, pyproject, *_configure(home, pyproject, table))
-    if holds_project(home) and static_name(pyproject) != "jaxci":
+    if (home / "jax_rocm_plugin/build/build.py").is_file():
+        table = tables.overlay(_profile("rocm-jax"), table)
+    elif holds_project(home) and static_name(pyproject) != "jaxci":
         return Project("library", home, home, pyproject, *_configure(home, pyproject, table))
     root = bundled.BUILD / "example"
     return Project("bundled", home, root, read_pyproject(root), *_configure(None, {}, table))
+
+
+def _profile(name: str) -> Table:
+    return tables.read(Path(__file__).with_name(f"{name}.toml"))
 
 
 def holds_project(folder: Path) -> bool:

@@ -8,9 +8,10 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from jaxci.backends import catalogue
-from jaxci.backends.model import Backend, Variables
+from jaxci.backends.model import Backend, Bazel, Variables
 from jaxci.settings.envfile import Assignment
 from jaxci.settings.values import Settings
+from jaxci.system import tables
 from jaxci.system.tables import Declaration, Table
 
 PythonName = Annotated[str, Meta(pattern=r"^3\.[1-9]\dt?$")]
@@ -22,6 +23,14 @@ class WheelSource(Declaration, frozen=True):
     """The folder with the `pyproject.toml` or `setup.py`."""
     inputs: list[str] = []
     """The files and folders of the project that the build reads. Default: all of them."""
+    bazel: str = ""
+    """A target that makes the wheels, in the workspace at `path`."""
+    command: list[str] = []
+    """Or a command that leaves them in `{output}`."""
+
+    @property
+    def is_pep517(self) -> bool:
+        return not (self.bazel or self.command)
 
 
 class AuditPolicy(Declaration, frozen=True):
@@ -40,6 +49,7 @@ class Config(Declaration, frozen=True):
     pytest_args: list[str] = []
     env: Variables = {}
     audit: AuditPolicy = AuditPolicy()
+    bazel: dict[str, Any] = {}
     backend: dict[BackendName, dict[str, Any]] = {}
 
 
@@ -63,6 +73,9 @@ class Project:
     @property
     def wheel_sources(self) -> list[WheelSource]:
         return [WheelSource(w) if isinstance(w, str) else w for w in self.config.wheels]
+
+    def bazel(self, changes: Table) -> Bazel:
+        return tables.convert(tables.overlay(self.config.bazel, changes), Bazel, "tool.jaxci.bazel")
 
     def backend(self, name: str, settings: Settings, job: str) -> Backend:
         return catalogue.load(name, self.config.backend.get(name, {}), settings, job)

@@ -39,6 +39,8 @@ def for_cell(
 ) -> tuple[argparse.Namespace, list[str]]:
     """jaxci's own flags, and the arguments for pytest."""
     more = "Everything else goes to pytest. A path there replaces the default selection."
+    if name.startswith("bazel"):
+        more = "Everything else goes to Bazel. A target there replaces the default ones."
     parser = Parser(name, description, more=more if runs_tests else "")
     parser.switch("--dry-run", "print the steps and their commands, and change nothing")
     parser.switch("--fresh", "resolve, build and install again, whatever is cached")

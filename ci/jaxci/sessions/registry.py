@@ -27,6 +27,7 @@ _JOBS = {
     "test": "Build, audit and install the wheels, prove the device, and run pytest",
     "check": "Prove all that can be without the device: install, load the plugin, and compile",
     "build": "Build and audit the wheels, into JAXCI_OUTPUT_DIR",
+    "bazel": "Run the Bazel tests, here or on RBE",
 }
 _TOOLS = {
     "settings": "Show each setting, and where its value comes from.",

@@ -103,9 +103,17 @@ JAX_FROM = _declare(
     "Where `jax` comes from. `auto` builds a JAX checkout, builds the published sdist for the "
     "bundled suite, and takes the release for other projects.",
 )
-JAXLIB_FROM = _declare("JAXCI_JAXLIB_FROM", _ORIGIN, "auto", "Where `jaxlib` comes from.")
+JAXLIB_FROM = _declare(
+    "JAXCI_JAXLIB_FROM",
+    _ORIGIN,
+    "auto",
+    "Where `jaxlib` comes from. See [`auto`](bazel.md#when-jaxlib-is-built).",
+)
 PLUGIN_FROM = _declare(
-    "JAXCI_PLUGIN_FROM", _ORIGIN, "auto", "Where the backend's plugin wheels come from."
+    "JAXCI_PLUGIN_FROM",
+    _ORIGIN,
+    "auto",
+    "Where the backend's plugin wheels come from. `auto` follows jaxlib.",
 )
 WHEELS_FROM = _declare(
     "JAXCI_WHEELS_FROM",
@@ -265,7 +273,7 @@ RBE_ENDPOINT = _declare(
     "JAXCI_RBE_ENDPOINT",
     optional(kinds.matching("an address such as grpcs://host:443", r"(grpcs?|https?)://[^\s@]+")),
     "",
-    "A team's own executor, in place of the checkout's RBE configs. With RBE off, its remote cache.",
+    "A team's own executor, in place of the checkout's configs. With RBE off, its remote cache.",
 )
 RBE_INSTANCE = _declare("JAXCI_RBE_INSTANCE", kinds.TEXT, "", "The instance name at that endpoint.")
 RBE_CA = _declare(
@@ -282,7 +290,10 @@ WRITE_TO_REMOTE_CACHE = _declare(
     "Uploads what is built on this machine. Otherwise a remote cache is only read.",
 )
 BAZEL = _declare(
-    "JAXCI_BAZEL", kinds.TEXT, "", "The Bazel to run. Default: `bazelisk` or `bazel` on `PATH`."
+    "JAXCI_BAZEL_PATH",
+    kinds.TEXT,
+    "",
+    "The Bazel to run. Default: `bazelisk` or `bazel` on `PATH`.",
 )
 BAZEL_OPTIONS = _declare(
     "JAXCI_BAZEL_OPTIONS", kinds.WORDS, "", "More options for every Bazel build and test."
@@ -291,7 +302,7 @@ BAZEL_OUTPUT_BASE = _declare(
     "JAXCI_BAZEL_OUTPUT_BASE",
     optional(kinds.PATH),
     "",
-    "Where Bazel keeps its state. Default: Bazel's own place for the workspace.",
+    "Where Bazel keeps its state. Default: in jaxci's cache.",
 )
 XLA_GIT_DIR = _declare(
     "JAXCI_XLA_GIT_DIR", optional(kinds.PATH), "", "A folder to take XLA from, as it is."
@@ -300,7 +311,7 @@ XLA_COMMIT = _declare(
     "JAXCI_XLA_COMMIT",
     optional(kinds.matching("a commit, branch or tag", r"\w[\w./-]*")),
     "",
-    "Builds with XLA at this commit: of `JAXCI_XLA_GIT_DIR` if that is set, or else of `JAXCI_XLA_URL`.",
+    "Builds with XLA at this commit, of `JAXCI_XLA_GIT_DIR` or else of `JAXCI_XLA_URL`.",
 )
 CLONE_MAIN_XLA = _declare("JAXCI_CLONE_MAIN_XLA", kinds.SWITCH, "0", "Builds with XLA at its head.")
 XLA_TRACK = _declare(
@@ -339,7 +350,7 @@ BUILD_JAXLIB = _declare(
     "JAXCI_BUILD_JAXLIB",
     _TEST_INPUT,
     "true",
-    "What JAX's Bazel tests use for jaxlib: source targets, the wheels in `dist/`, or wheel targets.",
+    "What JAX's Bazel tests use for jaxlib: its sources, the wheels in `dist/`, or wheel targets.",
 )
 BUILD_JAX = _declare("JAXCI_BUILD_JAX", _TEST_INPUT, "true", "The same for jax.")
 TEST_TAG_FILTERS = _declare(
@@ -358,7 +369,7 @@ EXCLUDE_TEST_TARGETS = _declare(
     "Sets `JAX_EXCLUDE_TEST_TARGETS` for Bazel's tests.",
 )
 GATE_TARGETS_FILE = _declare(
-    "JAXCI_GATE_TARGETS_FILE", optional(kinds.PATH), "", "A file with those targets, one a line."
+    "JAXCI_GATE_TARGETS_FILE", optional(kinds.PATH), "", "A file with Bazel targets, one a line."
 )
 ENABLE_BZLMOD = _declare("JAXCI_ENABLE_BZLMOD", kinds.SWITCH, "0", "Adds `--config=bzlmod`.")
 

@@ -34,6 +34,11 @@ class Settings:
     def __getitem__(self, setting: Setting[T]) -> T:
         return setting.kind.parse(self.values[setting.name].value)
 
+    @property
+    def outputs(self) -> list[Path]:
+        """The folders that jaxci writes to, which are never source."""
+        return [self[s] for s in (declared.OUTPUT_DIR, declared.ARTIFACTS_DIR, declared.CACHE_DIR)]
+
     def is_set(self, setting: Setting[T]) -> bool:
         return self.values[setting.name].origin != DEFAULT
 
@@ -96,6 +101,8 @@ def load(
         for name, found in layered.items()
         if found.origin != ENVIRONMENT and not name.startswith("JAXCI_")
     }
+    # No child needs them, and Bazel sends its whole environment to a build event service.
+    inherited = {name: value for name, value in inherited.items() if not _is_secret(name)}
     return Settings(values, exported, inherited, _warnings(layered))
 
 

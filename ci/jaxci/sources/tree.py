@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from jaxci.results.record import SourceRecord
 from jaxci.sources import git, listing
 from jaxci.system import files
 from jaxci.system.cache import Cache
@@ -40,6 +41,11 @@ class Tree:
         return files.digest(self.files)
 
     @property
+    def identity(self) -> object:
+        """All that a build can learn from it."""
+        return self.digest, self.checkout and self.checkout.commit, self.described
+
+    @property
     def epoch(self) -> int:
         return max(self.checkout.committed if self.checkout else 0, files.YEAR_1980)
 
@@ -55,21 +61,25 @@ class Tree:
     def copy_to(self, scratch: Path) -> Path:
         """Copies the files, with modes and times that do not depend on this machine."""
         root = self.place_in(scratch)
-        for folder in {(root / file.name).parent for file in self.files} | {root}:
-            folder.mkdir(parents=True, exist_ok=True)
-        for name, content, mode in self.files:
-            if not mode:
-                (root / name).symlink_to(content)
-                continue
-            shutil.copyfile(self.root / name, root / name)
-            # Or the wheel would be cached under the key of other content.
-            if files.sha256(root / name) != content:
-                raise BuildError(f"{name} changed while it was being read", hint="Run again.")
-            (root / name).chmod(mode)
-            os.utime(root / name, (self.epoch, self.epoch))
+        root.mkdir(parents=True, exist_ok=True)
+        for file in self.files:
+            self.copy_file(file, root)
+            os.utime(root / file.name, (self.epoch, self.epoch), follow_symlinks=False)
         if self.checkout:
             git.lend_history(self.checkout, scratch)
         return root
+
+    def copy_file(self, file: SourceFile, root: Path) -> None:
+        target = root / file.name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if not file.mode:
+            target.symlink_to(file.content)
+            return
+        shutil.copyfile(self.root / file.name, target)
+        # Or the wheel would be cached under the key of other content.
+        if files.sha256(target) != file.content:
+            raise BuildError(f"{file.name} changed while it was being read", hint="Run again.")
+        target.chmod(file.mode)
 
     def place_in(self, scratch: Path) -> Path:
         return scratch / self.root.relative_to(self.checkout.top if self.checkout else self.root)
@@ -93,8 +103,11 @@ def read(
     return Tree(root, found, checkout, (described or "").strip())
 
 
-def is_dirty(tree: Tree, runner: Runner) -> bool:
-    return bool(tree.checkout and git.ask(runner, tree.root, "status", "--porcelain", "."))
+def describe(name: str, tree: Tree, runner: Runner) -> SourceRecord:
+    if tree.checkout is None:
+        return SourceRecord(name, "folder", tree.digest)
+    dirty = bool(git.ask(runner, tree.root, "status", "--porcelain", "."))
+    return SourceRecord(name, "git", tree.digest, tree.checkout.commit, dirty)
 
 
 class _Hashes:

@@ -38,6 +38,14 @@ def read_text(path: Path, kind: type[JaxciError]) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def read_end(path: Path, most: int) -> str:
+    """The last `most` bytes of a log. Nothing, if it is missing."""
+    with suppress(OSError), path.open("rb") as file:
+        file.seek(max(path.stat().st_size - most, 0))
+        return file.read(most).decode(errors="replace")
+    return ""
+
+
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

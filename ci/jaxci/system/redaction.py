@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 MASK = "***"
 _URL_CREDENTIALS = re.compile(r"(?<=://)([^/\s\"']{1,2000})(?=@)")
+_HEADER_OPTION = re.compile(r"_header[= ]['\"]?[\w-]+=['\"]?([^'\"]+?)(?=['\"]|\s+--|\s*$)")
 _SECRET_NAME = re.compile(
     r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|APIKEY|KEY|PAT)(_|$)", re.IGNORECASE
 )
@@ -29,6 +30,8 @@ class Redactor:
         for name, value in environ.items():
             if _SECRET_NAME.search(name) and not value.startswith("/"):
                 self.add(value)
+            for header in _HEADER_OPTION.findall(value):
+                self.add(header)
             for credentials in _URL_CREDENTIALS.findall(value):
                 self.add(credentials.rpartition(":")[2])
 

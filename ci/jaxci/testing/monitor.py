@@ -17,7 +17,7 @@ from jaxci import guest
 from jaxci.guest import events
 from jaxci.results import cases
 from jaxci.results.cases import Case, CaseOutcome
-from jaxci.system import console, processes, signals
+from jaxci.system import console, files, processes, signals
 from jaxci.system.runner import Finished
 
 # From the request for a stuck process's stack to its end.
@@ -114,8 +114,8 @@ class Monitor:
                 "it vanished" if process.status is None else signals.describe_exit(process.status)
             )
         traces = sorted(self._folder.glob(f"{process.pid}.captured*"))
-        output = "\n".join(filter(None, map(_end_of, traces)))
-        stack = _end_of(self._folder / f"{process.pid}.stack")
+        output = "".join(files.read_end(path, _KEPT_OF_EACH_FILE) for path in traces).strip()
+        stack = _stack(self._folder / f"{process.pid}.stack")
         output = f"{stack}\n--- Captured output ---\n{output}" if output else stack
         self.losses += 1
         if not process.current:
@@ -163,11 +163,8 @@ class Monitor:
             process.finished = True
 
 
-def _end_of(path: Path) -> str:
-    with suppress(OSError), path.open("rb") as file:
-        start = max(path.stat().st_size - _KEPT_OF_EACH_FILE, 0)
-        # A stack has its innermost frame first; output has its cause last.
-        file.seek(0 if path.suffix == ".stack" else start)
-        text = file.read(_KEPT_OF_EACH_FILE).decode(errors="replace")
-        return text.partition("\nExtension modules:")[0].strip()
+def _stack(path: Path) -> str:
+    """Its start, where the innermost frame is."""
+    with suppress(OSError), path.open(errors="replace") as file:
+        return file.read(_KEPT_OF_EACH_FILE).partition("\nExtension modules:")[0].strip()
     return ""

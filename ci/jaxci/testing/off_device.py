@@ -46,6 +46,7 @@ def describe_target(backend: Backend, home: Path) -> dict[str, str]:
         "library": check.library,
         "name": check.target,
         "config": config,
+        "needs_device": check.needs_device,
     }
 
 
@@ -123,5 +124,8 @@ def _claim(result: SuiteResult, target: str, recording: Recording) -> None:
             record.proved.append(f"{what} compiles for {target}")
         elif case.outcome == "skipped":
             record.unproved.append(f"{what}: {case.message}")
+    record.unproved += [
+        f"{c.id}: {c.message}" for c in own.cases.values() if c.outcome == "skipped"
+    ]
     if passed := sum(case.outcome == "passed" for case in own.cases.values()):
         record.proved.append(f"{console.plural(passed, 'compile-only test')} of the project passed")

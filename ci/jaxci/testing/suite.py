@@ -70,7 +70,7 @@ def judge(suite: SuiteResult, recording: Recording) -> None:
             )
         raise TestsFailedError(
             "no tests were selected, so nothing was tested",
-            hint="Check the paths and -k after `--`, or set `tests` under [tool.jaxci].",
+            hint="Check what is selected after `--`, or under [tool.jaxci].",
         )
 
 

@@ -13,14 +13,15 @@ from jaxci.projects.model import Project, static_name
 from jaxci.results.record import SourceRecord
 from jaxci.settings import declared
 from jaxci.settings.values import Settings
-from jaxci.sources import tree
+from jaxci.sources import stamping, tree
 from jaxci.sources.sdist import Sdist
-from jaxci.system.errors import BuildError, ProjectError, SettingsError
+from jaxci.system.errors import BuildError, ProjectError
 from jaxci.system.runner import Runner
 from jaxci.venvs.request import Request, Wheel
-from jaxci.wheels import consistency, folder, metadata, stamping
+from jaxci.wheels import consistency, folder, metadata
 from jaxci.wheels.audit import Auditor
 from jaxci.wheels.members import Member
+from jaxci.wheels.native import NativeBuilder
 from jaxci.wheels.pep517 import Build, Builder
 from jaxci.wheels.solving import Solver
 
@@ -39,6 +40,7 @@ class Gatherer:
     project: Project
     settings: Settings
     builder: Builder
+    native: NativeBuilder
     auditor: Auditor
     solver: Solver
     runner: Runner
@@ -81,21 +83,20 @@ class Gatherer:
 
     @cached_property
     def _tree(self) -> tree.Tree:
-        return self._read(self.project.root)
+        is_home = self.project.root == self.project.home
+        return self.native.workspace.tree if is_home else self._read(self.project.root)
 
     def _read(self, root: Path) -> tree.Tree:
-        places = (declared.OUTPUT_DIR, declared.ARTIFACTS_DIR, declared.CACHE_DIR)
-        outputs = [self.settings[place] for place in places]
         # The bundled project is the same in a checkout of jaxci and in an installed copy.
         use_git = self.project.kind != "bundled"
-        return tree.read(root, self.runner, self.builder.cache, outputs, use_git=use_git)
+        return tree.read(
+            root, self.runner, self.builder.cache, self.settings.outputs, use_git=use_git
+        )
 
     def _record_tree(self) -> None:
-        checkout = self._tree.checkout
-        kind = "git" if checkout else "bundled" if self.project.kind == "bundled" else "folder"
-        commit = checkout.commit if checkout else ""
-        dirty = tree.is_dirty(self._tree, self.runner)
-        self.sources.append(SourceRecord(self.project.name, kind, self._tree.digest, commit, dirty))
+        described = tree.describe(self.project.name, self._tree, self.runner)
+        described.kind = "bundled" if self.project.kind == "bundled" else described.kind
+        self.sources.append(described)
 
     def _add(self, wheel: Wheel) -> None:
         if any(other.name == wheel.name for other in self._found.wheels):
@@ -113,10 +114,10 @@ class Gatherer:
 
     def _build_member(self, member: Member) -> Wheel:
         if member.name != "jax":
-            raise SettingsError(
-                f"jaxci cannot build {member.name} from source",
-                hint="Take it as `release`, `nightly` or `prebuilt`.",
-            )
+            if self.project.kind == "bundled" and len(self.sources) == 1:
+                home = self.native.workspace.tree
+                self.sources.append(tree.describe(home.root.name, home, self.runner))
+            return self.native.build_member(member.name)
         if self.project.kind != "jax":
             return self.builder.build(Build("jax", self._jax_sdist()), self._jax_for_build)
         source = self.project.wheel_sources[0]
@@ -127,17 +128,19 @@ class Gatherer:
     def _own_wheels(self) -> Iterator[Wheel]:
         sources = self.project.wheel_sources
         taken = {wheel.name for wheel in self._found.wheels}
-        names = [self._name_of(source.path) for source in sources]
+        names = [self._name_of(source.path) if source.is_pep517 else "" for source in sources]
         if self.settings[declared.WHEELS_FROM] == "source":
             for source, name in zip(sources, names, strict=True):
-                if name not in taken:
+                if not source.is_pep517:
+                    yield from self.native.build_own(source, self._tree.only(source.inputs))
+                elif name not in taken:
                     self._require_buildable(source.path)
                     label = name or (self.project.root / source.path).resolve().name
                     build = Build(label, self._tree.only(source.inputs), source.path)
                     yield self.builder.build(build, self._jax_for_build)
             return
         if not all(names):
-            # Only running setup.py would tell its name, so every other wheel there is taken.
+            # Only a build would tell its name, so every other wheel there is taken.
             output = self.settings[declared.OUTPUT_DIR]
             names = sorted(folder.names_in(output) - {m.name for m in self.solver.members})
             if not names:

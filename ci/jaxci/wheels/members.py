@@ -30,13 +30,14 @@ class Member:
         return with_extras(self.name, self.extras) + self.specifier
 
 
-def of_cell(project: Project, backend: Backend, settings: Settings) -> list[Member]:
+def of_cell(
+    project: Project, backend: Backend, settings: Settings, jaxlib_auto: str = "release"
+) -> list[Member]:
     def origin(setting: Setting[str], automatic: str) -> str:
         return automatic if settings[setting] == "auto" else settings[setting]
 
     jax_from = origin(declared.JAX_FROM, "release" if project.kind == "library" else "source")
-    # A nightly jax needs the jaxlib and the plugins of the same night.
-    jaxlib_from = origin(declared.JAXLIB_FROM, "nightly" if jax_from == "nightly" else "release")
+    jaxlib_from = origin(declared.JAXLIB_FROM, jaxlib_auto)
     plugin_from = origin(declared.PLUGIN_FROM, jaxlib_from)
 
     jax = with_extras("jax", [*backend.jax_extras, *settings[declared.JAX_PYPI_EXTRAS]])

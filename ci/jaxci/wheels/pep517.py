@@ -20,7 +20,7 @@ from jaxci.system.runner import Command, Runner
 from jaxci.venvs.environments import Environments, Venv
 from jaxci.venvs.request import Request, Wheel
 from jaxci.venvs.resolver import Resolver
-from jaxci.wheels import buildenv, metadata
+from jaxci.wheels import buildenv, metadata, sharing
 
 # What PEP 517 prescribes for a project with no [build-system].
 _LEGACY_REQUIRES = ["setuptools>=40.8.0"]
@@ -68,20 +68,21 @@ class Builder:
                     self.runner.environ, "".join(scripts.values()), self.declared_variables
                 ),
             ]
-            key = [_identity(build.source), build.path, conditions]
-            shared = self.cache.entry("wheels", key)
-            own = self.cache.entry("wheels", [key, interpreter.version, interpreter.build])
+            source = build.source
+            key = [
+                source.identity if isinstance(source, Tree) else source.digest,
+                build.path,
+                conditions,
+            ]
             asked = self.cache.entry("build-requires", [scripts, conditions, interpreter.version])
 
             def make(folder: Path) -> None:
                 self._make(build, request, jax, asked, folder)
 
-            entry, step.cached = self._once(shared, own, make)
-            if self.runner.dry_run and not step.cached:
-                return metadata.placeholder(entry.path, build.name, "source")
-            [(path, sha256)] = entry.hashes().items()
-            step.detail = path.name
-            return metadata.read(path, "source", sha256)
+            python = [interpreter.version, interpreter.build]
+            [wheel], step.cached = sharing.build_once(self.cache, build.name, key, python, make)
+            step.detail = wheel.path.name
+            return wheel
 
     def _scripts(self, build: Build) -> dict[str, str]:
         source = build.source
@@ -93,20 +94,6 @@ class Builder:
             return source.read_top(buildenv.SCRIPTS)
         entry.ensure(lambda to: files.write_json(to / _JSON, source.read_top(buildenv.SCRIPTS)))
         return dict(json.loads((entry.path / _JSON).read_bytes()))
-
-    def _once(self, shared: Entry, own: Entry, make: Callable[[Path], None]) -> tuple[Entry, bool]:
-        """Whether a wheel suits every Python shows only once it is built, so cells take turns."""
-        with shared.locked("turn"):
-            if not self.cache.fresh and shared.is_whole():
-                return shared, True
-            cached = own.ensure(make)
-            if cached or self.runner.dry_run:
-                return own, cached
-            [path] = own.hashes()
-            if metadata.suits_any_python(path):
-                shared.ensure(lambda folder: (folder / path.name).hardlink_to(path))
-                return shared, False
-            return own, False
 
     def _request(self, requires: Sequence[str], jax: JaxForBuild) -> Request:
         names = {canonicalize_name(re.split(r"[^\w.-]", line.strip())[0]) for line in requires}
@@ -171,12 +158,6 @@ class Builder:
             **self.environments.bytecode_variables(),
             **build.env,
         }
-
-
-def _identity(source: Tree | Sdist) -> object:
-    if isinstance(source, Tree) and source.checkout:
-        return source.digest, source.checkout.commit, source.described
-    return source.digest
 
 
 def _scripts_in(folder: Path) -> dict[str, str]:

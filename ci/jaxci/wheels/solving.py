@@ -9,10 +9,11 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
+from jaxci.sources import stamping
 from jaxci.system.errors import NoSolutionError
 from jaxci.venvs.request import Request, Wheel, with_extras
 from jaxci.venvs.resolver import Pins, Resolver
-from jaxci.wheels import metadata, stamping
+from jaxci.wheels import metadata
 from jaxci.wheels.members import Member
 
 # Each round steps back by one release or more.
@@ -70,12 +71,12 @@ class Solver:
     ) -> Solution:
         given = {wheel.name: wheel for wheel in wheels}
         followers = [member.name for member in self.members if member.follows_jaxlib]
+        tied = [name for name in ("jax", *followers) if name not in given]
         limits: dict[str, str] = {}
         # A local wheel of the set decides the release of the others.
         if anchor := next((given[name] for name in followers if name in given), None):
             base = Version(anchor.version).base_version
-            tied = ["jax", *followers] if anchor.name == "jaxlib" else followers
-            limits = {name: f"=={base}.*" for name in tied if name not in given and anchor.sha256}
+            limits = dict.fromkeys(tied if anchor.sha256 else (), f"=={base}.*")
         for _ in range(_ROUNDS):
             apart = [m for m in self.members if (m.index or m.prerelease) and m.name not in given]
             local = given | {m.name: self._fetch(m, limits.get(m.name, "")) for m in apart}
@@ -91,7 +92,7 @@ class Solver:
                 return Solution(pins, list(local.values()))
             # Just above the release and its post-releases: 0.12.0.1 is another release.
             ceiling = "<" + ".".join(map(str, (*oldest, 1)))
-            limits |= {name: ceiling for name in followers if name not in given}
+            limits = dict.fromkeys(tied, ceiling)
         raise NoSolutionError(f"none of the last {_ROUNDS} releases has all of them")
 
     def _request(

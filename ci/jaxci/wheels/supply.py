@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from jaxci.backends.model import Backend
+from jaxci.bazel.client import Client
+from jaxci.bazel.workspace import Workspace
 from jaxci.projects import requirements, siblings
 from jaxci.projects.model import Project
 from jaxci.projects.requirements import TestRequirements
@@ -18,9 +20,10 @@ from jaxci.venvs import download, resolver
 from jaxci.venvs.environments import Environments, Venv
 from jaxci.venvs.installer import Installer
 from jaxci.venvs.request import Wheel
-from jaxci.wheels import consistency, folder, members
+from jaxci.wheels import automatic, consistency, folder, members
 from jaxci.wheels.audit import Auditor
 from jaxci.wheels.gathering import Gathered, Gatherer
+from jaxci.wheels.native import NativeBuilder
 from jaxci.wheels.pep517 import Builder
 from jaxci.wheels.solving import Solution, Solver
 
@@ -42,13 +45,17 @@ class Supply:
         self._project, self._backend, self._settings = project, backend, settings
         self._runner, self._record = runner, record
         self._resolver = resolver.Resolver(installer, cache, runner)
-        wanted = members.of_cell(project, backend, settings)
+        jaxlib_auto = automatic.jaxlib_origin(project, settings, runner, record)
+        wanted = members.of_cell(project, backend, settings, jaxlib_auto)
         self._solver = Solver(record.session, wanted, self._resolver)
         variables = [*project.config.build_inputs_env, *settings.exported]
         builder = Builder(self._resolver, self.environments, cache, runner, variables)
+        client = Client(settings, cache, runner, record.bazel)
+        workspace = Workspace(project, installer.interpreter.name, client, record.sources)
+        native = NativeBuilder(workspace, backend, installer.interpreter)
         auditor = Auditor(project.config.audit, backend.vendor_libraries, cache, runner)
         self._gatherer = Gatherer(
-            project, settings, builder, auditor, self._solver, runner, record.sources
+            project, settings, builder, native, auditor, self._solver, runner, record.sources
         )
 
     def gather(self) -> Gathered:

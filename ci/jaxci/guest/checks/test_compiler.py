@@ -10,6 +10,11 @@ import jax.numpy as jnp
 import pytest
 
 
+def test_a_reduction(jaxci_target: Any) -> None:
+    program = jaxci_target.compile(lambda x: jnp.tanh(x).sum(0), jaxci_target.array((512, 128)))
+    assert "reduce" in program.as_text()
+
+
 def test_a_sharded_model(jaxci_target: Any) -> None:
     def loss(weights: Any, batch: Any) -> Any:
         hidden = jax.nn.gelu(batch @ weights[0])

@@ -1,0 +1,157 @@
+"""Builds wheels with Bazel or a command: jaxlib, the plugins, and a project's own."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from jaxci.backends import catalogue
+from jaxci.backends.model import Backend, Bazel
+from jaxci.bazel import client, options
+from jaxci.bazel.recipes import Order
+from jaxci.bazel.workspace import Workspace
+from jaxci.projects.model import WheelSource
+from jaxci.settings import declared
+from jaxci.sources.tree import Tree
+from jaxci.system.errors import BuildError, SettingsError
+from jaxci.system.runner import Command
+from jaxci.venvs.interpreters import Interpreter
+from jaxci.venvs.request import Wheel
+from jaxci.wheels import buildenv, folder, sharing
+
+MakeCommand = Callable[[Path, Path, Path], Command]
+"""From the workspace, the folder for the wheels, and the Bazel to run."""
+
+
+@dataclass
+class NativeBuilder:
+    workspace: Workspace
+    backend: Backend
+    interpreter: Interpreter
+
+    def build_member(self, name: str) -> Wheel:
+        """jaxlib or a plugin wheel, through the repository's own build script."""
+        workspace, settings = self.workspace, self.workspace.client.settings
+        # jaxlib is the same for every backend, so that cells share it.
+        table = workspace.project.bazel({} if name == "jaxlib" else self.backend.bazel)
+        if not table.recipe or not any(fnmatchcase(name, pattern) for pattern in table.builds):
+            raise SettingsError(
+                f"{name} is to be built from source, and this project does not hold its source",
+                hint="Run in a JAX checkout, or take it as `release`, `nightly` or `prebuilt`.",
+            )
+        otherwise = "JAXCI_JAXLIB_FROM=release tests with the released one instead."
+        workspace.client.require(f"building {name}", otherwise * (name == "jaxlib"))
+        recipe, xla, configs = (
+            catalogue.function(table.recipe),
+            workspace.xla,
+            workspace.configs(table, table.wheel_options),
+        )
+        flags = options.fill(table.script_flags, {"oneapi": settings[declared.ONEAPI_VERSION]})
+
+        def command(version: str, root: Path, output: Path, bazel: Path) -> Command:
+            checkout = workspace.tree.checkout
+            order = Order(
+                name,
+                version,
+                root,
+                output,
+                bazel,
+                configs,
+                flags,
+                xla.folder if xla else None,
+                checkout,
+            )
+            made: Command = recipe(order, settings)
+            return made
+
+        sample = command("", Path(), Path(), Path())
+        inputs = [
+            f
+            for f in workspace.tree.files
+            if not any(fnmatchcase(f.name, p) for p in table.not_inputs)
+        ]
+        key = [
+            replace(workspace.tree, files=inputs).digest,
+            sample.argv[1:],
+            sample.env,
+            xla and xla.record,
+        ]
+        version = workspace.blanks["python_version"]
+        [wheel] = self._build(
+            name, key, table, lambda *places: command(version, *places), only=name
+        )
+        return wheel
+
+    def build_own(self, source: WheelSource, tree: Tree) -> list[Wheel]:
+        """The wheels of a project's Bazel target or command."""
+        workspace = self.workspace
+        table = workspace.project.bazel({**self.backend.bazel, "workspace": source.path})
+        configs: list[str] = []
+        if source.bazel:
+            workspace.client.require(f"building {source.bazel}")
+            configs = workspace.configs(table, table.wheel_options)
+            configs += options.override_xla(workspace.xla.folder) if workspace.xla else []
+
+        def command(root: Path, output: Path, bazel: Path) -> Command:
+            if source.bazel:
+                python = f"--repo_env=HERMETIC_PYTHON_VERSION={workspace.blanks['python_version']}"
+                return Command([bazel, "build", *configs, python, "--", source.bazel], root)
+            values = {"output": str(output), "python": str(self.interpreter.executable)}
+            return Command(options.fill(source.command, workspace.blanks | values), root)
+
+        settings = workspace.client.settings
+        variables = [*workspace.project.config.build_inputs_env, *settings.exported]
+        environment = buildenv.fingerprint(settings.environ, "", variables)
+        xla = workspace.xla and workspace.xla.record if source.bazel else None
+        key = [tree.identity, source, configs, environment, xla]
+        return self._build(source.bazel or Path(source.command[0]).name, key, table, command)
+
+    def _build(
+        self, name: str, key: object, table: Bazel, command: MakeCommand, only: str = ""
+    ) -> list[Wheel]:
+        bazel = self.workspace.client
+        personal = [bazel.settings[declared.BAZEL_OPTIONS], self.workspace.personal_options(table)]
+        with bazel.runner.journal.step(f"build {name}") as step:
+            reported = len(bazel.report)
+            wheels, step.cached = sharing.build_once(
+                bazel.cache,
+                name,
+                [key, personal, table.startup_options, self.interpreter.platform],
+                self.interpreter.name,
+                lambda to: self._make(name, table, command, only, to),
+            )
+            actions = [f"({client.in_words(counts)})" for counts in bazel.report[reported:]]
+            step.detail = " ".join([*(wheel.path.name for wheel in wheels), *actions])
+            return wheels
+
+    def _make(self, name: str, table: Bazel, command: MakeCommand, only: str, to: Path) -> None:
+        bazel = self.workspace.client
+        with (
+            bazel.cache.scratch("output") as output,
+            self.workspace.opened(table.workspace) as (root, state),
+        ):
+            finished, events = bazel.run(
+                f"build {name}",
+                lambda path: command(root, output, path),
+                state,
+                table.startup_options,
+            )
+            finished.check(BuildError, f"building {name}")
+            if bazel.runner.dry_run:
+                return
+            # build.py also copies out what earlier builds left, so Bazel's own list comes first.
+            made = _distinct(events.wheels) or sorted(output.rglob("*.whl"))
+            if not made:
+                message = f"building {name} ended without an error, and left no wheels"
+                raise BuildError(message, output=finished.tail)
+            for path in made:
+                shutil.copyfile(path, to / path.name)
+        names = [only] if only else folder.names_in(to)
+        kept = {folder.pick(to, package, self.interpreter).path for package in names}
+        for path in set(to.iterdir()) - kept:
+            path.unlink()
+
+
+def _distinct(paths: Sequence[Path]) -> list[Path]:
+    return list({path.name: path for path in paths if path.is_file()}.values())
