@@ -19,7 +19,7 @@ def own_changes(runner: Runner, root: Path, paths: Sequence[str]) -> list[str] |
     fewest = None
     for base in _bases(runner, root):
         changed = git.ask(
-            runner, root, "diff-tree", "-rz", "--name-only", base, "HEAD", "--", *paths
+            runner, root, "diff-tree", "-r", "-z", "--name-only", base, "HEAD", "--", *paths
         )
         if changed == "":
             return []
