@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jaxci.backends import hardware
+from jaxci.containers import engines, handoff
 from jaxci.projects.model import Project
 from jaxci.settings import declared
 from jaxci.settings.values import Settings
@@ -42,6 +43,7 @@ def examine(project: Project, settings: Settings, runner: Runner) -> Diagnosis:
         detail = f"{found.version} at {found.executable}" if found else missing
         findings.append(Finding(f"python {name}", bool(found), detail))
     findings += _tools(runner)
+    findings.append(_engine(settings, runner))
     findings += _machine(project, settings)
     usable = []
     for name in project.backends:
@@ -81,6 +83,17 @@ def _tools(runner: Runner) -> Iterator[Finding]:
         yield Finding(
             topic, found, finished.stdout.partition("\n")[0] if found else f"missing: {without}"
         )
+
+
+def _engine(settings: Settings, runner: Runner) -> Finding:
+    if handoff.is_inside(settings):
+        return Finding("containers", True, "this is one already, so cells run directly")
+    try:
+        engine = engines.find(settings, runner)
+    except JaxciError as error:
+        return Finding("containers", False, error.message)
+    detail = f"{engine.name} {engine.version}" + ", rootless" * engine.rootless
+    return Finding("containers", True, detail)
 
 
 def _machine(project: Project, settings: Settings) -> Iterator[Finding]:

@@ -22,6 +22,9 @@ RECORD, JUNIT, LOG = "record.json", "junit.xml", "log.txt"
 _LOCK = ".lock"
 # The JUnit file has every failure's output. The record has it for this many.
 _FAILURES_WITH_OUTPUT = 200
+_UNFINISHED = "the run was killed, or has not ended yet"
+# These say what was asked for and where, in the host's paths, and so outlast a container's record.
+_OF_THE_HOST = ("started", "project", "container", "pytest_args", "settings")
 
 
 @dataclass
@@ -30,24 +33,39 @@ class Recording:
     journal: Journal
     cases: dict[str, Case] = field(default_factory=dict)
     began: float = field(default_factory=time.monotonic)
+    folder: Path | None = None
+    adopted: Record | None = None
+
+    def adopt(self) -> None:
+        """Takes the verdict from the record that a `nested` run has left, if that run ended."""
+        with suppress(OSError, msgspec.DecodeError):
+            if self.folder:
+                found = msgspec.json.decode((self.folder / RECORD).read_bytes(), type=Record)
+                if (found.error or {}).get("message") != _UNFINISHED:
+                    self.adopted = found
 
 
 @contextmanager
-def recording(made: Record, artifacts: Path) -> Iterator[Recording]:
-    """Shows and records a user's error instead of raising it: `made.outcome` has the verdict."""
+def recording(made: Record, artifacts: Path, *, nested: bool = False) -> Iterator[Recording]:
+    """Shows and records a user's error instead of raising it: `made.outcome` has the verdict.
+
+    A `nested` run is in a container. The one on the host has the lock, and shows the summary.
+    """
     folder = artifacts / made.session
     files.make_ignored_folder(artifacts)
     files.make_ignored_folder(folder)
     with Lock(folder / _LOCK) as lock:
-        if not lock.try_acquire():
+        if not nested and not lock.try_acquire():
             console.say(f"  waiting for another run that writes to {console.short_path(folder)}")
             lock.acquire(lambda: None)
         made.started = datetime.now(UTC).isoformat(timespec="seconds")
         # At once, so that a run that is killed outright does not leave the last one's green.
         unfinished = Recording(made, Journal())
-        _save(unfinished, folder, JaxciError("the run was killed, or has not ended yet"))
-        log = (folder / LOG).open("w", encoding="utf-8", errors="replace")
-        run = Recording(made, Journal(log))
+        _save(unfinished, folder, JaxciError(_UNFINISHED))
+        if not nested:
+            (folder / LOG).write_bytes(b"")
+        log = (folder / LOG).open("a", encoding="utf-8", errors="replace")
+        run = Recording(made, Journal(log), folder=folder)
         error: JaxciError | None = None
         try:
             yield run
@@ -70,9 +88,17 @@ def recording(made: Record, artifacts: Path) -> Iterator[Recording]:
                 if error:
                     run.journal.log(f"\nerror: {error.message}\n{error.hint}\n")
             try:
-                _save(run, folder, error)
+                if run.adopted:
+                    error = _save_adopted(run, run.adopted, folder)
+                else:
+                    _save(run, folder, error)
             finally:
-                summary.show(made, error, folder / LOG)
+                if not nested:
+                    summary.show(made, error, folder / LOG)
+                elif error:
+                    # The record has no place for it.
+                    for line in error.output.splitlines():
+                        console.say(f"    {line}".rstrip())
 
 
 def _save(run: Recording, folder: Path, error: JaxciError | None) -> None:
@@ -86,7 +112,30 @@ def _save(run: Recording, folder: Path, error: JaxciError | None) -> None:
         for index, case in enumerate(case for case in results if case.is_bad)
     ]
     made.notes = run.journal.notes
-    made.steps = [
+    made.steps = _steps(run)
+    if error and not made.failures:
+        # A reader of the JUnit file alone must not see green either.
+        results.append(Case(f"jaxci::{made.session}", "failed", 0, error.message, error.output))
+    junit.write(folder / JUNIT, made.session, results)
+    record.write(made, folder / RECORD)
+
+
+def _save_adopted(run: Recording, inner: Record, folder: Path) -> JaxciError | None:
+    """Joins the two records, and returns the inner run's error. Its JUnit file stays."""
+    made = run.record
+    for name in set(Record.__struct_fields__) - set(_OF_THE_HOST):
+        setattr(made, name, getattr(inner, name))
+    made.seconds = round(time.monotonic() - run.began, 3)
+    lead = max(made.seconds - inner.seconds, 0)
+    later = [msgspec.structs.replace(s, offset=round(s.offset + lead, 3)) for s in inner.steps]
+    made.steps = [*_steps(run), *later]
+    made.notes = [*run.journal.notes, *inner.notes]
+    record.write(made, folder / RECORD)
+    return JaxciError(made.error["message"], hint=made.error["hint"]) if made.error else None
+
+
+def _steps(run: Recording) -> list[StepRecord]:
+    return [
         StepRecord(
             s.name,
             s.outcome,
@@ -97,11 +146,6 @@ def _save(run: Recording, folder: Path, error: JaxciError | None) -> None:
         )
         for s in run.journal.steps
     ]
-    if error and not made.failures:
-        # A reader of the JUnit file alone must not see green either.
-        results.append(Case(f"jaxci::{made.session}", "failed", 0, error.message, error.output))
-    junit.write(folder / JUNIT, made.session, results)
-    record.write(made, folder / RECORD)
 
 
 def runs_in(artifacts: Path) -> list[Path]:

@@ -1,19 +1,26 @@
 """The sessions that run a cell: `test`, and `JOB-PY-BACKEND`."""
 
+import argparse
+import json
 import os
 import platform
 import re
+import signal
 import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NoReturn
 
+import msgspec
 import nox
 
 import jaxci
 from jaxci import pipeline
 from jaxci.backends import hardware
+from jaxci.containers import handoff, launch
+from jaxci.containers.handoff import Handoff, Request
 from jaxci.projects import discovery
 from jaxci.projects.model import Cell, Project
 from jaxci.results import recording
@@ -23,7 +30,7 @@ from jaxci.sessions import flags, loading
 from jaxci.sessions.loading import Place
 from jaxci.settings import declared, values
 from jaxci.settings.values import Settings
-from jaxci.system import console
+from jaxci.system import console, signals
 from jaxci.system.errors import JaxciError, SettingsError
 from jaxci.system.journal import Journal
 from jaxci.system.runner import Runner
@@ -57,28 +64,89 @@ def run(session: nox.Session, place: Place, job: str, backend: str, description:
         environ["UV_PYTHON_DOWNLOADS"] = "never"
     asking = Runner(Journal(), environ)
     python = python or _default_python(project, settings, asking)
-    cell = Cell(job, python, backend or _detected_backend(project, settings))
-
-    install_only = bool(config.install_only) and job != "build"
-    # An installation must not leave a passing record under the name of a test.
-    record = _new_record(Cell("install", cell.python, cell.backend) if install_only else cell)
-    record.project = {"name": project.name, "kind": project.kind, "folder": str(project.home)}
-    record.settings = settings.shown()
+    request = Request(
+        job,
+        python,
+        backend or _detected_backend(project, settings),
+        list(session.posargs),
+        install_only=bool(config.install_only) and job != "build",
+        verbose=bool(config.verbose),
+    )
+    record = _record_of(request, project, settings)
     record.pytest_args = arguments.anchored(pytest_args, place.start, project.root)
     console.say(console.paint(record.session, "bold"))
     with _recording(record, None if options.dry_run else settings[declared.ARTIFACTS_DIR]) as run:
         _say_what_is_tested(project, run.journal)
-        pipeline.run(
-            cell,
-            project,
-            settings,
-            run,
-            Runner(run.journal, environ, verbose=bool(config.verbose)),
-            pytest_args=record.pytest_args,
-            fresh=options.fresh,
-            install_only=install_only,
-        )
+        runner = Runner(run.journal, environ, verbose=request.verbose)
+        if _starts_container(settings, run.journal):
+            on_device = _uses_device(request, settings)
+            launch.run(request, project, settings, run, runner, on_device=on_device)
+        else:
+            _run_here(request, options, project, settings, run, runner)
     return record.outcome == "passed"
+
+
+def run_handed_off() -> NoReturn:
+    """What a container runs: the cell that `run` has settled on the host."""
+    told = msgspec.convert(json.loads(os.environ.pop(handoff.VARIABLE)), Handoff)
+    request = told.request
+    try:
+        with signals.as_interrupts():
+            options, _ = flags.for_cell(request.job, "", request.args, runs_tests=True)
+            project, settings = loading.load(Place(Path.cwd(), Path.cwd()), [])
+            settings = handoff.with_origins(settings, told.origins)
+            record = _record_of(request, project, settings)
+            record.pytest_args, record.container = told.pytest_args, told.container
+            with recording.recording(record, settings[declared.ARTIFACTS_DIR], nested=True) as run:
+                runner = Runner(run.journal, settings.environ, verbose=request.verbose)
+                _run_here(request, options, project, settings, run, runner)
+    except JaxciError as error:
+        sys.exit(error.message)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    sys.exit(record.outcome != "passed")
+
+
+def _run_here(
+    request: Request,
+    options: argparse.Namespace,
+    project: Project,
+    settings: Settings,
+    run: Recording,
+    runner: Runner,
+) -> None:
+    pipeline.run(
+        Cell(request.job, request.python, request.backend),
+        project,
+        settings,
+        run,
+        runner,
+        pytest_args=run.record.pytest_args,
+        fresh=options.fresh,
+        install_only=request.install_only,
+    )
+
+
+def _starts_container(settings: Settings, journal: Journal) -> bool:
+    if not settings[declared.RUN_DOCKER_CONTAINER]:
+        return False
+    if inside := handoff.is_inside(settings):
+        journal.note("this is a container already, so no second one is started")
+    return not inside
+
+
+def _uses_device(request: Request, settings: Settings) -> bool:
+    here = request.job == "test" or (request.job == "bazel" and not settings[declared.RBE])
+    return here and not request.install_only
+
+
+def _record_of(request: Request, project: Project, settings: Settings) -> Record:
+    # An installation must not leave a passing record under the name of a test.
+    job = "install" if request.install_only else request.job
+    record = _new_record(Cell(job, request.python, request.backend))
+    record.project = {"name": project.name, "kind": project.kind, "folder": str(project.home)}
+    record.settings = settings.shown()
+    return record
 
 
 @contextmanager

@@ -45,6 +45,10 @@ class DeviceError(JaxciError):
     """The backend's hardware is missing, or JAX does not compute on it."""
 
 
+class ContainerError(JaxciError):
+    """There is no engine or no image, or the container did not run the cell to its end."""
+
+
 class TestsFailedError(JaxciError):
     """Pytest ran, and the result is not green."""
 

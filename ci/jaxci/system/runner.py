@@ -34,6 +34,8 @@ class Command:
     env: Mapping[str, str | None] = field(default_factory=dict)
     """Changes to the inherited environment. None removes a variable."""
     umask: int = -1
+    unshown_env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """More variables, whose values are never printed or logged."""
 
     def as_shell(self, inherited: Mapping[str, str]) -> str:
         """What to type to run it by hand: its folder and variables on one line, itself below."""
@@ -84,6 +86,7 @@ class Runner:
         *,
         capture: bool = False,
         echo: bool = False,
+        relay: bool = False,
         timeout: float | None = None,
         watch: Callable[[], str] | None = None,
         reap: bool = False,
@@ -92,13 +95,15 @@ class Runner:
 
         `watch` is called several times a second, and returns the progress to show. The process
         group always ends with the command; with `reap`, so do descendants that left the group.
+        With `relay`, the output is shown and not logged, for a child that writes to the log itself.
         """
         if self._announce(command):
             return Finished(0)
 
         def show(line: str) -> None:
-            self.journal.log(f"{line}\n")
-            if echo or self.verbose:
+            if not relay:
+                self.journal.log(f"{line}\n")
+            if echo or relay or self.verbose:
                 console.say(line)
 
         output = _Output(show, capture=capture)
@@ -138,7 +143,8 @@ class Runner:
         return self.dry_run
 
     def _environment(self, command: Command) -> dict[str, str]:
-        return {k: v for k, v in {**self.environ, **command.env}.items() if v is not None}
+        merged = {**self.environ, **command.unshown_env, **command.env}
+        return {k: v for k, v in merged.items() if v is not None}
 
     def _execute(
         self,

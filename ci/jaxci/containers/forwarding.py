@@ -1,0 +1,130 @@
+"""The variables that a container gets, and the host's files that they name."""
+
+import re
+from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+from urllib.parse import unquote
+
+from jaxci.backends.model import Backend
+from jaxci.containers.mounts import Mount
+from jaxci.projects.model import Project
+from jaxci.settings import declared, kinds
+from jaxci.settings.values import Settings
+from jaxci.venvs import indexes
+
+_ALWAYS = (
+    *("JAX_*", "JAXLIB_*", "XLA_*", "LIBTPU_*", "PYTEST_ADDOPTS", "SOURCE_DATE_EPOCH"),
+    *("CI", "NO_COLOR", "FORCE_COLOR", "TERM", "TZ"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
+    *("http_proxy", "https_proxy", "all_proxy", "no_proxy"),
+)
+# Their values can name files of the host.
+_LOCATING = (
+    *("UV_*", "PIP_*", "NETRC", "SSL_CERT_FILE", "SSL_CLIENT_CERT"),
+    *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"),
+)
+# These describe the host, and would be wrong in the image.
+_NEVER = (
+    *("PATH", "HOME", "USER", "LOGNAME", "PWD", "TMPDIR", "XDG_*", "JAXCI_*", "_JAXCI_*"),
+    *("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV", "DOCKER_*", "CONTAINER_*"),
+    *("UV_*_DIR", "UV_PYTHON", "UV_PROJECT*", "UV_LINK_MODE"),
+    *("PIP_CACHE_DIR", "PIP_TARGET", "PIP_PREFIX", "PIP_USER", "PIP_PYTHON", "PIP_LOG"),
+)
+_HOST_SETTINGS = (
+    *("JAXCI_DOCKER_*", declared.RUN_DOCKER_CONTAINER.name),
+    *(declared.CACHE_DIR.name, declared.PROJECT_DIR.name, declared.ENV_FILES.name),
+)
+# Paths of programs, which are the image's to have.
+_PROGRAMS = (declared.PYTHON, declared.BAZEL)
+_PIP_NAMES = {
+    "UV_DEFAULT_INDEX": "PIP_INDEX_URL",
+    "UV_EXTRA_INDEX_URL": "PIP_EXTRA_INDEX_URL",
+    "SSL_CERT_FILE": "PIP_CERT",
+    "SSL_CLIENT_CERT": "PIP_CLIENT_CERT",
+    "UV_INSECURE_HOST": "PIP_TRUSTED_HOST",
+}
+_SYSTEM_UV_CONFIG = Path("/etc/uv/uv.toml")
+
+
+def variables(
+    project: Project, backend: Backend, settings: Settings, environ: Mapping[str, str]
+) -> dict[str, str]:
+    """With the host's paths. Env files are not loaded again: they may ask what machine this is."""
+    from_files = [
+        name
+        for name, found in settings.exported.items()
+        if not (found.extends and name.endswith("PATH"))
+    ]
+    patterns = [
+        *_ALWAYS,
+        *_LOCATING,
+        *from_files,
+        *backend.visible_devices,
+        *project.config.build_inputs_env,
+        *re.findall(r"\$\{(\w+)\}", repr(project.config.backend)),
+        *settings[declared.DOCKER_ENV],
+    ]
+    chosen = {
+        name: value
+        for name, value in environ.items()
+        if _matches(name, *patterns) and not _matches(name, *_NEVER)
+    }
+    return _from_pip_files(project, environ) | chosen | _settings(settings)
+
+
+def named_files(forwarded: Mapping[str, str], environ: Mapping[str, str]) -> list[Mount]:
+    """Certificates, constraints, folders of wheels and the like, each under its own name."""
+    texts = [s.name for s in declared.SETTINGS.values() if s.kind is kinds.TEXT]
+    names = [*_LOCATING, *(set(texts) - {setting.name for setting in _PROGRAMS})]
+    mounts = [
+        Mount(path, path)
+        for name, value in forwarded.items()
+        if _matches(name, *names)
+        for path in _locations(value)
+    ]
+    config_home = environ.get("XDG_CONFIG_HOME") or Path(environ.get("HOME", "/"), ".config")
+    uv_configs = filter(Path.is_file, (Path(config_home, "uv/uv.toml"), _SYSTEM_UV_CONFIG))
+    return mounts + [Mount(path, _SYSTEM_UV_CONFIG) for path in uv_configs][:1]
+
+
+def _settings(settings: Settings) -> dict[str, str]:
+    found = {
+        name: settings.values[name].value
+        for name, setting in declared.SETTINGS.items()
+        if settings.is_set(setting) and not _matches(name, *_HOST_SETTINGS)
+    }
+    if "/" in settings[declared.PYTHON]:
+        del found[declared.PYTHON.name]
+    # An empty value would count as unset, and let `[tool.jaxci]` name its env files again.
+    return found | {declared.ENV_FILES.name: ","}
+
+
+def _from_pip_files(project: Project, environ: Mapping[str, str]) -> dict[str, str]:
+    configured = indexes.configured(environ, project.home)
+    found = dict(configured.uv_env)
+    found |= {pip: found[uv] for uv, pip in _PIP_NAMES.items() if uv in found}
+    if links := found.get("UV_FIND_LINKS"):
+        found["PIP_FIND_LINKS"] = links.replace(",", " ")
+    return found | ({"PIP_NO_INDEX": "1"} if configured.no_index else {})
+
+
+def _locations(value: str) -> Iterator[Path]:
+    for word in dict.fromkeys([value, *re.split(r"[\s,]+", value)]):
+        _, is_url, rest = word.partition("file://")
+        path = Path(unquote(rest) if is_url else word)
+        if path.is_absolute() and _is_data(path):
+            # An index's pages link to files beside it. All of /opt would hide the image's own.
+            has_files_beside = is_url and path.name == "simple" and len(path.parents) > 2
+            yield path.parent if has_files_beside else path
+
+
+def _is_data(path: Path) -> bool:
+    try:
+        return path.is_file() or path.is_dir()
+    except OSError:
+        return False
+
+
+def _matches(name: str, *patterns: str) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)

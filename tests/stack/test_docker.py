@@ -1,0 +1,225 @@
+"""Cells in real containers."""
+
+import os
+import shutil
+import signal
+import stat
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from support import docker, machines
+from support.docker import PYTHON
+from support.running import JAXCI, LIBRARY, Workspace, commit_all, git, snapshot, wait_for
+
+pytestmark = pytest.mark.xdist_group("docker")
+engine, image = docker.engine, docker.image
+
+TEST, BUILD = f"test-{PYTHON}-cpu", f"build-{PYTHON}-cpu"
+UID, GID = 4321, 8765
+# The capability lets this user reach a Python under root's home, and the daemon's socket. What it
+# writes is its own, and the container has no such privilege.
+AS_USER = [
+    *("setpriv", f"--reuid={UID}", f"--regid={GID}", "--clear-groups"),
+    *("--inh-caps=+dac_override", "--ambient-caps=+dac_override"),
+    *("--securebits=+no_setuid_fixup", *JAXCI),
+]
+KEY = "-----BEGIN PRIVATE KEY-----\nc2VjcmV0LWxpbmUtb25l\n-----END PRIVATE KEY-----"
+SURROUNDINGS = f"""\
+    import demo, getpass, os, pathlib, pwd, subprocess
+
+    def test_user():
+        assert (os.getuid(), os.getgid()) == ({UID}, {GID})
+        assert pwd.getpwuid({UID}).pw_name == getpass.getuser()
+        pathlib.Path.home().joinpath("written").touch()
+
+    def test_variables():
+        given = pathlib.Path("/proc/1/environ").read_text().split(chr(0))
+        assert "JAXCI_RBE_KEY=" + os.environ["MY_COPY"] in given
+        assert os.environ["MY_COPY"].count("\\n") == 2
+        assert (os.environ["FROM_FILE"], os.environ["JAX_THING"]) == ("a b", "/jax/data")
+        assert "UNRELATED" not in os.environ
+
+    def test_history():
+        subject = subprocess.check_output(["git", "-C", "/jax", "log", "--format=%s"], text=True)
+        assert subject == "A commit\\n"
+
+    def test_left_out():
+        raise AssertionError
+    """
+OPENS_DEVICE = """\
+    import demo
+
+    def test_opens():
+        with open("/dev/acme0", "r+b", buffering=0) as device:
+            assert device.write(b"x") == 1
+    """
+WAITS = """\
+    import pathlib, time
+
+    def test_waits():
+        pathlib.Path("/jax/started").touch()
+        time.sleep(600)
+    """
+
+
+@pytest.fixture(scope="module")
+def home():
+    with tempfile.TemporaryDirectory(prefix="jaxci-user-") as folder:
+        os.chown(folder, UID, GID)
+        yield Path(folder).resolve()
+
+
+@pytest.fixture
+def cell(home, engine, image):
+    """A project of an ordinary user's, at one path so that the tests share a venv."""
+    project = Workspace(home / "my, projèct", home / "cache")
+    shutil.rmtree(project.path, ignore_errors=True)
+    project.write(LIBRARY)
+    project.env |= engine.settings(image) | {"USER": "someone", "LOGNAME": "someone"}
+    project.env["PYTHONDONTWRITEBYTECODE"] = "1"
+    give_away(project.path)
+    yield project
+    assert engine.containers() == []
+    owners = {path: path.lstat() for path in home.rglob("*")}
+    assert [p for p, found in owners.items() if (found.st_uid, found.st_gid) != (UID, GID)] == []
+
+
+def give_away(folder):
+    for path in (folder, *folder.rglob("*")):
+        os.lchown(path, UID, GID)
+
+
+def run(cell, session, *args, **options):
+    return cell.run(session, *args, command=AS_USER, **options)
+
+
+def test_a_cell_passes_as_the_caller_and_then_again_without_a_network(cell, engine, image, home):
+    cell.write({"tests/test_inside.py": SURROUNDINGS, "envs/mine.env": "FROM_FILE='a b'\n"})
+    main = cell.path.rename(home / "main")
+    os.chown(main, 0, 0)
+    commit_all(main)
+    git(main, "worktree", "add", "--detach", str(cell.path))
+    for folder in (main, cell.path):
+        give_away(folder)
+    del cell.env["JAXCI_RUN_DOCKER_CONTAINER"]
+    cell.env |= {"JAXCI_RBE_KEY": KEY, "MY_COPY": KEY, "JAXCI_DOCKER_ENV": "MY_*", "UNRELATED": "1"}
+    cell.env["JAX_THING"] = str(cell.path / "data")
+    args = ["--env", "docker", "--env=mine", cell.path / "tests/test_inside.py", "-k", "not left"]
+
+    first = run(cell, TEST, *args, nox=["-v"]).passed()
+    assert first.counts == {"passed": 3}
+    identity = engine.run("image", "inspect", "--format={{.Id}}", image).stdout.strip()
+    assert first.record["container"].items() >= {"image": image, "id": identity}.items()
+    assert first.record["container"]["engine"] == "docker"
+    assert first.record["interpreter"]["executable"].startswith("/usr/bin/python3")
+    assert first.record["project"]["folder"] == str(cell.path)
+    assert first.record["settings"]["FROM_FILE"]["origin"] == "envs/mine.env:1"
+    assert len(first.junit.findall(".//testcase")) == 3
+    assert "--env=JAXCI_RBE_KEY " in first.log
+    assert "=== pytest" in first.log
+    assert KEY.splitlines()[1] not in f"{first.output}{first.log}{first.record}"
+
+    second = run(cell, TEST, *args, JAXCI_DOCKER_ARGS="--network=none").passed()
+    assert second.worked == ["pytest"]
+    assert git(cell.path, "-c", "safe.directory=*", "--no-optional-locks", "status", "-s") == ""
+
+
+def test_a_failure_is_the_hosts_failure(cell):
+    cell.write({"demo/__init__.py": "ANSWER = 41\n"})
+    failed = run(cell, TEST).failed("assert 41 == 42", f"test-artifacts/{TEST}/log.txt")
+    assert (failed.record["outcome"], failed.counts) == ("failed", {"failed": 1})
+
+
+def test_wheels_reach_a_folder_outside_the_project(cell, home):
+    run(cell, BUILD, JAXCI_OUTPUT_DIR=home / "wheels").passed()
+    assert [path.name for path in home.glob("wheels/demo*")] == ["demo-1.0-py2.py3-none-any.whl"]
+    assert run(cell, BUILD, "--fresh").passed().worked[0] == "build demo"
+
+
+def start_waiting(cell):
+    cell.write({"tests/test_demo.py": WAITS})
+    process = cell.start(TEST, command=AS_USER)
+    wait_for(lambda: (cell.path / "started").exists() or process.poll() is not None)
+    return process
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_ends_the_container_and_leaves_its_record(cell, engine, number):
+    process = start_waiting(cell)
+    process.send_signal(number)
+    process.wait()
+    if number == signal.SIGKILL:
+        wait_for(lambda: not engine.containers())
+    ended = cell.finish(process, TEST)
+    assert ended.status != 0
+    assert ended.record["outcome"] == "interrupted"
+    assert ended.record["container"]["engine"] == "docker"
+    assert ended.record["steps"][-1].items() >= {"name": "pytest", "outcome": "interrupted"}.items()
+
+
+def test_a_killed_container_is_an_error(cell, engine):
+    process = start_waiting(cell)
+    engine.run("kill", *engine.containers())
+    ended = cell.finish(process, TEST).failed("out of memory")
+    assert ended.record["outcome"] == "error"
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"JAXCI_DOCKER_ENGINE": "no-such-engine"}, "there is no container engine"),
+        ({"DOCKER_HOST": "unix://{home}/no-socket"}, "its daemon does not answer"),
+        ({"JAXCI_DOCKER_IMAGE": "localhost/absent:1"}, "has no image localhost/absent:1"),
+        ({"JAXCI_DOCKER_ARGS": "--no-such-flag"}, "did not start: unknown flag: --no-such-flag"),
+    ],
+)
+def test_what_is_lacking_is_named_in_place_of_the_last_pass(cell, home, changes, message):
+    cell.write({f"test-artifacts/{TEST}/record.json": '{"outcome": "passed"}'})
+    give_away(cell.path)
+    failed = run(cell, TEST, **{k: v.format(home=home) for k, v in changes.items()}).failed(message)
+    assert failed.record["outcome"] == "error"
+    assert message in failed.record["error"]["message"]
+    assert failed.junit.find(".//failure") is not None
+
+
+def test_an_image_without_python_is_named(cell, engine):
+    bare = engine.make_image("localhost/bare:1", [Path("/bin/sh")])
+    run(cell, TEST, JAXCI_DOCKER_IMAGE=bare).failed(f"{bare} has no Python 3.11 or later")
+
+
+def test_devices_are_found_on_the_host_and_passed_to_jobs_that_use_them(cell, home, tmp_path):
+    cell.env |= {"JAXCI_DEVICE_ROOT": str(tmp_path), "JAXCI_DEVICE_LOCK_DIR": str(home / "locks")}
+    run(cell, f"test-{PYTHON}-rocm").failed("/dev/kfd does not exist")
+    machines.amd_tree(tmp_path, 1)
+    before = snapshot(home)
+    planned = run(cell, f"test-{PYTHON}-rocm", "--dry-run").passed().stdout
+    assert f"--device={tmp_path}/dev/kfd:/dev/kfd" in planned
+    assert f"target={home}/locks" in planned
+    assert "--device" not in run(cell, f"check-{PYTHON}-rocm", "--dry-run").passed().stdout
+    assert snapshot(home) == before
+
+
+def test_a_device_opens_through_its_group(cell, tmp_path):
+    node = tmp_path / "dev/acme0"
+    node.parent.mkdir()
+    os.mknod(node, stat.S_IFCHR, Path(os.devnull).stat().st_rdev)
+    os.chown(node, 0, 777)
+    node.chmod(0o660)
+    cell.configure('[tool.jaxci.backend.cpu.container]\ndevices = ["/dev/acme*"]')
+    cell.write({"tests/test_demo.py": OPENS_DEVICE})
+    assert run(cell, TEST, JAXCI_DEVICE_ROOT=tmp_path).passed().counts == {"passed": 1}
+
+
+def test_no_second_container_starts(cell):
+    planned = run(cell, BUILD, "--dry-run", _JAXCI_IN_CONTAINER=1).passed().stdout
+    assert "no second one is started" in planned
+    assert "docker run" not in planned
+
+
+def test_clean_frees_the_images_cache(cell):
+    run(cell, BUILD).passed()
+    assert list(cell.cache.glob("*/containers/*/tools"))
+    run(cell, "clean").passed()
+    assert list(cell.cache.glob("*/containers/*")) == []

@@ -1,0 +1,159 @@
+"""What a container is given, as values. tests/stack/test_docker.py runs real ones."""
+
+import json
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+
+from jaxci.backends import catalogue
+from jaxci.containers import commands, engines, forwarding, handoff, mounts, payload, users
+from jaxci.containers.commands import Plan
+from jaxci.containers.engines import Image
+from jaxci.containers.mounts import Mount
+from jaxci.containers.users import User
+from jaxci.projects import discovery
+from jaxci.settings import declared, values
+from jaxci.system.errors import ContainerError
+from support.running import LIBRARY, write
+
+PROJECT = Mount(Path("/home/me/jax"), Path("/jax"), writable=True)
+ME = User("me", 1000, 100, [44])
+DOCKER = {"ServerVersion": "28.0", "SecurityOptions": ["name=seccomp,profile=builtin"]}
+PODMAN = {"host": {"security": {"rootless": True}}, "version": {"Version": "5.0"}}
+
+
+def load(home, *env_flags, **environ):
+    environ = {"HOME": str(home), "PATH": "/usr/bin:/bin", "PIP_CONFIG_FILE": "/dev/null"} | environ
+    return values.load(home=home, start=home, environ=environ, env_flags=env_flags)
+
+
+def forwarded(home, settings):
+    project = discovery.load(home)
+    backend = project.backend("rocm", settings, "test")
+    return forwarding.variables(project, backend, settings, settings.environ)
+
+
+def command(info, **changes):
+    engine = engines.described("engine", info)
+    image = Image("localhost/a:1", "sha256:abc")
+    plan = Plan("cell", image, users.within(engine, ME), PROJECT, Path("/state"), **changes)
+    return commands.run(engine, plan)
+
+
+@pytest.mark.parametrize(
+    ("info", "flags"),
+    [
+        (DOCKER, ["--user=1000:100", "--group-add=44"]),
+        ({"SecurityOptions": ["name=rootless"]}, ["--user=0:0"]),
+        (
+            {"SecurityOptions": ["name=userns"]},
+            ["--user=1000:100", "--userns=host", "--group-add=44"],
+        ),
+        (PODMAN, ["--user=1000:100", "--userns=keep-id", "--group-add=keep-groups"]),
+        ({"host": {}}, ["--user=1000:100", "--group-add=44"]),
+    ],
+    ids=["docker", "rootless docker", "remapping docker", "rootless podman", "podman"],
+)
+def test_each_engine_is_told_to_write_as_the_caller(info, flags):
+    assert [word for word in command(info).argv if word.startswith(("--user", "--group"))] == flags
+
+
+def test_values_travel_in_the_environment_alone():
+    made = command(PODMAN, variables={"PLAIN": "not for logs"}, flags=["--memory=1g"])
+    assert made.unshown_env == {"PLAIN": "not for logs"}
+    assert "--env=PLAIN" in made.argv
+    assert "not for logs" not in made.as_shell({}) + repr(made)
+    assert made.argv[-3:-1] == ["--memory=1g", "sha256:abc"]
+
+
+@pytest.mark.parametrize(
+    ("environ", "marked", "inside"),
+    [
+        ({}, False, False),
+        ({}, True, True),
+        ({"DOCKER_HOST": "unix:///a"}, True, False),
+        ({"JAXCI_DOCKER_ENGINE": "podman"}, True, False),
+        ({handoff.MARKER: "1", "DOCKER_HOST": "unix:///a"}, False, True),
+    ],
+)
+def test_whether_this_is_a_container(tmp_path, environ, marked, inside):
+    write(tmp_path, {"run/.containerenv": ""} if marked else {})
+    assert handoff.is_inside(load(tmp_path, **environ), tmp_path) == inside
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ("/home/me/jax/tests/a.py::test", "/jax/tests/a.py::test"),
+        ("--rootdir=/home/me/jax", "--rootdir=/jax"),
+        ("file:///home/me/jax/wheels /home/me/jax", "file:///jax/wheels /jax"),
+        ("/home/me/jaxlib", "/home/me/jaxlib"),
+        ("/mnt/home/me/jax", "/mnt/home/me/jax"),
+    ],
+)
+def test_paths_in_the_project_are_translated(given, expected):
+    assert mounts.translated(given, [PROJECT]) == expected
+
+
+def test_path_settings_outside_the_project_are_mounted(tmp_path):
+    write(tmp_path, {"project/ca.pem": "", "client.pem": "", "xla/BUILD": ""})
+    home = tmp_path / "project"
+    settings = load(
+        home,
+        JAXCI_RBE_CA="ca.pem",
+        JAXCI_RBE_CERT="../client.pem",
+        JAXCI_RBE_KEY="-----BEGIN PRIVATE KEY-----",
+        JAXCI_XLA_GIT_DIR="../xla",
+        JAXCI_GATE_TARGETS_FILE="../xla/BUILD",
+        JAXCI_OUTPUT_DIR="../not yet",
+    )
+    found = mounts.beside(Mount(home, Path("/jax")), mounts.of_settings(settings))
+    assert {m.source.name: m.writable for m in found} == {
+        "client.pem": False,
+        "xla": True,
+        "not yet": True,
+    }
+
+
+def test_a_path_that_the_project_would_hide_is_refused():
+    with pytest.raises(ContainerError, match="/jax/out is needed"):
+        mounts.beside(PROJECT, [Mount(Path("/jax/out"), Path("/jax/out"))])
+
+
+def test_what_is_forwarded(tmp_path):
+    lines = "MINE=1\nPATH=$PATH:/x\nJAXCI_WORKERS=3\n"
+    write(tmp_path, LIBRARY | {"envs/mine.env": lines})
+    wanted = {"XLA_FLAGS": "--a", "HIP_VISIBLE_DEVICES": "", "CI": "true", "ACME_A": "1"}
+    unwanted = {"JAXCI_PYTHON": "/usr/bin/python3", "UV_CACHE_DIR": "/c", "GITHUB_TOKEN": "t"}
+    settings = load(tmp_path, "mine", JAXCI_DOCKER_ENV="ACME_*", **wanted, **unwanted)
+    inner = forwarded(tmp_path, settings)
+    from_files = {"MINE": "1", "JAXCI_WORKERS": "3", "JAXCI_ENV_FILES": ","}
+    assert inner == wanted | from_files | {"PIP_CONFIG_FILE": "/dev/null"}
+    restored = handoff.with_origins(load(tmp_path, **inner), handoff.origins(settings))
+    assert restored.describe(declared.WORKERS) == "JAXCI_WORKERS=3 (envs/mine.env:3)"
+    assert restored[declared.ENV_FILES] == []
+
+
+def test_pips_configuration_and_the_files_that_it_names_follow(tmp_path):
+    index = f"file://{tmp_path}/index/simple"
+    config = f"[global]\nindex-url = {index}\ncert = {tmp_path}/ca.crt\n"
+    write(tmp_path, LIBRARY | {"pip.conf": config, "ca.crt": "", "index/simple/a/index.html": ""})
+    settings = load(tmp_path, PIP_CONFIG_FILE=str(tmp_path / "pip.conf"))
+    inner = forwarded(tmp_path, settings)
+    assert inner["UV_DEFAULT_INDEX"] == inner["PIP_INDEX_URL"] == index
+    found = forwarding.named_files(inner, settings.environ)
+    assert {mount.source.name for mount in found} >= {"index", "ca.crt", "pip.conf"}
+    assert not any(mount.writable for mount in found)
+
+
+def test_dependencies_are_pinned_to_the_hosts():
+    pins = json.loads(payload.files()["plan.json"])["pins"]
+    assert {f"{name}=={metadata.version(name)}" for name in ("nox", "colorlog")} <= set(pins)
+
+
+@pytest.mark.parametrize("name", catalogue.BUNDLED)
+def test_every_backend_has_an_image_without_a_registrys_host(tmp_path, name):
+    image = catalogue.load(name, {}, load(tmp_path), "test").container.image
+    assert image
+    assert "." not in image.rpartition("/")[0]
