@@ -22,6 +22,7 @@ if not Path(sys.prefix, "jaxci-ready").exists():
     os.chdir(start.folder())
     os.execv(sys.executable, [sys.executable, str(ROOT / "ci" / "nox"), *sys.argv[1:]])
 
+start.keep_bytecode()
 jaxci.register(start.folder())
 
 

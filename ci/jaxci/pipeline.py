@@ -1,6 +1,7 @@
 """One cell from start to finish: sources, wheels, venv, device proof, pytest."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from jaxci.backends import hardware
 from jaxci.backends.model import Backend
@@ -10,6 +11,7 @@ from jaxci.projects.model import Cell, Project
 from jaxci.results.recording import Recording
 from jaxci.settings import declared
 from jaxci.settings.values import Settings
+from jaxci.system import eviction
 from jaxci.system.cache import Cache
 from jaxci.system.errors import DeviceError
 from jaxci.system.runner import Runner
@@ -35,13 +37,14 @@ def run(
     record = recording.record
     backend = project.backend(cell.backend, settings, cell.job)
     # Whatever can refuse the run at once comes before any download.
-    local = in_bazel.runs_tests_here(project.bazel(backend.bazel), settings)
-    needs_device = not install_only and (cell.job == "test" or (cell.job == "bazel" and local))
+    needs_device = uses_device(cell, project, settings) and not install_only
     devices = _hardware(cell, backend, settings, runner) if needs_device else hardware.Hardware()
     target = off_device.describe_target(backend, project.home) if cell.job == "check" else {}
 
-    with Cache(settings[declared.CACHE_DIR], runner.journal, fresh=fresh) as cache:
-        cache.sweep()
+    with (
+        Cache(settings[declared.CACHE_DIR], runner.journal, fresh=fresh) as cache,
+        _tidying(cache, settings),
+    ):
         if cell.job == "bazel":
             client = Client(settings, cache, runner, record.bazel)
             workspace = Workspace(project, cell.python, client, record.sources)
@@ -51,10 +54,11 @@ def run(
         installer = toolchain.choose(cell.python, project.home, settings, runner)
         record.interpreter = installer.interpreter.described() | {"installer": installer.name}
         supply = Supply(project, backend, settings, installer, cache, runner, record)
-        gathered = supply.gather()
         if cell.job == "build":
-            supply.export(gathered)
+            supply.export(supply.gather())
             return
+        with supply.prefetching():
+            gathered = supply.gather()
         with supply.install(gathered, _TEST_TOOLS, guest_files.for_site_packages()) as venv:
             if install_only:
                 runner.journal.note(f"the venv is {venv.path}")
@@ -64,7 +68,25 @@ def run(
             if cell.job == "check":
                 off_device.run(bench, target, pytest_args, recording)
             else:
-                on_device.run(bench, devices, pytest_args, gathered.own, recording)
+                on_device.run(bench, devices, pytest_args, gathered, recording)
+
+
+def uses_device(cell: Cell, project: Project, settings: Settings) -> bool:
+    if cell.job != "bazel":
+        return cell.job == "test"
+    table = project.bazel(project.backend(cell.backend, settings, cell.job).bazel)
+    return in_bazel.runs_tests_here(table, settings)
+
+
+@contextmanager
+def _tidying(cache: Cache, settings: Settings) -> Iterator[None]:
+    cache.sweep()
+    try:
+        yield
+    finally:
+        if not cache.journal.dry_run and (limit := settings[declared.CACHE_LIMIT]):
+            with suppress(OSError):
+                eviction.enforce(cache, limit)
 
 
 def _hardware(

@@ -7,6 +7,9 @@ Each line is written at once, so a crash loses nothing that came before it.
     ["end"]                       that import is over
     ["case", {...}, KIND]         that "test" is over; or "collection" has failed or skipped a file
     ["selected", COUNT, MAXFAIL, WHETHER_PATHS_WERE_GIVEN]
+    ["cached"]                    the test that has begun has the compilation cache
+    ["hit"]                       the first program has come from that cache
+    ["compiled", HITS, MISSES]
     ["problem", TEXT]             the run cannot be green, whatever the tests say
     ["status", PID, STATUS]       from the xdist controller: how a worker ended
     ["finish"]                    the session has ended in order
@@ -25,6 +28,8 @@ from pathlib import Path
 STACK_SIGNAL = signal.SIGUSR2
 LOST = "lost"
 """The file of the ids that have taken a process down, one JSON string a line."""
+INDEX = "index.json"
+"""The file of the words in each test file that was collected."""
 
 
 class Events:

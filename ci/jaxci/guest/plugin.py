@@ -12,6 +12,8 @@ from typing import Any
 import pytest
 
 from . import PLAN_VARIABLE, imports, isolation
+from .collecting import Indexer, QuietCollector
+from .compiling import CompilationCache
 from .events import Events
 from .origins import Origins
 from .reporting import Reporting
@@ -23,6 +25,7 @@ from .watching import BackendWatch
 _PLAN: dict[str, Any] = json.loads(Path(os.environ[PLAN_VARIABLE]).read_bytes())
 _EVENTS = Events(Path(_PLAN["folder"]))
 isolation.begin(_PLAN, _EVENTS)
+_QUIET = QuietCollector() if "indexed" in _PLAN else None
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -33,6 +36,8 @@ def pytest_load_initial_conftests(
     if not hasattr(early_config.known_args_namespace, "numprocesses"):
         # The project's own configuration has switched xdist off.
         args[:] = [arg for arg in args if not re.fullmatch(r"-n\d+|--max-worker-restart=\d+", arg)]
+    elif _PLAN["workers"] and not any(re.match(r"--dist\b|-d$", arg) for arg in args):
+        args.insert(0, "--dist=worksteal")
     finder = imports.install()
     if finder is None:
         raise pytest.UsageError("jaxci's import guard is not active in this Python")
@@ -43,6 +48,8 @@ def pytest_load_initial_conftests(
         Origins(finder, _EVENTS, early_config),
         BackendWatch(_PLAN["expected"], _EVENTS),
         isolation.Supervision(_EVENTS),
+        CompilationCache(_PLAN.get("compiled"), _EVENTS),
+        *([_QUIET, Indexer(_PLAN["indexed"], _EVENTS)] if _QUIET else []),
     ):
         early_config.pluginmanager.register(plugin, f"jaxci-{type(plugin).__name__}")
     # Projects ask for this name, to tell whether the fixture is there.

@@ -28,9 +28,10 @@ class Reporting:
         outcome = yield
         if is_file:
             self._events.send("end")
-        if outcome.excinfo is None and not outcome.get_result().passed:
-            case = _case(collector.nodeid or ".", [outcome.get_result()])
-            self._events.send("case", case, "collection")
+        report = outcome.get_result() if outcome.excinfo is None else None
+        skipped = report and report.skipped and self._selection.reports_skipped(collector.nodeid)
+        if report and (report.failed or skipped):
+            self._events.send("case", _case(collector.nodeid or ".", [report]), "collection")
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:

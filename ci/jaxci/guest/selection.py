@@ -8,6 +8,7 @@ from typing import Any
 
 import pytest
 
+from . import ordering
 from .events import LOST, Events
 
 
@@ -19,6 +20,10 @@ class Selection:
         self._done = set(plan["done"])
         self._only = None if plan["only"] is None else set(plan["only"])
         self._only_files = {name.partition("::")[0] for name in self._only or ()}
+        self._hopeless = {Path(name).absolute() for name in plan.get("hopeless", ())}
+        self._shard: dict[str, Any] | None = plan.get("shard")
+        self._early: list[str] = plan.get("early", [])
+        self._workers: int = plan["workers"] or 1
         self._events = events
         self._lost: set[str] = set()
         self._lost_size = 0
@@ -32,6 +37,10 @@ class Selection:
             self._lost = {json.loads(line) for line in path.read_text().split("\n")[:-1]}
         return nodeid in self._lost
 
+    def reports_skipped(self, file: str) -> bool:
+        shard = self._shard
+        return not shard or ordering.shard_of_file(file, shard["count"]) == shard["index"]
+
     def pytest_configure(self, config: pytest.Config) -> None:
         for marker in filter(None, (self._marker, self._without_marker)):
             config.addinivalue_line("markers", f"{marker}: chooses a test's phase in jaxci")
@@ -41,7 +50,7 @@ class Selection:
         self, collector: pytest.Collector
     ) -> pytest.CollectReport | None:
         if isinstance(collector, pytest.File) and self._leaves_out(collector):
-            return pytest.CollectReport(collector.nodeid, "passed", None, [])
+            return pytest.CollectReport(collector.nodeid, "passed", None, [], left_out=True)
         return None
 
     def _leaves_out(self, file: pytest.File) -> bool:
@@ -49,28 +58,36 @@ class Selection:
             return True
         if self._quick and self._marker.encode() not in file.path.read_bytes():
             return True
+        unwanted = self._only is not None and file.nodeid not in self._only_files
+        if not unwanted and file.path not in self._hopeless:
+            return False
         # Pytest stops when it cannot find a test that an argument names.
-        named = any(
-            "::" in arg and Path(arg.partition("::")[0]).name == file.path.name
-            for arg in file.config.args
-        )
-        return self._only is not None and file.nodeid not in self._only_files and not named
+        return not any(f"{file.path.name}::" in arg for arg in file.config.args)
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(
         self, config: pytest.Config, items: list[pytest.Item]
     ) -> None:
-        kept: list[pytest.Item] = []
-        dropped: list[pytest.Item] = []
-        for item in items:
-            (kept if self._wants(item) else dropped).append(item)
+        kept = [item for item in items if self._is_of_phase(item)]
+        # Before those that have run are taken out, or a shard would change after a crash.
+        mine = self._only
+        if mine is None and self._shard:
+            mine = ordering.shard((item.nodeid for item in kept), **self._shard)
+        kept = [
+            i for i in kept if i.nodeid not in self._done and (mine is None or i.nodeid in mine)
+        ]
+        if self._early:
+            kept = [
+                kept[n]
+                for n in ordering.order([i.nodeid for i in kept], self._early, self._workers)
+            ]
+        staying = set(kept)
+        dropped = [item for item in items if item not in staying]
+        items[:] = kept
         if dropped:
-            items[:] = kept
             config.hook.pytest_deselected(items=dropped)
 
-    def _wants(self, item: pytest.Item) -> bool:
-        if item.nodeid in self._done or (self._only is not None and item.nodeid not in self._only):
-            return False
+    def _is_of_phase(self, item: pytest.Item) -> bool:
         if self._without_marker and item.get_closest_marker(self._without_marker):
             return False
         return not self._marker or item.get_closest_marker(self._marker) is not None

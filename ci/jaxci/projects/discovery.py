@@ -1,13 +1,14 @@
 """Tells what kind of project a folder holds, and loads its configuration."""
 
 import re
+import shlex
 from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from jaxci.backends import catalogue
 from jaxci.projects.model import Config, Project, static_name
-from jaxci.settings import declared
+from jaxci.settings import declared, kinds
 from jaxci.settings.envfile import Assignment
 from jaxci.system import bundled, files, tables
 from jaxci.system.errors import ProjectError, did_you_mean
@@ -62,7 +63,7 @@ def _configure(
 ) -> tuple[Config, dict[str, Assignment], tuple[str, ...], tuple[str, ...]]:
     keys = {s.key: s for s in declared.SETTINGS.values() if s is not declared.PROJECT_DIR}
     settings = {
-        keys[key].name: Assignment(_as_text(value), f"pyproject.toml {_WHERE}{key}")
+        keys[key].name: Assignment(_as_text(value, keys[key].kind), f"pyproject.toml {_WHERE}{key}")
         for key, value in table.items()
         if key in keys
     }
@@ -85,9 +86,9 @@ def _configure(
     return config, settings, tuple(dict.fromkeys(pythons)), tuple(dict.fromkeys(backends))
 
 
-def _as_text(value: object) -> str:
+def _as_text(value: object, kind: object) -> str:
     if isinstance(value, list):
-        return ",".join(map(_as_text, value))
+        return (shlex.join if kind is kinds.WORDS else ",".join)(map(str, value))
     return str(int(value) if isinstance(value, bool) else value)
 
 

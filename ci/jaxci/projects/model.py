@@ -47,6 +47,7 @@ class Config(Declaration, frozen=True):
     tests: list[str] = []
     test_requires: list[str] | None = None
     pytest_args: list[str] = []
+    uncached: list[str] = []
     env: Variables = {}
     audit: AuditPolicy = AuditPolicy()
     bazel: dict[str, Any] = {}

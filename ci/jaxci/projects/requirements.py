@@ -54,6 +54,12 @@ def for_tests(
     return found
 
 
+def limits_on_jax(project: Project) -> list[str]:
+    """What `pyproject.toml` says of jax and jaxlib, which is known before anything is built."""
+    stated = map(str, project.pyproject.get("project", {}).get("dependencies", []))
+    return [re.sub(r"\[.*?\]", "", s) for s in stated if re.match(r"jax(lib)?(?![\w.-])", s)]
+
+
 def _customary(project: Project, extras_offered: Collection[str]) -> list[str]:
     groups = {name.lower() for name in project.pyproject.get("dependency-groups", {})}
     for names in _CUSTOMARY_NAMES:

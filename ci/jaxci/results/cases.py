@@ -19,6 +19,8 @@ class Case(msgspec.Struct, omit_defaults=True, gc=False):
     output: str = ""
     """The traceback, or the stack at a crash, and what the test printed."""
     line: int = 0
+    with_cache: bool = False
+    """It did not pass, and the compilation cache could be why."""
     earlier: tuple["Case", ...] = ()
     """The tries before this one, none of which passed."""
 

@@ -20,11 +20,14 @@ def show(record: Record, error: JaxciError | None, log: Path) -> None:
         console.say()
     for case in record.failures[:_NAMED]:
         label = console.paint(f"{case.outcome.replace('_', ' ') + ':':<8}", "red")
-        console.say(f"{label} {case.id} ({_first_line(case.message)})")
+        both = ", with the compilation cache and without" * any(c.with_cache for c in case.earlier)
+        console.say(f"{label} {case.id} ({_first_line(case.message)}){both}")
     if len(record.failures) > _NAMED:
         console.say(f"         and {len(record.failures) - _NAMED:,} more")
     for case in record.flaky[:_NAMED]:
         tries = f"passed on try {len(case.earlier) + 1}, after: {case.earlier[0].message}"
+        if case.earlier[-1].with_cache:
+            tries = f"passed without the compilation cache; with it: {case.earlier[-1].message}"
         console.say(f"{console.paint('flaky:  ', 'yellow')} {case.id} ({_first_line(tries)})")
     if record.unproved and not error:
         for label, claims in (("proved:  ", record.proved), ("unproved:", record.unproved)):

@@ -52,7 +52,7 @@ def run(session: nox.Session, place: Place, job: str, backend: str, description:
         options, pytest_args = flags.for_cell(
             session.name, description, session.posargs, runs_tests=job != "build"
         )
-        project, settings = loading.load(place, options.env)
+        project, settings = loading.load(place, options.env, flags.as_settings(options))
     except JaxciError as error:
         if "--dry-run" in session.posargs:
             raise
@@ -79,7 +79,8 @@ def run(session: nox.Session, place: Place, job: str, backend: str, description:
         _say_what_is_tested(project, run.journal)
         runner = Runner(run.journal, environ, verbose=request.verbose)
         if _starts_container(settings, run.journal):
-            on_device = _uses_device(request, settings)
+            cell = Cell(job, python, request.backend)
+            on_device = pipeline.uses_device(cell, project, settings) and not request.install_only
             launch.run(request, project, settings, run, runner, on_device=on_device)
         else:
             _run_here(request, options, project, settings, run, runner)
@@ -133,11 +134,6 @@ def _starts_container(settings: Settings, journal: Journal) -> bool:
     if inside := handoff.is_inside(settings):
         journal.note("this is a container already, so no second one is started")
     return not inside
-
-
-def _uses_device(request: Request, settings: Settings) -> bool:
-    here = request.job == "test" or (request.job == "bazel" and not settings[declared.RBE])
-    return here and not request.install_only
 
 
 def _record_of(request: Request, project: Project, settings: Settings) -> Record:

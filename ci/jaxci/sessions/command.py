@@ -5,8 +5,11 @@ import signal
 import sys
 from pathlib import Path
 
+from jaxci.sessions import start
+
 
 def main() -> None:
+    start.keep_bytecode()
     import nox
 
     import jaxci

@@ -4,6 +4,8 @@ import argparse
 from collections.abc import Sequence
 from typing import NoReturn
 
+from jaxci.settings import declared
+from jaxci.settings.envfile import Assignment
 from jaxci.system.errors import SettingsError
 
 
@@ -44,4 +46,19 @@ def for_cell(
     parser = Parser(name, description, more=more if runs_tests else "")
     parser.switch("--dry-run", "print the steps and their commands, and change nothing")
     parser.switch("--fresh", "resolve, build and install again, whatever is cached")
+    if runs_tests:
+        parser.add_argument("--shard", metavar="I/N", help="run part I of N of the tests")
+        parser.switch(
+            "--save-durations", "add this run's durations to the file that shards are cut by"
+        )
     return parser.parse_known_args(args) if runs_tests else (parser.parse_args(args), [])
+
+
+def as_settings(options: argparse.Namespace) -> dict[str, Assignment]:
+    given = {}
+    if (shard := getattr(options, "shard", None)) is not None:
+        # An empty one is a workflow's variable that was not set, and must not mean every test.
+        given[declared.SHARD.name] = Assignment(shard or "''", "--shard")
+    if getattr(options, "save_durations", False):
+        given[declared.SAVE_DURATIONS.name] = Assignment("1", "--save-durations")
+    return given

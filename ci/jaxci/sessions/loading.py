@@ -1,7 +1,7 @@
 """Finds the project and its settings, each of which can have a say in the other."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -25,7 +25,9 @@ class Place:
         return values.project_dir(self.start, os.environ) or self.default_home
 
 
-def load(place: Place, env_flags: Sequence[str]) -> tuple[Project, Settings]:
+def load(
+    place: Place, env_flags: Sequence[str], flags: Mapping[str, Assignment] | None = None
+) -> tuple[Project, Settings]:
     def read(home: Path) -> tuple[Project, Settings]:
         project = discovery.load(home)
         return project, values.load(
@@ -35,6 +37,7 @@ def load(place: Place, env_flags: Sequence[str]) -> tuple[Project, Settings]:
             configured=project.settings,
             env_flags=env_flags,
             also_search=place.home,
+            flags=flags,
         )
 
     project, settings = read(place.home)

@@ -1,8 +1,20 @@
-"""Where the user started Nox. This needs the standard library only."""
+"""The start of a run, before the sessions exist. This needs the standard library only."""
 
+import os
 import sys
 from pathlib import Path
 from types import FrameType
+
+
+def keep_bytecode() -> None:
+    """Under PYTHONDONTWRITEBYTECODE, Nox and jaxci would be compiled again at every start."""
+    if sys.dont_write_bytecode and not sys.pycache_prefix and "--dry-run" not in sys.argv:
+        user = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "jaxci")
+        cache = Path(os.environ.get("JAXCI_CACHE_DIR") or user).expanduser()
+        # Only into a cache that is there, which ignores itself, and which `clean` frees.
+        if cache.is_absolute() and (cache / "jaxci-1").is_dir():
+            sys.pycache_prefix = str(cache / "jaxci-1" / "bytecode" / "jaxci")
+            sys.dont_write_bytecode = False
 
 
 def folder() -> Path:

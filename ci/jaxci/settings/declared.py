@@ -50,6 +50,12 @@ CACHE_DIR = _declare(
     "",
     "Where wheels, venvs and resolutions are kept. Default: `jaxci` in the user's cache folder.",
 )
+CACHE_LIMIT = _declare(
+    "JAXCI_CACHE_LIMIT",
+    kinds.SIZE,
+    "20G",
+    "Past it, what was used longest ago is removed. 0 is no limit.",
+)
 ARTIFACTS_DIR = _declare(
     "JAXCI_ARTIFACTS_DIR",
     kinds.PATH,
@@ -256,6 +262,27 @@ TEST_RETRIES = _declare(
     kinds.COUNT,
     "0",
     "Further tries for a test that did not pass. One that then passes is reported as flaky.",
+)
+COMPILE_CACHE = _declare(
+    "JAXCI_COMPILE_CACHE",
+    kinds.SWITCH,
+    "1",
+    "Keeps compiled programs between runs. Never in a release.",
+)
+SHARD = _declare(
+    "JAXCI_SHARD", optional(kinds.SHARD), "", "Runs one part of the tests, as `--shard` does."
+)
+DURATIONS = _declare(
+    "JAXCI_DURATIONS",
+    kinds.PATH,
+    ".test_durations",
+    "The file of durations that shards are cut by.",
+)
+SAVE_DURATIONS = _declare(
+    "JAXCI_SAVE_DURATIONS",
+    kinds.SWITCH,
+    "0",
+    "Adds this run's to that file, as `--save-durations` does.",
 )
 MAX_CRASHES = _declare(
     "JAXCI_MAX_CRASHES",

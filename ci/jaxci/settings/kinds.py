@@ -45,6 +45,20 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _size(text: str) -> int:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT])(i?B)?|0", text, re.IGNORECASE)
+    if not found:
+        raise ValueError(text)
+    return int(float(found[1]) * 1024 ** ("KMGT".index(found[2].upper()) + 1)) if found[1] else 0
+
+
+def _shard(text: str) -> tuple[int, int]:
+    index, count = map(_count, text.split("/"))
+    if not 1 <= index <= count <= 100_000:
+        raise ValueError(text)
+    return index, count
+
+
 def matching(expected: str, pattern: str) -> Kind[str]:
     def parse(text: str) -> str:
         if not re.fullmatch(pattern, text):
@@ -66,6 +80,8 @@ def optional(kind: Kind[T]) -> Kind[T | None]:
 SWITCH = Kind("1 or 0 (also true, yes, on; false, no, off)", _switch)
 SECONDS = Kind("a number of seconds", _seconds)
 COUNT = Kind("a whole number", _count)
+SIZE = Kind("a size such as 500M or 20G", _size)
+SHARD = Kind("I/N, with I from 1 to N", _shard)
 TEXT = Kind("text", str)
 PATH = Kind("a path", Path, is_path=True)
 PEM = Kind("a path, or PEM text", str, is_path=True)

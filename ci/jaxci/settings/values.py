@@ -1,4 +1,4 @@
-"""Puts the layers together: default < `[tool.jaxci]` < env files < process environment."""
+"""Puts the layers together: default < `[tool.jaxci]` < env files < environment < flags."""
 
 import os
 from collections import defaultdict
@@ -66,6 +66,7 @@ def load(
     configured: Mapping[str, Assignment] | None = None,
     env_flags: Sequence[str] = (),
     also_search: Path | None = None,
+    flags: Mapping[str, Assignment] | None = None,
 ) -> Settings:
     """Paths in files are relative to `home`, the project; in `environ` and flags, to `start`.
 
@@ -87,6 +88,7 @@ def load(
     for name, found in (configured or {}).items():
         layered[name] = layered[name] if layered[name].value else found
     layered = {name: found for name, found in layered.items() if found.value}
+    layered |= flags or {}
     if env_flags:
         layered[declared.ENV_FILES.name] = Assignment(",".join(names), "--env")
 

@@ -6,7 +6,7 @@ ROOT/jaxci-1/locks/KIND-KEY.* its locks
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -78,6 +78,11 @@ class Cache:
     def contents(self, kind: str = "*") -> list[Path]:
         return [path for path in self.root.glob(f"{kind}/*/") if path.parent.name != _LOCKS]
 
+    def last_used(self, path: Path) -> float:
+        with suppress(OSError):
+            return self._lock_path(path, "use").stat().st_mtime
+        return 0
+
     def remove(self, path: Path) -> bool:
         """Removes an entry, unless a run is using it."""
         self._prepare(path)
@@ -110,6 +115,8 @@ class Cache:
             self._prepare(path)
             self._held.enter_context(self.lock(path, "use")).acquire(lambda: None, shared=True)
             self._in_use.add(path)
+            with suppress(PermissionError):
+                self._lock_path(path, "use").touch()
         return path
 
 

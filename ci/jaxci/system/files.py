@@ -18,15 +18,15 @@ YEAR_1980 = 315532800
 _IGNORE_EVERYTHING = "# Made by jaxci.\n*\n"
 
 
-def read_text(path: Path, kind: type[JaxciError]) -> str:
+def read_text(path: Path, kind: type[JaxciError], most: int = LARGEST_TEXT) -> str:
     """A file that a user wrote: UTF-8 or UTF-16, with or without a BOM, with any line ends."""
     try:
         with path.open("rb") as file:
-            raw = file.read(LARGEST_TEXT + 1)
+            raw = file.read(most + 1)
     except OSError as error:
         raise kind(f"cannot read {path}: {error.strerror}") from None
-    if len(raw) > LARGEST_TEXT:
-        raise kind(f"{path} is larger than {LARGEST_TEXT >> 20} MiB", hint="Is it the right file?")
+    if len(raw) > most:
+        raise kind(f"{path} is larger than {most >> 20} MiB", hint="Is it the right file?")
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = raw.decode("utf-16" if wide else "utf-8-sig")

@@ -79,6 +79,7 @@ class Runner:
         self.environ = {k: v for k, v in environ.items() if k not in _NEVER_INHERITED}
         self.dry_run = journal.dry_run
         self.verbose = verbose
+        self._is_stopped = False
 
     def run(
         self,
@@ -109,6 +110,8 @@ class Runner:
         output = _Output(show, capture=capture)
 
         def tick() -> None:
+            if self._is_stopped:
+                raise JaxciError("stopped")
             self.journal.progress(watch() if watch else output.last_line)
 
         return self._execute(command, output, timeout, tick, reap=reap)
@@ -127,6 +130,10 @@ class Runner:
             return Finished(subprocess.call(argv, cwd=command.cwd, env=self._environment(command)))
         finally:
             signal.signal(signal.SIGINT, previous)
+
+    def stop(self) -> None:
+        """From another thread: ends the command that is running, and every later one."""
+        self._is_stopped = True
 
     def write(self, path: Path, text: str) -> Path:
         """Writes an input file for a command, unless this is a dry run."""

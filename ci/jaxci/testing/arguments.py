@@ -1,5 +1,6 @@
 """What the user's pytest arguments mean for the way that jaxci runs pytest."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -48,6 +49,20 @@ def without_workers(args: Sequence[str]) -> list[str]:
         elif not _WORKERS.fullmatch(arg):
             kept.append(arg)
     return kept
+
+
+def split(args: Sequence[str], root: Path) -> tuple[list[str], str, list[str]]:
+    """The paths, the `-k` expression, and the other arguments that could bear on collection."""
+    paths, expression, others = [], "", []
+    remaining = iter(args)
+    for arg in remaining:
+        if keyword := re.fullmatch(r"-[qvxls]*k=?(.*)", arg, re.DOTALL):
+            expression = keyword[1] or next(remaining, "")
+        elif not arg.startswith("-") and os.path.lexists(root / arg.partition("::")[0]):
+            paths.append(os.path.normpath(arg.removeprefix(f"{root}/")))
+        elif not re.fullmatch(r"-[qvxls]+", arg):
+            others.append(arg)
+    return paths, expression, others
 
 
 def anchored(args: Sequence[str], start: Path, root: Path) -> list[str]:

@@ -47,6 +47,10 @@ def run(
             f"{project.home / table.workspace} is not a Bazel workspace",
             hint="Set `workspace` under [tool.jaxci.bazel], or use a `test` session, for pytest.",
         )
+    if settings[declared.SHARD]:
+        raise SettingsError(
+            "--shard splits pytest's tests", hint="Give each Bazel job its own targets."
+        )
     bazel.require(record.session)
     record.sources.append(tree.describe(project.name, workspace.tree, bazel.runner))
     builds_only = settings[declared.BAZEL_MODE] == "build" and backend.platform == "cpu"

@@ -34,6 +34,10 @@ class Launch:
     """Imports only the files whose text names the marker."""
     slots: Sequence[Mapping[str, str | None]] = ()
     """The variables that pin a worker to a device, for each device."""
+    flexible: bool = False
+    """Nobody has asked for this number of workers, so fewer will do."""
+    shortcuts: Mapping[str, object] = field(default_factory=dict)
+    """More of the guest's plan. Without it, pytest runs as it would by itself."""
 
 
 @dataclass
@@ -72,6 +76,7 @@ class Launcher:
             plan = {
                 "folder": str(folder),
                 **self.common,
+                **launch.shortcuts,
                 "quick": launch.quick,
                 "workers": launch.workers,
                 "slots": launch.slots,

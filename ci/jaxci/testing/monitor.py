@@ -34,6 +34,8 @@ class _Process:
     offset: int = 0
     current: str = ""
     since: float = field(default_factory=time.monotonic)
+    cached: bool = False
+    has_hit: bool = False
     finished: bool = False
     overdue_at: float = 0.0
     died_at: float = 0.0
@@ -49,6 +51,8 @@ class Monitor:
         self.losses = 0
         self.maxfail = 0
         self.narrowed = False
+        self.compiled: Counter[str] = Counter()
+        self.words: dict[str, object] = {}
         self._folder = folder
         self._timeout = timeout
         self._processes: dict[int, _Process] = {}
@@ -76,6 +80,7 @@ class Monitor:
     def close(self, pytest: Finished | None) -> None:
         """Takes in the last events. `pytest` is None when jaxci itself was interrupted."""
         self._read()
+        self.words = files.read_json_object(self._folder / events.INDEX)
         for process in self._processes.values():
             if not process.died_at:
                 self._bury(process)
@@ -123,7 +128,10 @@ class Monitor:
             self.problems[f"a pytest process {what} outside any test\n{output}".rstrip()] = None
         elif process.current not in self.cases:
             seconds = round((process.overdue_at or process.died_at) - process.since, 3)
-            self.cases[process.current] = Case(process.current, outcome, seconds, cause, output)
+            case = self.cases[process.current] = Case(
+                process.current, outcome, seconds, cause, output
+            )
+            case.with_cache = process.has_hit and "::" in case.id
             self.ran += "::" in process.current
 
     def _read(self) -> None:
@@ -142,11 +150,19 @@ class Monitor:
         if kind == "begin":
             # Past its deadline but not yet killed, a process may still move on.
             process.current, process.since, process.overdue_at = details[0], self._last_event, 0.0
+            process.cached = False
+        elif kind == "cached":
+            process.cached = True
+        elif kind == "hit":
+            process.has_hit = True
+        elif kind == "compiled":
+            self.compiled.update({"hits": details[0], "misses": details[1]})
         elif kind == "end":
             process.current, process.overdue_at = "", 0.0
         elif kind == "case":
             case = msgspec.convert(details[0], Case)
             if details[1] == "test":
+                case.with_cache = case.is_bad and process.cached
                 process.current, process.overdue_at = "", 0.0
                 self.ran += case.id not in self.cases
                 self._counts[case.outcome] += 1

@@ -1,6 +1,6 @@
 """The `test` job: reserve the devices, prove them, and run the phases on them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from jaxci.backends import hardware as devices
 from jaxci.backends.hardware import Hardware
@@ -10,16 +10,19 @@ from jaxci.settings import declared
 from jaxci.system.errors import BuildError
 from jaxci.testing import guest_files, occupancy, planning, proof, suite, variables
 from jaxci.testing.bench import Bench, Variables
+from jaxci.testing.launcher import Launch
+from jaxci.testing.shortcuts import Shortcuts
+from jaxci.wheels.gathering import Gathered
 
 
 def run(
     bench: Bench,
     hardware: Hardware,
     args: Sequence[str],
-    own: Collection[str],
+    gathered: Gathered,
     recording: Recording,
 ) -> None:
-    """`own` are the wheels that the tests are about."""
+    own, tree = gathered.own, gathered.tree
     project, backend, settings = bench.project, bench.backend, bench.settings
     record, journal = recording.record, recording.journal
     if not journal.dry_run and all(guest_files.holds_nothing(bench.venv, name) for name in own):
@@ -44,15 +47,24 @@ def run(
         if hardware.devices and len(seen) == 1:
             record.unproved.append("work on several devices: there is only one")
 
-        result = bench.run(
-            lambda env: planning.launches(
+        shortcuts = Shortcuts(project, settings, tree, record, bench.cache)
+        launches: list[Launch] = []
+
+        def plan(env: Variables) -> list[Launch]:
+            planned = planning.launches(
                 project, backend, settings, args, {**env, **changes}, numbers, memory
-            ),
-            proof.expectation(backend, backend.platform),
-            None,
-            recording,
-        )
+            )
+            launches.extend(map(shortcuts.apply, planned))
+            return launches
+
+        result = bench.run(plan, proof.expectation(backend, backend.platform), None, recording)
     if not journal.dry_run:
+        shortcuts.learn(launches, result.phases)
+        if launches[0].shortcuts["compiled"]:
+            counts = [phase.compiled for phase in result.phases]
+            record.compilation_cache = {
+                key: sum(c[key] for c in counts) for key in ("hits", "misses")
+            }
         suite.judge(result, recording)
         suite.judge_imports(result, own, recording)
 

@@ -1,6 +1,7 @@
 """Runs one phase to its end: starts pytest again after a crash, and retries where asked to."""
 
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass, field, replace
 
 import msgspec
 
@@ -8,12 +9,15 @@ from jaxci.results import cases
 from jaxci.results.cases import Case
 from jaxci.system.errors import JaxciError, TestsFailedError
 from jaxci.system.runner import Finished
+from jaxci.testing import arguments
 from jaxci.testing.launcher import Launch, Launcher
 from jaxci.testing.monitor import Monitor
 
 # All passed; and none collected, which is judged over all the phases together.
 _GOOD_STATUSES = (0, 5)
 _USAGE_ERROR = 4
+# So few tests are not worth starting workers for.
+_FEW = 8
 
 
 @dataclass
@@ -22,6 +26,9 @@ class PhaseResult:
     problems: list[JaxciError] = field(default_factory=list)
     not_run: int = 0
     narrowed: bool = False
+    maxfail: int = 0
+    compiled: Counter[str] = field(default_factory=Counter)
+    words: dict[str, object] = field(default_factory=dict)
 
     @property
     def bad(self) -> list[str]:
@@ -30,19 +37,36 @@ class PhaseResult:
 
 def run(launcher: Launcher, launch: Launch, retries: int, result: PhaseResult) -> None:
     """Fills in `result` as it goes."""
-    _complete(launcher, launch, None, result)
+    plain = replace(launch, shortcuts={})
+    while True:
+        known = len(result.cases)
+        _complete(launcher, launch, None, result)
+        suspects = [case.id for case in result.cases.values() if case.with_cache]
+        was_stopped = 0 < result.maxfail <= len(result.bad)
+        if suspects and not arguments.is_interactive(launch.args):
+            _try_again(launcher, plain, suspects, result)
+        # Failures that were the cache's doing must not have ended the run under -x.
+        may_go_on = was_stopped and len(result.bad) < result.maxfail and not result.problems
+        if not (result.not_run and may_go_on and len(result.cases) > known):
+            break
     for _ in range(retries):
         # A file that could not be imported has no tests to try.
         failing = [name for name in result.bad if "::" in name]
-        if not failing or result.not_run or result.problems:
-            return
-        again = PhaseResult()
-        _complete(launcher, launch, failing, again)
-        result.problems += again.problems
-        for name in failing:
-            # A test that skips itself the second time has not passed.
-            if name in again.cases and again.cases[name].outcome != "skipped":
-                result.cases[name] = _after(result.cases[name], again.cases[name])
+        if failing and not (result.not_run or result.problems):
+            _try_again(launcher, plain, failing, result)
+
+
+def _try_again(launcher: Launcher, launch: Launch, names: list[str], result: PhaseResult) -> None:
+    again = PhaseResult()
+    workers = launch.workers if len(names) > _FEW else 0
+    # --no-cov, or the coverage of these few tests would replace that of the run.
+    more = ["--maxfail=0", *["--no-cov"] * ("pytest-cov" in launcher.venv.distributions())]
+    _complete(launcher, replace(launch, workers=workers, args=[*launch.args, *more]), names, again)
+    result.problems += again.problems
+    for name in names:
+        # A test that skips itself the second time has not passed.
+        if name in again.cases and again.cases[name].outcome != "skipped":
+            result.cases[name] = _after(result.cases[name], again.cases[name])
 
 
 def _after(before: Case, latest: Case) -> Case:
@@ -65,7 +89,9 @@ def _complete(
                     cases.add(result.cases, case)
         [monitor] = watched
         losses += monitor.losses
-        result.narrowed = monitor.narrowed
+        result.narrowed, result.maxfail = monitor.narrowed, monitor.maxfail
+        result.compiled.update(monitor.compiled)
+        result.words |= monitor.words
         result.problems += map(_problem, monitor.problems)
         result.not_run = max((monitor.selected or 0) - monitor.ran, 0)
         if finished.status not in _GOOD_STATUSES and not _is_explained(finished, monitor):

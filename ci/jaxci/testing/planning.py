@@ -26,7 +26,7 @@ def launches(
 
     def launch(name: str, phase: Phase) -> Launch:
         all_args = [*project.config.pytest_args, *backend.pytest_args, *phase.pytest_args, *args]
-        spread = phase.devices == "each"
+        spread, asked = phase.devices == "each", arguments.workers_asked(all_args)
         count = _worker_count(backend, settings, all_args, len(numbers), memory) if spread else 0
         return Launch(
             name="pytest" if len(backend.phases) == 1 else f"pytest {name}",
@@ -37,6 +37,7 @@ def launches(
             env={**env, **phase.env},
             marker=phase.marker,
             without_marker=phase.without_marker,
+            flexible=not (asked or settings[declared.WORKERS]),
             slots=workers.slots(backend, numbers) if spread else (),
         )
 

@@ -42,6 +42,8 @@ def run(
                 flaky = sum(case.is_flaky for case in result.cases.values())
                 step.detail = cases.in_words(counts | {"not_run": result.not_run})
                 step.detail += f" ({flaky:,} flaky)" if flaky else ""
+                if programs := result.compiled.total():
+                    step.detail += f"; {result.compiled['hits']:,} of {programs:,} programs cached"
             if result.bad or result.problems or result.not_run:
                 step.outcome = "failed"
     return results

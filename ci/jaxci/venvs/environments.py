@@ -107,6 +107,16 @@ class Environments:
             gate.release()
             yield Venv(path, venv.site, reused)
 
+    def download(self, pins: Iterable[Pin]) -> None:
+        """Gets them into the installer's own cache, from which a venv is then made at once."""
+        with self.cache.scratch("download") as scratch:
+            listing = self.runner.write(scratch / "pins.txt", as_lines(pins))
+            for command in (
+                self.installer.create(scratch / "venv"),
+                self.installer.install_pins(scratch / "venv", listing),
+            ):
+                self.runner.run(command).check(InstallError, "downloading")
+
     def bytecode_variables(self) -> dict[str, str | None]:
         return bytecode.variables(self._bytecode_folder(), self.runner.environ)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from jaxci.system.runner import Command
+from jaxci.system.runner import Command, Runner
 from jaxci.venvs.indexes import Indexes
 from jaxci.venvs.interpreters import Interpreter
 from jaxci.venvs.request import Pin, Request
@@ -20,6 +20,7 @@ class Installer(Protocol):
     name: str
     interpreter: Interpreter
     indexes: Indexes
+    runner: Runner
 
     def resolve(self, request: Request, scratch: Path, *, refresh: bool) -> list[Pin]:
         """Raises NoSolutionError when the index has no answer, and InstallError when it fails."""

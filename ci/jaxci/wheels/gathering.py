@@ -1,6 +1,5 @@
 """Builds or picks, and audits, every wheel of a cell that does not come from an index."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,13 +7,14 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from jaxci.projects import discovery
+from jaxci.projects import discovery, requirements
 from jaxci.projects.model import Project, static_name
 from jaxci.results.record import SourceRecord
 from jaxci.settings import declared
 from jaxci.settings.values import Settings
 from jaxci.sources import stamping, tree
 from jaxci.sources.sdist import Sdist
+from jaxci.sources.tree import Tree
 from jaxci.system.errors import BuildError, ProjectError
 from jaxci.system.runner import Runner
 from jaxci.venvs.request import Request, Wheel
@@ -28,6 +28,7 @@ from jaxci.wheels.solving import Solver
 
 @dataclass
 class Gathered:
+    tree: Tree
     wheels: list[Wheel] = field(default_factory=list)
     own: list[str] = field(default_factory=list)
     """The names of those that the project's tests are about."""
@@ -46,7 +47,6 @@ class Gatherer:
     runner: Runner
     sources: list[SourceRecord]
     """Receives what was built from, as soon as it is known."""
-    _found: Gathered = field(default_factory=Gathered)
 
     def gather(self) -> Gathered:
         found, members = self._found, self.solver.members
@@ -82,11 +82,15 @@ class Gatherer:
                 self._add(wheel)
 
     @cached_property
-    def _tree(self) -> tree.Tree:
+    def _found(self) -> Gathered:
+        return Gathered(self._tree)
+
+    @cached_property
+    def _tree(self) -> Tree:
         is_home = self.project.root == self.project.home
         return self.native.workspace.tree if is_home else self._read(self.project.root)
 
-    def _read(self, root: Path) -> tree.Tree:
+    def _read(self, root: Path) -> Tree:
         # The bundled project is the same in a checkout of jaxci and in an installed copy.
         use_git = self.project.kind != "bundled"
         return tree.read(
@@ -181,8 +185,7 @@ class Gatherer:
     def _jax_for_build(self) -> tuple[Sequence[str], Sequence[Wheel]]:
         """Settles the JAX set before the project's wheels, and so their requirements, exist."""
         names = {member.name for member in self.solver.members}
-        stated = self.project.pyproject.get("project", {}).get("dependencies", [])
-        limits = [re.sub(r"\[.*?\]", "", s) for s in stated if re.match(r"jax(lib)?(?![\w.-])", s)]
+        limits = requirements.limits_on_jax(self.project)
         local = [wheel for wheel in self._found.wheels if wheel.name in names]
         # A plugin that the project itself builds is not there yet, and is on no index.
         own = {self._name_of(source.path) for source in self.project.wheel_sources} - {"jax"}

@@ -1,5 +1,6 @@
 """A cell's wheels, from its sources to a verified venv or to the output folder."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
@@ -12,7 +13,7 @@ from jaxci.projects.requirements import TestRequirements
 from jaxci.results.record import Record, WheelRecord
 from jaxci.settings import declared
 from jaxci.settings.values import Settings
-from jaxci.system import console
+from jaxci.system import background, console
 from jaxci.system.cache import Cache
 from jaxci.system.errors import BuildError
 from jaxci.system.runner import Runner
@@ -62,6 +63,33 @@ class Supply:
         gathered = self._gatherer.gather()
         self._record.wheels = [_describe(wheel) for wheel in gathered.wheels]
         return gathered
+
+    @contextmanager
+    def prefetching(self) -> Iterator[None]:
+        """On a project's first run, downloads jaxlib and the plugins during the block."""
+        installer, wanted = self._resolver.installer, self._solver.members
+        cache = self._resolver.cache
+        key = [self._project.root, installer.interpreter, wanted]
+        is_released = all(member.origin == "release" for member in wanted[1:])
+        # Which release a JAX checkout takes shows only in its wheel.
+        is_worth_it = self._project.kind != "jax" and is_released and installer.name == "uv"
+        if not is_worth_it or self._runner.dry_run or cache.entry("prefetched", key).is_whole():
+            yield
+            return
+
+        def download(runner: Runner) -> None:
+            with Cache(cache.root.parent, runner.journal) as own:
+                quiet = copy.copy(installer)
+                quiet.runner = runner
+                solver = Solver(self._solver.cell, wanted, resolver.Resolver(quiet, own, runner))
+                solution = solver.solve([], constraints=requirements.limits_on_jax(self._project))
+                pins = [pin for pin in solution.pins.values() if not pin.direct]
+                own.entry("prefetched", key).ensure(
+                    lambda _: Environments(quiet, own, runner).download(pins)
+                )
+
+        with background.meanwhile(download, self._runner):
+            yield
 
     def export(self, gathered: Gathered) -> None:
         if not gathered.wheels:

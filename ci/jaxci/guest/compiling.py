@@ -1,0 +1,124 @@
+"""Gives JAX a compilation cache, test by test. JAX's variables for one would reach every test."""
+
+from __future__ import annotations
+
+import os
+import sys
+import zlib
+from collections.abc import Generator
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import pytest
+
+from . import UNCACHED_MARKER
+from .events import Events
+
+_MINIMUM_TIME = "jax_persistent_cache_min_compile_time_secs"
+
+
+class Store:
+    """JAX's own store writes in place, so a killed or concurrent writer can leave half an entry."""
+
+    def __init__(self, folder: Path, events: Events, *, reads: bool) -> None:
+        self._path = folder
+        self._events = events
+        self._reads = reads
+        self.hits = self.misses = 0
+
+    def get(self, key: str) -> bytes | None:
+        if _is_ahead_of_time():
+            return None
+        with suppress(OSError):
+            path = self._file(key)
+            stored = path.read_bytes() if self._reads else b""
+            if len(stored) > 4 and stored[:4] == _checksum(stored[4:]):
+                if not self.hits:
+                    self._events.send("hit")
+                self.hits += 1
+                # The time is what eviction goes by.
+                os.utime(path)
+                return stored[4:]
+        self.misses += 1
+        return None
+
+    def put(self, key: str, value: bytes) -> None:
+        if _is_ahead_of_time():
+            return
+        partial = self._path / f"{os.urandom(8).hex()}.partial"
+        try:
+            partial.write_bytes(_checksum(value) + value)
+            partial.replace(self._file(key))
+        except OSError:
+            # A full disk costs speed, and fails no test.
+            with suppress(OSError):
+                partial.unlink()
+
+    def _file(self, key: str) -> Path:
+        """A key is the function's name, which can be anything, and then a hash."""
+        return self._path / key.rpartition("-")[2]
+
+
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(4, "big")
+
+
+def _is_ahead_of_time() -> bool:
+    """Whoever calls `.lower().compile()` looks at the result. A cached one can have the names and
+    line numbers of another function, or of this one before an edit."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame:
+        if frame.f_code.co_name == "compile" and frame.f_code.co_filename.endswith("/stages.py"):
+            return True
+        frame = frame.f_back
+    return False
+
+
+class CompilationCache:
+    def __init__(self, plan: dict[str, Any] | None, events: Events) -> None:
+        self._store = plan and Store(Path(plan["folder"]), events, reads=plan["reads"])
+        self._patterns: list[str] = plan["uncached"] if plan else []
+        self._known = set(plan["failed_with_it"]) if plan else set()
+        self._events = events
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        text = "examines compilation, so jaxci runs it without the compilation cache"
+        config.addinivalue_line("markers", f"{UNCACHED_MARKER}: {text}")
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
+        """Around the whole test, since JAX's own test class fails one that sees a change."""
+        module: Any = sys.modules.get("jax._src.compilation_cache")
+        if not (self._store and module and self._may_use(item, module)):
+            yield
+            return
+        import jax
+
+        minimum = jax.config.values[_MINIMUM_TIME]
+        jax.config.update(_MINIMUM_TIME, 0)
+        module._cache = self._store
+        self._events.send("cached")
+        yield
+        if module._cache is self._store:
+            module._cache = None
+        if jax.config.values[_MINIMUM_TIME] == 0:
+            jax.config.update(_MINIMUM_TIME, minimum)
+
+    def _may_use(self, item: pytest.Item, module: Any) -> bool:
+        values = getattr(getattr(sys.modules.get("jax"), "config", None), "values", {})
+        # A project with a cache of its own keeps it, and an unknown JAX gets none.
+        is_free = getattr(module, "_cache", self) is None and _MINIMUM_TIME in values
+        return (
+            is_free
+            and not values.get("jax_compilation_cache_dir")
+            and item.nodeid not in self._known
+            and item.get_closest_marker(UNCACHED_MARKER) is None
+            and not any(fnmatchcase(item.nodeid, pattern) for pattern in self._patterns)
+        )
+
+    def pytest_sessionfinish(self) -> None:
+        if self._store:
+            self._events.send("compiled", self._store.hits, self._store.misses)

@@ -1,0 +1,34 @@
+"""Work that fills a cache beside another step, such as a download beside a build."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from jaxci.system.errors import JaxciError
+from jaxci.system.journal import Journal
+from jaxci.system.runner import Runner
+
+
+@contextmanager
+def meanwhile(work: Callable[[Runner], None], runner: Runner) -> Iterator[None]:
+    """Runs `work` silently beside the block, and stops it if the block fails.
+
+    It may only fill caches. Its errors are dropped, since the step that needs its result meets
+    them again, and reports them in their place.
+    """
+    quiet = Runner(Journal(), runner.environ)
+
+    def attempt() -> None:
+        with suppress(JaxciError, OSError):
+            work(quiet)
+
+    thread = threading.Thread(target=attempt, daemon=True)
+    thread.start()
+    try:
+        yield
+        while thread.is_alive():
+            runner.journal.progress("downloading")
+            thread.join(0.1)
+    finally:
+        quiet.stop()
+        thread.join(10)

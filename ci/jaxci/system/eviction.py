@@ -1,0 +1,57 @@
+"""Keeps the cache under its size limit, by removing what was used longest ago."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from jaxci.system import files
+from jaxci.system.cache import Cache
+
+# Measuring a venv means visiting thousands of files, so a size is trusted for this long.
+_TRUSTED_SECONDS = 3600
+# Its files are independent of each other, so the oldest can go while it is in use.
+_DIVISIBLE = "compiled"
+
+
+def enforce(cache: Cache, limit: int) -> None:
+    """Entries that any run is using stay, even where they alone are over the limit."""
+    used = {
+        path: cache.last_used(path) for path in cache.contents() if path.parent.name != "scratch"
+    }
+    sizes = _sizes(cache, used)
+    excess = sum(sizes.values()) - limit
+    for path in sorted(used, key=used.__getitem__):
+        if excess > 0 and cache.remove(path):
+            excess -= sizes[path]
+    if excess > 0:
+        _thin_out(cache, excess)
+
+
+def _sizes(cache: Cache, used: dict[Path, float]) -> dict[Path, int]:
+    memo, now = cache.root / "sizes.json", time.time()
+    known = files.read_json_object(memo)
+    current = {}
+    for path, when in used.items():
+        name = f"{path.parent.name}/{path.name}"
+        match known.get(name):
+            case [int(size), float(measured)] if (
+                when < measured or now - measured < _TRUSTED_SECONDS
+            ):
+                current[name] = [size, measured]
+            case _:
+                current[name] = [files.tree_size(path), now]
+    if current != known:
+        files.write_json(memo, current)
+    return {cache.root / name: int(size) for name, (size, _) in current.items()}
+
+
+def _thin_out(cache: Cache, excess: int) -> None:
+    found = []
+    for path in cache.root.glob(f"{_DIVISIBLE}/*/*"):
+        with suppress(OSError):
+            found.append((path.stat().st_mtime, path.stat().st_size, path))
+    for _, size, path in sorted(found):
+        if excess > 0:
+            path.unlink(missing_ok=True)
+            excess -= size
+    (cache.root / "sizes.json").unlink(missing_ok=True)
