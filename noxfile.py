@@ -56,3 +56,14 @@ def lint(session: nox.Session) -> None:
         session.run("ruff", "check", *(["--fix"] if fix else []))
         session.run("mypy")
         session.run("lint-imports", "--no-cache", env={"PYTHONPATH": "ci"})
+
+
+@nox.session(default=False, venv_backend="uv|virtualenv", reuse_venv=True)
+def benchmark(session: nox.Session) -> None:
+    """Time jaxci beside bare pytest, a plain noxfile and tox."""
+    _install_tools(session)
+    env = {
+        "PYTHONPATH": f"{ROOT / 'ci'}{os.pathsep}{ROOT / 'tests'}",
+        "BENCHMARK_START": session.invoked_from,
+    }
+    session.run("python", "-P", "-m", "benchmarks.run", *session.posargs, env=env)

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from jaxci.system import eviction
 from jaxci.system.cache import Cache
 from jaxci.system.journal import Journal
 from jaxci.system.redaction import Redactor
@@ -103,3 +104,23 @@ def test_an_entry_in_use_is_not_removed(tmp_path):
         assert not Cache(tmp_path, Journal()).remove(path)
     assert Cache(tmp_path, Journal()).remove(path)
     assert not path.exists()
+
+
+def test_the_least_recently_used_entries_go_first(tmp_path):
+    def use(name, cache):
+        entry = cache.entry("things", name)
+        entry.ensure(lambda folder: (folder / "file").write_bytes(bytes(10_000)))
+        return entry.path
+
+    with Cache(tmp_path, Journal()) as cache:
+        paths = {name: use(name, cache) for name in "abcd"}
+    for age, path in enumerate(paths.values()):
+        os.utime(next(tmp_path.glob(f"*/locks/*{path.name}.use")), (age, age))
+    with Cache(tmp_path, Journal()) as cache:
+        use("a", cache)
+    with Cache(tmp_path, Journal()) as cache:
+        eviction.enforce(cache, 25_000)
+        assert [name for name, path in paths.items() if path.exists()] == ["a", "d"]
+        use("d", cache)
+        eviction.enforce(cache, 1)
+        assert [name for name, path in paths.items() if path.exists()] == ["d"]

@@ -1,0 +1,100 @@
+"""Each measure prints its figures, and returns whether every run had bare pytest's outcomes."""
+
+import re
+from collections import defaultdict
+from statistics import median
+
+from jaxci.guest import ordering
+from jaxci.testing import history
+
+_SHARDS = 8
+
+
+def speed(arena, tests, options):
+    """The first run with an empty compilation cache, and a rerun after a one-line edit."""
+    runs = defaultdict(list)
+    _warm_up(arena, tests)
+    for _ in range(options.rounds):
+        arena.forget()
+        arena.edit()
+        runs["jaxci, first run"].append(arena.jaxci(*tests))
+        for peer in ("pytest", *arena.peers):
+            arena.edit()
+            runs[peer].append(arena.peer(peer, *tests))
+        arena.edit()
+        runs["jaxci, after an edit"].append(arena.jaxci(*tests))
+    return _table(runs)
+
+
+def keyword(arena, tests, options):
+    runs, args = defaultdict(list), ["-k", options.keyword]
+    arena.jaxci(*args)
+    default = ["tests", "examples"] if arena.record["project"]["kind"] == "jax" else []
+    for _ in range(options.rounds):
+        runs["pytest"].append(arena.peer("pytest", *default, *args))
+        runs["pytest -n 0"].append(arena.peer("pytest", *default, *args, workers="0"))
+        runs["jaxci, second time"].append(arena.jaxci(*args))
+    return _table(runs)
+
+
+def overhead(arena, tests, options):
+    """What a command takes beyond its pytest process, on one test, with nothing changed."""
+    args = _warm_up(arena, tests)
+    extra = defaultdict(list)
+    for _ in range(max(options.rounds, 7)):
+        run = arena.jaxci(*args)
+        extra["jaxci"].append(run.seconds - run.record["steps"][-1]["seconds"])
+        # The process takes longer than pytest's own clock says, by as much under any runner.
+        bare = arena.peer("pytest", *args, workers="0")
+        unclocked = bare.seconds - bare.record["own"]
+        for peer in arena.peers:
+            run = arena.peer(peer, *args, workers="0")
+            extra[peer].append(run.seconds - run.record["own"] - unclocked)
+    ours = median(extra["jaxci"])
+    for name, seconds in extra.items():
+        print(f"{name:<24}{median(seconds):7.2f} s  {median(seconds) / ours:5.1f} × jaxci's")
+    return True
+
+
+def shards(arena, tests, options):
+    path = arena.project / ".test_durations"
+    path.unlink(missing_ok=True)
+    arena.jaxci("--save-durations", *tests)
+    durations = history.read_shared(path)
+    path.unlink()
+    # No split can beat the longest test.
+    ideal = max(sum(durations.values()) / _SHARDS, *durations.values())
+    for name, known in (("with durations", durations), ("without", {})):
+        parts = (ordering.shard(durations, known, n + 1, _SHARDS) for n in range(_SHARDS))
+        slowest = max(sum(durations[test] for test in part) for part in parts)
+        over = f"{slowest / ideal - 1:.1%} over the ideal"
+        print(f"slowest of {_SHARDS}, {name:<16}{slowest:7.2f} s  {over}")
+    return True
+
+
+def _warm_up(arena, tests):
+    """Has every runner make its venv and bytecode. Returns the arguments for one quick test."""
+    arena.jaxci("--collect-only", "-q", *tests)
+    log = next(arena.project.glob("test-artifacts/test-*/log.txt")).read_text()
+    one = re.findall(r"(?m)^\S+\.py::\S+$", log)[:1]
+    arena.jaxci(*one)
+    for peer in ("pytest", *arena.peers):
+        arena.peer(peer, "--collect-only", *tests, workers="0")
+    return one
+
+
+def _table(runs):
+    reference = runs["pytest"][0].outcomes
+    base, agreed = median(run.seconds for run in runs["pytest"]), True
+    for name, results in runs.items():
+        seconds = sorted(run.seconds for run in results)
+        spread = f"({seconds[0]:.1f} to {seconds[-1]:.1f})"
+        ratio = f"{base / median(seconds):5.2f} ×"
+        print(f"{name:<24}{median(seconds):7.1f} s {spread:<18}{ratio}  {results[-1].counts}")
+        for run in results:
+            for test in sorted({test for test, _ in run.outcomes.items() ^ reference.items()})[:10]:
+                print(f"  {test}: {run.outcomes.get(test)}, and under pytest {reference.get(test)}")
+                agreed = False
+            for case in run.record.get("flaky", []):
+                print(f"  {case['id']}: passed only without the cache")
+    return agreed

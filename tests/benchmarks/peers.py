@@ -1,0 +1,173 @@
+"""A copy of a project, and the ways to run its tests, all with the same package versions."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from xml.etree import ElementTree
+
+from uv import find_uv_bin
+
+from support import PYTHON, REPOSITORY
+from support.running import JAXCI, TEST, clean_environment
+
+_NOXFILE = """\
+import nox
+
+@nox.session(python={python!r}, venv_backend="uv")
+def test(session):
+    session.chdir({project!r})
+    session.install("-r", {pins!r}, ".")
+    session.run("pytest", *session.posargs)
+"""
+_TOX = """\
+[tox]
+setupdir = {project}
+
+[testenv]
+base_python = {python}
+package = wheel
+change_dir = {project}
+pass_env = *
+deps = -r {pins}
+commands = pytest {{posargs}}
+"""
+
+
+@dataclass
+class Result:
+    seconds: float
+    outcomes: dict
+    record: dict | None = None
+
+    @property
+    def counts(self):
+        found = list(self.outcomes.values())
+        return ", ".join(f"{found.count(outcome):,} {outcome}" for outcome in sorted({*found}))
+
+
+class Arena:
+    def __init__(self, source, folder, edited, peers):
+        self.folder, self.project, self.peers = folder, folder / "project", peers
+        ignored = shutil.ignore_patterns("test-artifacts", ".nox", ".tox", ".venv")
+        shutil.copytree(source, self.project, symlinks=True, ignore=ignored)
+        inits = (
+            p
+            for pattern in ("*/__init__.py", "src/*/__init__.py")
+            for p in sorted(self.project.glob(pattern))
+        )
+        self.edited = (
+            self.project / edited
+            if edited
+            else next(p for p in inits if p.parent.name not in ("tests", "examples"))
+        )
+        self.env = clean_environment() | {"JAXCI_CACHE_DIR": str(folder / "cache")}
+        self.env |= {
+            name: os.environ[name] for name in ("JAXCI_JAX_VERSION",) if name in os.environ
+        }
+        self._own = self.env | {"PYTHONPATH": str(REPOSITORY / "ci")}
+
+        self._call([*JAXCI, "--install-only", "-s", TEST], self._own, check=True)
+        path = self.project / f"test-artifacts/install-{PYTHON}-cpu/record.json"
+        self.record = json.loads(path.read_text())
+        built = {wheel["name"] for wheel in self.record["wheels"] if wheel["origin"] == "source"}
+        pins = folder / "pins.txt"
+        pins.write_text(
+            "".join(f"{n}=={v}\n" for n, v in self.record["packages"].items() if n not in built)
+        )
+        python = self.record["interpreter"]["executable"]
+        uv, ready = find_uv_bin(), folder / "ready"
+        self._call([uv, "venv", "--python", python, ready], self.env, check=True)
+        flags = ["--no-deps", "--compile-bytecode", "-r", pins, "-e", self.project]
+        self._call([uv, "pip", "install", "--python", ready, *flags], self.env, check=True)
+        facts = {"python": python, "project": str(self.project), "pins": str(pins)}
+        (folder / "noxfile.py").write_text(_NOXFILE.format(**facts))
+        (folder / "tox.ini").write_text(_TOX.format(**facts))
+        self._commands = {
+            "pytest": [ready / "bin/python", "-m", "pytest"],
+            "nox": [sys.executable, "-m", "nox", "-f", folder / "noxfile.py", "-r", "--"],
+            "tox": [
+                sys.executable,
+                "-m",
+                "tox",
+                "-c",
+                folder / "tox.ini",
+                "--root",
+                self.project,
+                "--workdir",
+                folder / "tox",
+                "-e",
+                "py",
+                "--",
+            ],
+        }
+        self.test_env = {}
+
+    def described(self):
+        versions = {
+            name: self.record["packages"].get(name) for name in ("jax", "pytest", "pytest-xdist")
+        }
+        return {
+            "python": self.record["interpreter"]["version"],
+            "cores": os.cpu_count(),
+            **versions,
+        }
+
+    def edit(self):
+        with self.edited.open("a") as file:
+            file.write(f"# {time.time_ns()}\n")
+
+    def forget(self):
+        """Leaves the downloads, the venv and the bytecode."""
+        for kind in ("compiled", "history"):
+            for path in self.folder.glob(f"cache/*/{kind}"):
+                shutil.rmtree(path)
+
+    def jaxci(self, *args):
+        seconds = self._call([*JAXCI, "-s", TEST, "--", *args], self._own)
+        folder = self.project / "test-artifacts" / TEST
+        record = json.loads((folder / "record.json").read_text())
+        self.test_env = record["test_env"]
+        return Result(seconds, _outcomes(folder / "junit.xml"), record)
+
+    def peer(self, name, *args, workers="auto"):
+        """With the variables that the tests got from jaxci, as JAX's own script sets them."""
+        junit = self.folder / "junit.xml"
+        junit.unlink(missing_ok=True)
+        argv = [*self._commands[name], "-n", workers, f"--junitxml={junit}", *args]
+        seconds = self._call(argv, self.env | self.test_env)
+        if not junit.exists():
+            sys.exit(f"{name} ran no tests:\n{(self.folder / 'output').read_text()[-3000:]}")
+        result = Result(seconds, _outcomes(junit))
+        result.record = {"own": float(ElementTree.parse(junit).find("testsuite").get("time"))}
+        return result
+
+    def _call(self, argv, env, check=False):
+        with (self.folder / "output").open("w") as output:
+            began = time.perf_counter()
+            status = subprocess.call(argv, cwd=self.project, env=env, stdout=output, stderr=output)
+        if check and status:
+            sys.exit((self.folder / "output").read_text()[-3000:])
+        return time.perf_counter() - began
+
+
+def _outcomes(junit):
+    """By test. Pytest and jaxci name a file that skips itself differently, so those count apart."""
+    found = {}
+    for case in ElementTree.parse(junit).iter("testcase"):
+        tags = {child.tag for child in case}
+        outcome = (
+            "failed"
+            if tags & {"failure", "error"}
+            else "skipped"
+            if "skipped" in tags
+            else "passed"
+        )
+        classname, name = case.get("classname"), case.get("name")
+        is_file = not classname or name == case.get("file")
+        key = (classname or name) if is_file else f"{classname}::{name}"
+        found[key] = "failed" if found.get(key) == "failed" else outcome
+    return found
