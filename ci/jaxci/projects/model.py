@@ -52,6 +52,10 @@ class Config(Declaration, frozen=True):
     audit: AuditPolicy = AuditPolicy()
     bazel: dict[str, Any] = {}
     backend: dict[BackendName, dict[str, Any]] = {}
+    # Each of these is checked by the session of its name.
+    matrix: dict[str, Any] = {}
+    images: dict[str, Any] = {}
+    perf: dict[str, Any] = {}
 
 
 @dataclass(frozen=True)

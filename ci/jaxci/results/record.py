@@ -11,11 +11,15 @@ from msgspec import Struct, field
 
 from jaxci.results import cases
 from jaxci.results.cases import Case
+from jaxci.results.images import ImageRecord
+from jaxci.results.perf import PerfRecord
 from jaxci.system import files
+from jaxci.system.errors import RecordError
 from jaxci.system.journal import Outcome
 from jaxci.system.redaction import redact
 
 SCHEMA = 1
+LARGEST = 256 << 20
 
 
 class StepRecord(Struct):
@@ -42,6 +46,7 @@ class SourceRecord(Struct):
     commit: str = ""
     dirty: bool = False
     version: str = ""
+    url: str = ""
 
 
 class DeviceRecord(Struct):
@@ -96,11 +101,32 @@ class Record(Struct, kw_only=True):
     interpreter: dict[str, str] = {}
     container: dict[str, str] | None = None
     bazel: list[BazelRecord] = []
+    images: list[ImageRecord] = []
+    perf: list[PerfRecord] = []
     devices: list[DeviceRecord] = []
     host: dict[str, str] = {}
     pytest_args: list[str] = []
     test_env: dict[str, str] = {}
     settings: dict[str, dict[str, str]] = {}
+
+
+def read(path: Path) -> Record:
+    hint = "A run leaves its record in test-artifacts/SESSION/record.json."
+    text = files.read_text(path, RecordError, LARGEST)
+    try:
+        schema = msgspec.json.decode(text, type=_Head).schema
+        if schema > SCHEMA:
+            raise RecordError(
+                f"{path} has schema {schema}, and this jaxci reads up to {SCHEMA}",
+                hint="A later jaxci wrote it. Upgrade this one.",
+            )
+        return msgspec.json.decode(text, type=Record)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise RecordError(f"{path} is not a record: {error}", hint=hint) from None
+
+
+class _Head(Struct):
+    schema: int
 
 
 def write(record: Record, path: Path) -> None:

@@ -3,6 +3,7 @@
 Listing sessions comes through here, so it evaluates no env file and imports little.
 """
 
+import importlib
 import os
 from collections.abc import Callable, Sequence
 from contextlib import chdir
@@ -30,10 +31,19 @@ _JOBS = {
     "bazel": "Run the Bazel tests, here or on RBE",
 }
 _TOOLS = {
-    "settings": "Show each setting, and where its value comes from.",
-    "doctor": "Show what this machine can run, and what it lacks.",
-    "clean": "Free jaxci's cache.",
+    "settings": ("tools", "Show each setting, and where its value comes from."),
+    "doctor": ("tools", "Show what this machine can run, and what it lacks."),
+    "clean": ("tools", "Free jaxci's cache."),
+    "matrix": ("matrix", "Print the CI matrix."),
+    "report": ("report", "Merge the records of many jobs into one verdict and one page."),
+    "reproduce": ("reproduce", "Replay a run from its record."),
+    "connect": ("connect", "Open a shell in a halted job."),
+    "sources": ("sources", "Fetch, bump and patch the repositories that a manifest pins."),
+    "images": ("images", "Build and smoke-test the chain of container images."),
+    "perf": ("perf", "Run a training workload, and gate it against a baseline."),
+    "publish": ("publish", "Publish the wheels and images that passing records name."),
 }
+"""Each session is the function of its name, in that module of this package."""
 
 
 def register(project_dir: str | os.PathLike[str] | None) -> None:
@@ -54,8 +64,8 @@ def register(project_dir: str | os.PathLike[str] | None) -> None:
             for backend in backends:
                 name, description = f"{job}-{python}-{backend}", f"{summary}."
                 _add(name, description, _cell(job, backend), place, python, (job, backend))
-    for name, description in _TOOLS.items():
-        _add(name, description, _tool(name), place)
+    for name, (module, description) in _TOOLS.items():
+        _add(name, description, _tool(module, name), place)
 
 
 def _cell(job: str, backend: str) -> Body:
@@ -67,11 +77,10 @@ def _cell(job: str, backend: str) -> Body:
     return body
 
 
-def _tool(name: str) -> Body:
+def _tool(module: str, name: str) -> Body:
     def body(session: nox.Session, place: Place, description: str) -> bool:
-        from jaxci.sessions import tools
-
-        return bool(getattr(tools, name)(session, place, description))
+        function = getattr(importlib.import_module(f"jaxci.sessions.{module}"), name)
+        return bool(function(session, place, description))
 
     return body
 

@@ -49,6 +49,10 @@ class ContainerError(JaxciError):
     """There is no engine or no image, or the container did not run the cell to its end."""
 
 
+class RecordError(JaxciError):
+    """A record cannot be read, or does not allow what was asked."""
+
+
 class TestsFailedError(JaxciError):
     """Pytest ran, and the result is not green."""
 

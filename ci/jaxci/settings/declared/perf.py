@@ -1,0 +1,1 @@
+"""Training workloads and their gates."""

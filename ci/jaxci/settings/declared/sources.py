@@ -1,0 +1,1 @@
+"""Pinned sources, and what overrides them."""
