@@ -1,17 +1,22 @@
 """The end of a run on the terminal: what went wrong, and where the rest is."""
 
+import shlex
 from pathlib import Path
 
+from jaxci.results import on_github
 from jaxci.results.record import Record
-from jaxci.system import console
+from jaxci.system import console, github
 from jaxci.system.errors import JaxciError
 
 _SHOWN_IN_FULL = 3
 _LINES_OF_EACH = 40
 _NAMED = 30
+_REPLAYED = ("test", "check", "build", "bazel")
 
 
 def show(record: Record, error: JaxciError | None, log: Path) -> None:
+    if github.is_on() and record.container:
+        on_github.fold_log(log)
     for case in record.failures[:_SHOWN_IN_FULL]:
         console.say(console.paint(f"\n{case.id}", "bold"))
         for line in _abridged(case.output.splitlines()):
@@ -36,6 +41,17 @@ def show(record: Record, error: JaxciError | None, log: Path) -> None:
     if error:
         console.show_error(error)
     console.say(f"log:     {console.short_path(log)}")
+    if repeat := _repeat(record, log.with_name("record.json")):
+        console.say(f"repeat:  {repeat}")
+    if github.is_on():
+        on_github.show(record, error, repeat)
+
+
+def _repeat(record: Record, path: Path) -> str:
+    """Nothing for a run that stopped before it had anything to replay."""
+    if record.outcome == "passed" or record.job not in _REPLAYED or not record.sources:
+        return ""
+    return f"nox -s reproduce -- {shlex.quote(console.short_path(path))}"
 
 
 def _abridged(lines: list[str]) -> list[str]:

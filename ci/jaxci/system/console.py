@@ -2,10 +2,14 @@
 
 import os
 import shutil
+import stat
 import sys
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
+from jaxci.system import github
 from jaxci.system.errors import JaxciError
 from jaxci.system.redaction import redact
 
@@ -47,6 +51,27 @@ def show_error(error: JaxciError) -> None:
         say(f"hint:    {error.hint}", sys.stderr)
 
 
+def tell_github(command: str) -> None:
+    """Sends a line that `github.command` has made. Nothing else that is shown can be one."""
+    _send(f"{command}\n", sys.stdout)
+
+
+def fold(title: str, lines: Iterable[str]) -> None:
+    """On GitHub: a line that opens to show `lines`."""
+    inside = github.inert(redact("".join(f"{line}\n" for line in lines)))
+    # In one write, since cells that run side by side share the stream.
+    tell_github(f"{github.command('group', title)}\n{inside}{github.command('endgroup')}")
+
+
+def mask_on_github() -> None:
+    """Has GitHub hide the secrets that jaxci has learnt from the job's later steps too."""
+    with suppress(OSError):
+        # The command holds the secret, and only the runner takes it out of the stream.
+        if github.is_on() and not stat.S_ISREG(os.fstat(sys.stderr.fileno()).st_mode):
+            for secret in redact.news():
+                _send(f"{github.mask(secret)}\n", sys.stderr)
+
+
 def duration(seconds: float) -> str:
     if seconds < 9.95:
         return f"{seconds:.1f} s"
@@ -72,6 +97,10 @@ def short_path(path: Path) -> str:
 
 def _write(text: str, stream: TextIO) -> None:
     text = redact(text)
+    _send(github.inert(text) if github.is_on() else text, stream)
+
+
+def _send(text: str, stream: TextIO) -> None:
     encoding = stream.encoding or "ascii"
     if not encoding.lower().startswith("utf"):
         text = text.translate(_PLAIN)

@@ -1,12 +1,13 @@
 """The timed steps of a run: shown as they end, written to the log, kept for the record."""
 
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal, TextIO
 
-from jaxci.system import console
+from jaxci.system import console, github
 from jaxci.system.redaction import redact
 
 Outcome = Literal["passed", "failed", "error", "interrupted"]
@@ -14,6 +15,9 @@ Outcome = Literal["passed", "failed", "error", "interrupted"]
 _NAME_WIDTH = 22
 # Without a terminal, a long step reports this often, so that a CI log shows that it is alive.
 _HEARTBEAT_SECONDS = 60
+# GitHub's viewer crawls on a long log, so a fold has only the end of its step's.
+FOLDED_LINES = 1000
+_FOLDED_WIDTH = 2000
 
 
 @dataclass
@@ -34,6 +38,7 @@ class Journal:
         self._log = log
         self._open: list[Step] = []
         self._heartbeat = 0.0
+        self._folds: list[deque[str]] = []
 
     @contextmanager
     def step(self, name: str) -> Iterator[Step]:
@@ -44,6 +49,10 @@ class Journal:
         self.log(f"\n=== {name}\n")
         if self.dry_run:
             console.say(f"  · {name}")
+        # A journal without a log is a side job's, whose steps have nothing to fold.
+        if folds := bool(self._log) and github.is_on():
+            console.mask_on_github()
+            self._folds.append(deque(maxlen=FOLDED_LINES))
         try:
             yield step
         except BaseException as error:
@@ -54,7 +63,7 @@ class Journal:
             self._open.pop()
             step.seconds = time.monotonic() - step.began
             self.steps.append(step)
-            self._show(step)
+            self._show(step, self._folds.pop() if folds else ())
 
     def progress(self, text: str = "") -> None:
         """Tells how the running step is getting on. Cheap enough to call many times a second."""
@@ -85,8 +94,10 @@ class Journal:
         if self._log:
             self._log.write(redact(text))
             self._log.flush()
+        if self._folds:
+            self._folds[-1].extend(line[:_FOLDED_WIDTH] for line in redact(text).splitlines())
 
-    def _show(self, step: Step) -> None:
+    def _show(self, step: Step, folded: Sequence[str]) -> None:
         if self.dry_run:
             if step.cached:
                 console.say(f"      cached: {step.detail}")
@@ -94,7 +105,13 @@ class Journal:
         passed = step.outcome == "passed"
         mark = console.paint("✓", "green") if passed else console.paint("✗", "red")
         timing = "cached" if step.cached else console.duration(step.seconds)
-        console.say(_line(mark, step.name, timing, step.detail))
+        line = _line(mark, step.name, timing, step.detail)
+        if folded:
+            console.mask_on_github()
+            is_cut = len(folded) == FOLDED_LINES
+            console.fold(line, ["… the start is in the log …"] * is_cut + list(folded))
+        else:
+            console.say(line)
         self.log(f"=== {step.name}: {step.outcome}, {timing}. {step.detail}\n")
 
 

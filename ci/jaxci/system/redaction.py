@@ -18,6 +18,7 @@ class Redactor:
 
     def __init__(self) -> None:
         self._secrets: list[str] = []
+        self._told: set[str] = set()
 
     def add(self, secret: str) -> None:
         # Output is filtered a line at a time, so each line of a PEM block is a secret of its own.
@@ -34,6 +35,12 @@ class Redactor:
                 self.add(header)
             for credentials in _URL_CREDENTIALS.findall(value):
                 self.add(credentials.rpartition(":")[2])
+
+    def news(self) -> list[str]:
+        """The secrets that were learnt since the last call."""
+        found = [secret for secret in self._secrets if secret not in self._told]
+        self._told.update(found)
+        return found
 
     def __call__(self, text: str) -> str:
         for secret in self._secrets:
