@@ -88,7 +88,9 @@ def engine():
     folder = Path(tempfile.mkdtemp(prefix="jaxci-docker-", dir="/tmp"))
     folder.chmod(0o755)
     started = Engine(folder)
-    (folder / "client").mkdir()
+    (folder / "client/cli-plugins").mkdir(parents=True)
+    if buildx := shutil.which("docker-buildx"):
+        (folder / "client/cli-plugins/docker-buildx").symlink_to(buildx)
     (folder / "client/config.json").write_text("{}")
     config = {
         "hosts": [started.env["DOCKER_HOST"]],
