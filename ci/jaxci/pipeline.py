@@ -11,6 +11,7 @@ from jaxci.projects.model import Cell, Project
 from jaxci.results.recording import Recording
 from jaxci.settings import declared
 from jaxci.settings.values import Settings
+from jaxci.sources import pinned
 from jaxci.system import eviction
 from jaxci.system.cache import Cache
 from jaxci.system.errors import DeviceError
@@ -45,6 +46,8 @@ def run(
         Cache(settings[declared.CACHE_DIR], runner.journal, fresh=fresh) as cache,
         _tidying(cache, settings),
     ):
+        project, jax = pinned.for_cell(project, settings, cache, runner)
+        record.sources += [jax.record] if jax else []
         if cell.job == "bazel":
             client = Client(settings, cache, runner, record.bazel)
             workspace = Workspace(project, cell.python, client, record.sources)
@@ -53,7 +56,7 @@ def run(
             return
         installer = toolchain.choose(cell.python, project.home, settings, runner)
         record.interpreter = installer.interpreter.described() | {"installer": installer.name}
-        supply = Supply(project, backend, settings, installer, cache, runner, record)
+        supply = Supply(project, backend, settings, installer, cache, runner, record, jax)
         if cell.job == "build":
             supply.export(supply.gather())
             return

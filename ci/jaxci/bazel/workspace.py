@@ -13,6 +13,7 @@ from jaxci.bazel.client import Client
 from jaxci.projects.model import Project
 from jaxci.results.record import SourceRecord
 from jaxci.sources import mirror, tree, xla
+from jaxci.sources.packages import Source
 from jaxci.system import files
 
 # git ignores it, and a developer who has one means it to apply.
@@ -33,7 +34,7 @@ class Workspace:
         return tree.read(self.project.home, client.runner, client.cache, client.settings.outputs)
 
     @cached_property
-    def xla(self) -> xla.Xla | None:
+    def xla(self) -> Source | None:
         found = xla.obtain(self.client.settings, self.client.cache, self.client.runner)
         self.sources += [found.record] if found else []
         return found

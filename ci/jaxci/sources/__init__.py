@@ -1,1 +1,1 @@
-"""Sources: a working tree or a published sdist, and clean copies of them."""
+"""Sources: a working tree, a published sdist or a pinned repository, and clean copies of them."""

@@ -4,7 +4,7 @@ from jaxci.projects.model import Project
 from jaxci.results.record import Record
 from jaxci.settings import declared
 from jaxci.settings.values import Settings
-from jaxci.sources import git, upstream, xla
+from jaxci.sources import git, packages, upstream, xla
 from jaxci.system.errors import SettingsError
 from jaxci.system.runner import Runner
 
@@ -34,3 +34,16 @@ def jaxlib_origin(project: Project, settings: Settings, runner: Runner, record: 
         return "source"
     note("jaxlib is the release, since this checkout has no native changes of its own")
     return "release"
+
+
+def require_xla_used(settings: Settings, runner: Runner, record: Record) -> None:
+    """A run must not pass for an XLA that no wheel was built with."""
+    override = packages.overrides(settings).get("xla")
+    if not override or runner.dry_run or any(source.name == "xla" for source in record.sources):
+        return
+    if all(wheel.origin != "prebuilt" for wheel in record.wheels):
+        raise SettingsError(
+            f"{override.variable} names XLA's sources, and this cell builds nothing with them",
+            hint="Building jaxlib takes a JAX checkout or JAX_SRC_REF, and no JAXCI_JAXLIB_FROM.",
+        )
+    runner.journal.note(f"{override.variable} has no effect on prebuilt wheels")

@@ -36,13 +36,22 @@ class Gathered:
     """The JAX that a wheel was built from or against, which the tests must then get."""
 
 
+@dataclass(frozen=True)
+class Maker:
+    """One repository's way to build native wheels, and its policy for them."""
+
+    native: NativeBuilder
+    auditor: Auditor
+
+
 @dataclass
 class Gatherer:
     project: Project
     settings: Settings
     builder: Builder
-    native: NativeBuilder
-    auditor: Auditor
+    own: Maker
+    jax: Maker
+    """For the JAX set. It is the project's own, unless JAX's sources come from elsewhere."""
     solver: Solver
     runner: Runner
     sources: list[SourceRecord]
@@ -55,11 +64,11 @@ class Gatherer:
         # jax last: which release of it to build can depend on the others.
         for member in [*members[1:], members[0]]:
             if member.origin == "prebuilt":
-                self._add(self._pick(member.name))
+                self._add(self._pick(member.name), self.own if member.name in own else self.jax)
             elif member.origin == "source" and (member.name == "jax" or member.name not in own):
-                self._add(self._build_member(member))
+                self._add(self._build_member(member), self.jax)
         for wheel in self._own_wheels() if self.project.kind != "jax" else ():
-            self._add(wheel)
+            self._add(wheel, self.own)
             found.own.append(wheel.name)
         found.own = found.own or ["jax"]
         consistency.check_releases(members, {w.name: w.version for w in found.wheels if w.sha256})
@@ -79,7 +88,7 @@ class Gatherer:
             else:
                 raise ProjectError(f"the project requires {path}, which is no folder and no wheel")
             if all(other.name != wheel.name for other in self._found.wheels):
-                self._add(wheel)
+                self._add(wheel, self.own)
 
     @cached_property
     def _found(self) -> Gathered:
@@ -88,7 +97,7 @@ class Gatherer:
     @cached_property
     def _tree(self) -> Tree:
         is_home = self.project.root == self.project.home
-        return self.native.workspace.tree if is_home else self._read(self.project.root)
+        return self.own.native.workspace.tree if is_home else self._read(self.project.root)
 
     def _read(self, root: Path) -> Tree:
         # The bundled project is the same in a checkout of jaxci and in an installed copy.
@@ -98,14 +107,16 @@ class Gatherer:
         )
 
     def _record_tree(self) -> None:
+        if self.project.kind == "jax" and any(source.name == "jax" for source in self.sources):
+            return
         described = tree.describe(self.project.name, self._tree, self.runner)
         described.kind = "bundled" if self.project.kind == "bundled" else described.kind
-        self.sources.append(described)
+        self.sources.insert(0, described)
 
-    def _add(self, wheel: Wheel) -> None:
+    def _add(self, wheel: Wheel, maker: Maker) -> None:
         if any(other.name == wheel.name for other in self._found.wheels):
             raise ProjectError(f"this cell would get two {wheel.name} wheels")
-        self._found.wheels.append(self.auditor.audit(wheel))
+        self._found.wheels.append(maker.auditor.audit(wheel))
 
     def _pick(self, name: str) -> Wheel:
         with self.runner.journal.step(f"pick {name}") as step:
@@ -117,16 +128,17 @@ class Gatherer:
             return wheel
 
     def _build_member(self, member: Member) -> Wheel:
+        workspace = self.jax.native.workspace
         if member.name != "jax":
             if self.project.kind == "bundled" and len(self.sources) == 1:
-                home = self.native.workspace.tree
+                home = workspace.tree
                 self.sources.append(tree.describe(home.root.name, home, self.runner))
-            return self.native.build_member(member.name)
-        if self.project.kind != "jax":
+            return self.jax.native.build_member(member.name)
+        if workspace.project.kind != "jax":
             return self.builder.build(Build("jax", self._jax_sdist()), self._jax_for_build)
-        source = self.project.wheel_sources[0]
-        env = stamping.for_setuptools(self.settings, self._tree.checkout)
-        build = Build("jax", self._tree.only(source.inputs), source.path, env)
+        source = workspace.project.wheel_sources[0]
+        env = stamping.for_setuptools(self.settings, workspace.tree.checkout)
+        build = Build("jax", workspace.tree.only(source.inputs), source.path, env)
         return self.builder.build(build, self._jax_for_build)
 
     def _own_wheels(self) -> Iterator[Wheel]:
@@ -136,7 +148,7 @@ class Gatherer:
         if self.settings[declared.WHEELS_FROM] == "source":
             for source, name in zip(sources, names, strict=True):
                 if not source.is_pep517:
-                    yield from self.native.build_own(source, self._tree.only(source.inputs))
+                    yield from self.own.native.build_own(source, self._tree.only(source.inputs))
                 elif name not in taken:
                     self._require_buildable(source.path)
                     label = name or (self.project.root / source.path).resolve().name

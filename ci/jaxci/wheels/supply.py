@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 from jaxci.backends.model import Backend
 from jaxci.bazel.client import Client
@@ -13,6 +14,7 @@ from jaxci.projects.requirements import TestRequirements
 from jaxci.results.record import Record, WheelRecord
 from jaxci.settings import declared
 from jaxci.settings.values import Settings
+from jaxci.sources.pinned import PinnedJax
 from jaxci.system import background, console
 from jaxci.system.cache import Cache
 from jaxci.system.errors import BuildError
@@ -23,7 +25,8 @@ from jaxci.venvs.installer import Installer
 from jaxci.venvs.request import Wheel
 from jaxci.wheels import automatic, consistency, folder, members
 from jaxci.wheels.audit import Auditor
-from jaxci.wheels.gathering import Gathered, Gatherer
+from jaxci.wheels.gathering import Gathered, Gatherer, Maker
+from jaxci.wheels.members import Member
 from jaxci.wheels.native import NativeBuilder
 from jaxci.wheels.pep517 import Builder
 from jaxci.wheels.solving import Solution, Solver
@@ -41,28 +44,65 @@ class Supply:
         cache: Cache,
         runner: Runner,
         record: Record,
+        jax: PinnedJax | None = None,
     ) -> None:
         self.environments = Environments(installer, cache, runner)
         self._project, self._backend, self._settings = project, backend, settings
         self._runner, self._record = runner, record
         self._resolver = resolver.Resolver(installer, cache, runner)
-        jaxlib_auto = automatic.jaxlib_origin(project, settings, runner, record)
-        wanted = members.of_cell(project, backend, settings, jaxlib_auto)
+        of_jax = jax.project if jax else project
+        self._has_jax = of_jax.kind == "jax"
+        jaxlib_auto = automatic.jaxlib_origin(of_jax, settings, runner, record)
+        wanted = members.of_cell(of_jax, backend, settings, jaxlib_auto)
         self._solver = Solver(record.session, wanted, self._resolver)
         variables = [*project.config.build_inputs_env, *settings.exported]
         builder = Builder(self._resolver, self.environments, cache, runner, variables)
         client = Client(settings, cache, runner, record.bazel)
-        workspace = Workspace(project, installer.interpreter.name, client, record.sources)
-        native = NativeBuilder(workspace, backend, installer.interpreter)
-        auditor = Auditor(project.config.audit, backend.vendor_libraries, cache, runner)
+
+        def maker(source: Project) -> Maker:
+            workspace = Workspace(source, installer.interpreter.name, client, record.sources)
+            as_declared = source.backend(backend.name, settings, "build")
+            native = NativeBuilder(
+                workspace, backend if source is project else as_declared, installer.interpreter
+            )
+            return Maker(
+                native, Auditor(source.config.audit, backend.vendor_libraries, cache, runner)
+            )
+
+        own = maker(project)
         self._gatherer = Gatherer(
-            project, settings, builder, native, auditor, self._solver, runner, record.sources
+            project,
+            settings,
+            builder,
+            own,
+            own if of_jax is project else maker(of_jax),
+            self._solver,
+            runner,
+            record.sources,
         )
 
     def gather(self) -> Gathered:
         gathered = self._gatherer.gather()
         self._record.wheels = [_describe(wheel) for wheel in gathered.wheels]
+        automatic.require_xla_used(self._settings, self._runner, self._record)
         return gathered
+
+    def complete(self, gathered: Gathered) -> tuple[Sequence[Wheel], list[Member]]:
+        """Its wheels with those from vendors' indexes, and the JAX set at its exact versions."""
+        with self._runner.journal.step("resolve") as step:
+            asked = self._resolver.asked
+            limits = TestRequirements(constraints=requirements.limits_on_jax(self._project))
+            solution = self._solve(gathered, limits, ())
+            self._record.wheels = self._all_wheels(solution)
+            step.cached = self._resolver.asked == asked
+            step.detail = ", ".join(f"{w.name} {w.version}" for w in self._record.wheels)
+        versions = {
+            pin.name: f"=={pin.version}" for pin in solution.pins.values() if not pin.direct
+        }
+        exact = [
+            replace(m, specifier=versions.get(m.name, m.specifier)) for m in self._solver.members
+        ]
+        return solution.wheels, exact
 
     @contextmanager
     def prefetching(self) -> Iterator[None]:
@@ -72,7 +112,7 @@ class Supply:
         key = [self._project.root, installer.interpreter, wanted]
         is_released = all(member.origin == "release" for member in wanted[1:])
         # Which release a JAX checkout takes shows only in its wheel.
-        is_worth_it = self._project.kind != "jax" and is_released and installer.name == "uv"
+        is_worth_it = not self._has_jax and is_released and installer.name == "uv"
         if not is_worth_it or self._runner.dry_run or cache.entry("prefetched", key).is_whole():
             yield
             return
