@@ -2,41 +2,59 @@
 
 import html
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 from jaxci.results import cases
 from jaxci.results.cases import Case
 from jaxci.system import files
 from jaxci.system.redaction import redact
 
+DECLARATION = '<?xml version="1.0" encoding="utf-8"?>\n'
 _ELEMENTS = {"failed": "failure", "crashed": "error", "timed_out": "error", "skipped": "skipped"}
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
+class Totals(NamedTuple):
+    tests: int = 0
+    failures: int = 0
+    errors: int = 0
+    skipped: int = 0
+    time: float = 0.0
+
+    @classmethod
+    def of(cls, results: Collection[Case]) -> "Totals":
+        counts = cases.count(results)
+        errors = counts["crashed"] + counts["timed_out"]
+        seconds = sum(case.seconds for case in results)
+        return cls(len(results), counts["failed"], errors, counts["skipped"], seconds)
+
+    def tag(self, element: str, name: str) -> str:
+        return (
+            f'<{element} name="{_escape(name)}" tests="{self.tests}" failures="{self.failures}" '
+            f'errors="{self.errors}" skipped="{self.skipped}" time="{self.time:.3f}">\n'
+        )
+
+
 def write(path: Path, session: str, results: Collection[Case]) -> None:
     with files.replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
-        file.writelines(_document(session, results))
+        file.write(f"{DECLARATION}<testsuites>\n{Totals.of(results).tag('testsuite', session)}")
+        file.writelines(map(testcase, results))
+        file.write("</testsuite>\n</testsuites>\n")
 
 
-def _document(session: str, results: Collection[Case]) -> Iterator[str]:
-    counts = cases.count(results)
-    yield '<?xml version="1.0" encoding="utf-8"?>\n<testsuites>\n'
-    yield (
-        f'<testsuite name="{_escape(session)}" tests="{len(results)}" '
-        f'failures="{counts["failed"]}" errors="{counts["crashed"] + counts["timed_out"]}" '
-        f'skipped="{counts["skipped"]}" time="{sum(case.seconds for case in results):.3f}">\n'
-    )
-    yield from map(_testcase, results)
-    yield "</testsuite>\n</testsuites>\n"
+def node_id(classname: str, name: str, file: str) -> str:
+    """The id that `testcase` made these attributes from."""
+    classes = classname.removeprefix(_module(file)).removeprefix(".")
+    return file if name == file else "::".join(filter(None, (file, classes, name)))
 
 
-def _testcase(case: Case) -> str:
+def testcase(case: Case) -> str:
     address, bracket, parameters = case.id.partition("[")
     path, *names = address.split("::")
-    module = path.removesuffix(".py").replace("/", ".")
-    classname = ".".join([module, *names[:-1]])
+    classname = ".".join([_module(path), *names[:-1]])
     name = (names[-1] if names else path) + bracket + parameters
     # The names for earlier tries are Maven Surefire's, which CI services read.
     retry = "flakyFailure" if case.is_flaky else "rerunFailure"
@@ -47,6 +65,10 @@ def _testcase(case: Case) -> str:
         f'<testcase classname="{_escape(classname)}" name="{_escape(name)}" '
         f'file="{_escape(path)}" time="{case.seconds:.3f}">{body}</testcase>\n'
     )
+
+
+def _module(path: str) -> str:
+    return path.removesuffix(".py").replace("/", ".")
 
 
 def _element(tag: str, case: Case) -> str:

@@ -1,0 +1,1 @@
+"""Many records in, one verdict out: as an exit status, JUnit, Markdown, badges and a page."""

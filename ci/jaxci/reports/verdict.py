@@ -1,0 +1,115 @@
+"""One verdict over the records in a folder. Whatever cannot be shown to have passed has not."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from jaxci.reports import expected, legs, runs, shards
+from jaxci.reports.legs import Leg
+from jaxci.results import cases
+from jaxci.results.perf import MetricRecord
+from jaxci.system import console
+from jaxci.system.errors import JaxciError, RecordError
+
+
+@dataclass(frozen=True)
+class Verdict:
+    legs: Sequence[Leg]
+    problems: Sequence[JaxciError] = ()
+    """Reasons to fail that belong to no leg."""
+    warnings: Sequence[str] = ()
+    has_matrix: bool = False
+
+    @property
+    def bad(self) -> list[Leg]:
+        return [leg for leg in self.legs if not leg.passed]
+
+    @property
+    def tests(self) -> dict[str, int]:
+        total = sum((leg.tests for leg in self.legs), Counter[str]())
+        return {outcome: total[outcome] for outcome in cases.OUTCOMES}
+
+    @property
+    def metrics(self) -> list[MetricRecord]:
+        return [metric for leg in self.legs for metric in leg.metrics]
+
+    @property
+    def has_tested(self) -> bool:
+        return self.tests["passed"] > 0 or any(metric.passed for metric in self.metrics)
+
+    @property
+    def errors(self) -> list[JaxciError]:
+        """Why it is not green, besides the legs that did not pass."""
+        if self.problems or self.bad or self.has_tested:
+            return list(self.problems)
+        hint = (
+            "Only `test`, `bazel` and `perf` sessions test. A check, a build or an image is none."
+        )
+        return [RecordError("no leg ran a test, so nothing was tested", hint=hint)]
+
+    @property
+    def passed(self) -> bool:
+        return not self.bad and not self.errors
+
+    @property
+    def headline(self) -> str:
+        total = console.plural(len(self.legs), "leg")
+        if self.errors:
+            return self.errors[0].message
+        if self.passed:
+            return f"{'all ' * (len(self.legs) > 1)}{total} passed"
+        states = Counter(leg.state for leg in self.bad)
+        kinds = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
+        return f"{len(self.bad):,} of {total} did not pass ({kinds})"
+
+
+def reach(top: Path, matrices: Sequence[Path] = (), leave_out: Collection[Path] = ()) -> Verdict:
+    """Bad input is a verdict too, since the report of a broken run still has to be written."""
+    problems: list[JaxciError] = []
+    rows: list[expected.Row] = []
+    for path in matrices:
+        try:
+            rows += expected.read(path)
+        except RecordError as error:
+            problems.append(error)
+    found, unreadable = runs.find(top, leave_out)
+    if not found and not unreadable:
+        problems.append(_no_records(top))
+    every = legs.of_runs(found, top)
+    every += map(legs.of_row, expected.unmet(rows, [leg.run for leg in every if leg.run]))
+    every += shards.check(every)
+    every += [legs.of_unreadable(one, top) for one in unreadable]
+    every.sort(key=lambda leg: natural(leg.name))
+    return Verdict(every, problems, list(_warnings(every, rows)), bool(rows))
+
+
+def natural(text: str) -> list[str]:
+    """A key that sorts 3.9 before 3.10."""
+    return [part.zfill(12) if part.isdecimal() else part for part in re.split(r"(\d+)", text)]
+
+
+def _no_records(top: Path) -> RecordError:
+    hint = "Each run leaves test-artifacts/SESSION/record.json. Put those of all jobs below it."
+    if top.is_dir() and any(top.glob("*.zip")):
+        hint = "Unpack its zip files, each into a folder of its own."
+    found = "holds no record" if top.exists() else "does not exist, so there is no record"
+    return RecordError(f"{console.short_path(top)} {found}", hint=hint)
+
+
+def _warnings(every: Sequence[Leg], rows: Sequence[expected.Row]) -> Iterator[str]:
+    commits: dict[str, dict[str, str]] = defaultdict(dict)
+    for leg in every:
+        if not leg.run:
+            continue
+        if rows and not any(row.is_met_by(leg.run) for row in rows):
+            yield f"{leg.name} is not in the matrix, and counts all the same"
+        if isinstance(leg.run.suite, RecordError):
+            yield f"{leg.name}: {leg.run.suite.message}. Only its record's results are merged"
+        for source in (source for source in leg.record.sources if source.commit):
+            commits[source.name].setdefault(source.commit, leg.name)
+    for name, first in commits.items():
+        if len(first) > 1:
+            some = [f"{commit[:10]} in {leg}" for commit, leg in first.items()][:3]
+            yield f"the legs ran {len(first)} different commits of {name}: {', '.join(some)}"
