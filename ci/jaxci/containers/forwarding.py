@@ -11,11 +11,14 @@ from jaxci.containers.mounts import Mount
 from jaxci.projects.model import Project
 from jaxci.settings import declared, kinds
 from jaxci.settings.values import Settings
+from jaxci.sources import packages
 from jaxci.venvs import indexes
 
 _ALWAYS = (
     *("JAX_*", "JAXLIB_*", "XLA_*", "LIBTPU_*", "PYTEST_ADDOPTS", "SOURCE_DATE_EPOCH"),
     *("CI", "NO_COLOR", "FORCE_COLOR", "TERM", "TZ"),
+)
+_PROXIES = (
     *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
     *("http_proxy", "https_proxy", "all_proxy", "no_proxy"),
 )
@@ -58,7 +61,6 @@ def variables(
     ]
     patterns = [
         *_ALWAYS,
-        *_LOCATING,
         *from_files,
         *backend.visible_devices,
         *project.config.build_inputs_env,
@@ -70,7 +72,17 @@ def variables(
         for name, value in environ.items()
         if _matches(name, *patterns) and not _matches(name, *_NEVER)
     }
-    return _from_pip_files(project, environ) | chosen | _settings(settings)
+    return for_installers(project, environ) | chosen | _settings(settings)
+
+
+def for_installers(project: Project, environ: Mapping[str, str]) -> dict[str, str]:
+    """Those that tell uv and pip where packages are, and how to get there."""
+    chosen = {
+        name: value
+        for name, value in environ.items()
+        if _matches(name, *_PROXIES, *_LOCATING) and not _matches(name, *_NEVER)
+    }
+    return _from_pip_files(project, environ) | chosen
 
 
 def named_files(forwarded: Mapping[str, str], environ: Mapping[str, str]) -> list[Mount]:
@@ -94,6 +106,13 @@ def _settings(settings: Settings) -> dict[str, str]:
         for name, setting in declared.SETTINGS.items()
         if settings.is_set(setting) and not _matches(name, *_HOST_SETTINGS)
     }
+    if overrides := packages.overrides(settings):
+        # A relative path would be taken from another folder in there.
+        for name, setting in declared.SRC_REFS.items():
+            if setting.name in found:
+                found[setting.name] = str(overrides.pop(name).wanted)
+        listed = ",".join(f"{name}={override.wanted}" for name, override in overrides.items())
+        found[declared.SOURCE_OVERRIDES.name] = listed
     if "/" in settings[declared.PYTHON]:
         del found[declared.PYTHON.name]
     # An empty value would count as unset, and let `[tool.jaxci]` name its env files again.

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from jaxci.settings import declared, kinds
 from jaxci.settings.values import Settings
+from jaxci.sources.packages import Packages
 from jaxci.system.errors import ContainerError
 
 OWN = Path("/.jaxci")
@@ -39,7 +40,10 @@ def of_settings(settings: Settings) -> list[Mount]:
             path, written = Path(value), setting in WRITTEN
             if written or path.exists():
                 mounts.append(Mount(path, path, written or path.is_dir()))
-    return mounts
+    packages = Packages(settings)
+    needed = packages.manifest.patch_files if packages.manifest else []
+    needed += filter(None, (packages.wanted(name).folder for name in packages.chosen))
+    return mounts + [Mount(path, path) for path in needed if path.exists()]
 
 
 def beside(project: Mount, wanted: Iterable[Mount]) -> list[Mount]:

@@ -52,6 +52,10 @@ def read(key: str, path: Path, package: str) -> Patch:
     return Patch(key, path, content.lstrip(b"\n") + b"\n" * (not content.endswith(b"\n")))
 
 
+def counted(patches: Sequence[Patch]) -> str:
+    return f"{len(patches)} patch{'es' * (len(patches) != 1)}"
+
+
 def patched(
     package: str, base: UrlRef, patches: Sequence[Patch], cache: Cache, runner: Runner
 ) -> Fetched:

@@ -1,4 +1,4 @@
-"""The git commands that change jaxci's own repositories. None of them runs in a user's."""
+"""The git commands for the repositories that jaxci has made itself."""
 
 import os
 from pathlib import Path

@@ -45,6 +45,11 @@ class Manifest:
     text: str
     packages: Mapping[str, Package]
 
+    @property
+    def patch_files(self) -> list[Path]:
+        keys = [(name, key) for name, package in self.packages.items() for key in package.patches]
+        return [path for name, key in keys if (path := self.patch_file(name, key))]
+
     def patch_file(self, name: str, key: str) -> Path | None:
         """None before it has been generated. A key that is a file needs no value."""
         uri = self.packages[name].patches[key] or (key if key.startswith(FILE) else "")

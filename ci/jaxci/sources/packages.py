@@ -74,6 +74,12 @@ class Packages:
             raise SettingsError(f"{asker} names {spelt}, which is pinned by version, not by commit")
         return name
 
+    @property
+    def chosen(self) -> list[str]:
+        """Those that the manifest has cloned, and those that are overridden."""
+        cloned = [name for name, package in self.listed.items() if package.mode == "git-clone"]
+        return list(dict.fromkeys([*cloned, *self.overrides]))
+
     def is_listed(self, name: str) -> bool:
         return self._names[name] in self.listed
 
@@ -97,8 +103,7 @@ class Packages:
                 found = repositories.at_commit(base, cache, runner, history=history)
             step.cached, step.detail = found.cached, base.ref[:12]
             if patches:
-                count = f"{len(patches)} patch{'es' * (len(patches) > 1)}"
-                step.detail += f" + {count} = {found.commit[:12]}"
+                step.detail += f" + {applying.counted(patches)} = {found.commit[:12]}"
             if override := self.override(name):
                 step.detail += f", from {override.variable}"
             url = without_login(base.url)

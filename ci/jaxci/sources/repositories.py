@@ -12,7 +12,7 @@ from jaxci.sources.commands import SourceError
 from jaxci.system import files
 from jaxci.system.cache import Cache, Entry
 from jaxci.system.errors import did_you_mean
-from jaxci.system.runner import Runner
+from jaxci.system.runner import Finished, Runner
 
 FULL_COMMIT = re.compile(r"[0-9a-fA-F]{40}")
 _SHORT_COMMIT = re.compile(r"[0-9a-fA-F]{4,39}")
@@ -54,10 +54,7 @@ def resolve(wanted: UrlRef, cache: Cache, runner: Runner) -> str:
     url, ref = wanted.url, wanted.ref or "HEAD"
     if FULL_COMMIT.fullmatch(ref):
         return ref.lower()
-    # git matches these against the ends of names, so `main` also finds `someone/main`.
-    command = commands.remote(runner, None, "ls-remote", "--", url, ref, f"{ref}^{{}}")
-    finished = runner.run(command, capture=True)
-    listed = _refs(finished.check(SourceError, f"looking for {ref} in {url}", _ACCESS).stdout)
+    listed = matching(url, ref, runner)
     if runner.dry_run:
         return ref
     names = (ref, f"refs/{ref}", f"refs/tags/{ref}", f"refs/heads/{ref}")
@@ -78,6 +75,13 @@ def resolve(wanted: UrlRef, cache: Cache, runner: Runner) -> str:
         f"looking for {ref} in {url} found no such branch, tag or commit",
         hint=did_you_mean(ref, known) or "A commit that is on no branch must be given in full.",
     )
+
+
+def matching(url: str, ref: str, runner: Runner) -> dict[str, str]:
+    """The commit of each name that ends in `ref`, so that `main` also finds `someone/main`."""
+    command = commands.remote(runner, None, "ls-remote", "--", url, ref, f"{ref}^{{}}")
+    finished = runner.run(command, capture=True)
+    return _refs(finished.check(SourceError, f"looking for {ref} in {url}", _ACCESS).stdout)
 
 
 def kept(entry: Entry, make: Callable[[Path], None], runner: Runner) -> Fetched:
@@ -138,31 +142,30 @@ def add_submodules(folder: Path, runner: Runner) -> None:
 
 
 @contextmanager
-def store(url: str, cache: Cache, runner: Runner, commit: str = "") -> Iterator[Path]:
-    """A bare copy of `url` that only grows: one that has `commit`, or else an up-to-date one."""
+def store(url: str, cache: Cache, runner: Runner, *commits: str) -> Iterator[Path]:
+    """A bare copy of `url` that lasts: one that has `commits`, or without any an up-to-date one."""
     entry = cache.entry("repositories", without_login(url))
     folder = entry.path / "git"
 
-    def lacks_commit() -> bool:
+    def lacks(commit: str) -> bool:
         return not runner.dry_run and not commands.commit_of(runner, folder, commit)
+
+    def fetch(*refs: str) -> Finished:
+        flags = ("--quiet", "--force", "--prune", "--update-shallow")
+        return runner.run(commands.remote(runner, folder, "fetch", *flags, "--", url, *refs))
 
     with entry.locked():
         commands.do(runner, None, "init", "--quiet", "--bare", "--template=", folder)
-        fetch = ("fetch", "--quiet", "--force", "--prune", "--update-shallow", "--", url)
-        if not commit or runner.dry_run or lacks_commit():
-            refs = (f"refs/{kind}/*:refs/{kind}/*" for kind in ("heads", "tags"))
-            runner.run(commands.remote(runner, folder, *fetch, *refs)).check(
-                SourceError, f"fetching {url}", _ACCESS
-            )
-        if commit and lacks_commit():
+        if not commits or runner.dry_run or any(map(lacks, commits)):
+            finished = fetch(*(f"refs/{kind}/*:refs/{kind}/*" for kind in ("heads", "tags")))
+            finished.check(SourceError, f"fetching {url}", _ACCESS)
+        for commit in filter(lacks, commits):
             # That of a pull request, for one, is on no branch.
-            runner.run(
-                commands.remote(runner, folder, *fetch, f"{commit}:refs/heads/jaxci/{commit}")
-            )
-            if lacks_commit():
+            if (finished := fetch(f"{commit}:refs/heads/jaxci/{commit}")).status != 0:
                 raise SourceError(
                     f"{url} has no commit {commit}",
                     hint="It may never have been pushed, or its branch was rewritten.",
+                    output=finished.tail,
                 )
         yield folder
 

@@ -68,9 +68,13 @@ class Document:
         written = value if is_plain else json.dumps(value)
         if place not in self._nodes:
             parent = self._nodes[place[:-1]][1]
-            last = parent.value[-1][0].start_mark
-            gap = ", " if parent.flow_style else "\n" + " " * last.column
-            return last.index, last.index, f"{place[-1]}: {written}{gap}"
+            if parent.flow_style:
+                at = parent.value[-1][0].start_mark.index
+                return at, at, f"{place[-1]}: {written}, "
+            # After a line that is whole, so that no comment is parted from its key.
+            key, last = next((p for p in parent.value if p[1].id == "scalar"), parent.value[0])
+            at = f"{self._text}\n".index("\n", max(key.end_mark.index, last.end_mark.index))
+            return at, at, f"\n{' ' * key.start_mark.column}{place[-1]}: {written}"
         key, old = self._nodes[place]
         if old.value == "" and not old.style:
             after = self._text.find(":", key.end_mark.index) + 1
