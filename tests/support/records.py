@@ -4,8 +4,10 @@ import json
 
 from jaxci.results import cases, junit, record
 from jaxci.results.cases import Case
+from jaxci.results.images import ImageRecord
 from jaxci.results.perf import Curve, MetricRecord, PerfRecord
-from jaxci.results.record import Record, StepRecord
+from jaxci.results.record import Record, StepRecord, WheelRecord
+from jaxci.system import files
 from support.running import TEST
 
 # What a test could print, or have in its name, to be taken for markup or for a command.
@@ -68,3 +70,12 @@ def matrix(path, *rows):
     ]
     path.write_text(json.dumps({"include": include}))
     return path
+
+
+def described(wheel, origin="source"):
+    name, version = wheel.name.split("-")[:2]
+    return WheelRecord(name.replace("_", "-"), version, origin, files.sha256(wheel), wheel.name)
+
+
+def pushed(reference, architecture="amd64", target="final", backend="cpu"):
+    return ImageRecord("jax", target, backend, architecture, "local", "id", reference)

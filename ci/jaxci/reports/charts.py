@@ -37,8 +37,9 @@ class Plot:
 
 def plot(curve: Curve) -> Plot | None:
     series = {
-        "baseline": list(_stretches(curve.baseline_steps, curve.baseline_values)),
         "run": list(_stretches(curve.steps, curve.values)),
+        # Drawn last, since the run shows through its dashes.
+        "baseline": list(_stretches(curve.baseline_steps, curve.baseline_values)),
     }
     points = [point for stretches in series.values() for stretch in stretches for point in stretch]
     if not points:

@@ -105,7 +105,7 @@ def timeline(legs: Sequence[Leg]) -> Timeline | None:
                 for step in sorted(leg.record.steps, key=lambda step: -step.seconds)
             ],
         )
-        for leg in sorted(ran, key=lambda leg: leads[leg] // 60)
+        for leg in sorted(ran, key=lambda leg: percent(leads[leg]) // 10)
     ]
     gap = next((gap for gap in _TICKS if span / gap <= 6), int(span / 6))
     ticks = [(percent(at), _clock(at)) for at in range(0, int(span * 0.93) + 1, gap)]
