@@ -1,0 +1,89 @@
+"""Uploads wheels with `uv publish`. Credentials reach it through its environment only."""
+
+import glob
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote, unquote, urlsplit
+
+from jaxci.publishing import PublishError
+from jaxci.system import console
+from jaxci.system.redaction import redact
+from jaxci.system.runner import Command, Runner
+from jaxci.venvs.installer import find_uv
+
+_USER, _PASSWORD, _TOKEN, _LISTING = (
+    f"UV_PUBLISH_{name}" for name in ("USERNAME", "PASSWORD", "TOKEN", "CHECK_URL")
+)
+_CHECK_SECONDS = 1800
+
+
+@dataclass(frozen=True)
+class Index:
+    uv: Path
+    url: str
+    """Without credentials."""
+    home: Path
+    runner: Runner
+    private: Mapping[str, str] = field(repr=False)
+
+    def check(self, wheels: Sequence[Path]) -> None:
+        """An upload cannot be taken back, so a name that is taken stops the first one."""
+        with self.runner.journal.step("check the index") as step:
+            command = self._command(["--dry-run", "--trusted-publishing=never"], wheels)
+            self.runner.query(command, timeout=_CHECK_SECONDS).check(
+                PublishError,
+                f"checking the wheels against {self.url}",
+                "Nothing was published. A file that is on an index cannot be replaced: give a "
+                "changed wheel a new version.",
+            )
+            step.detail = f"{console.plural(len(wheels), 'wheel')} for {self.url}"
+
+    def upload(self, wheel: Path) -> None:
+        with self.runner.journal.step("upload") as step:
+            step.detail = wheel.name
+            # With no credentials uv would ask for a token, over TLS, for a quarter of a minute.
+            options = ["--trusted-publishing=never"] * self.url.startswith("http:")
+            finished = self.runner.run(self._command(options, [wheel])).check(
+                PublishError,
+                f"uploading {wheel.name} to {self.url}",
+                f"Check the URL, and {_TOKEN} or {_USER} and {_PASSWORD}. The same command "
+                "then completes the release.",
+            )
+            step.cached = "already exists, skipping" in finished.tail
+
+    def _command(self, options: Sequence[str], wheels: Sequence[Path]) -> Command:
+        paths = [glob.escape(str(path.absolute())) for path in wheels]
+        argv = ["publish", "--no-progress", "--publish-url", self.url, *options, *paths]
+        # uv takes neither a named index beside a URL, nor a token beside a password.
+        unwanted = ["UV_PUBLISH_INDEX", *[_TOKEN] * (_PASSWORD in self.private)]
+        unset = dict.fromkeys(name for name in unwanted if name in self.runner.environ)
+        return Command([self.uv, *argv], self.home, unset, unshown_env=self.private)
+
+
+def at(url: str, home: Path, runner: Runner) -> Index:
+    if not (uv := find_uv(runner.environ)):
+        raise PublishError("uv uploads the wheels, and there is no uv", hint="Install uv.")
+    parts, environ, private = urlsplit(url), runner.environ, {}
+    if parts.username:
+        private[_USER] = unquote(parts.username)
+    if parts.password:
+        private[_PASSWORD] = unquote(parts.password)
+    path = parts.path.rstrip("/")
+    # The URL that pip is given is the one that people know.
+    upload_path = f"{path.removesuffix('/simple')}/" if path.endswith("/simple") else parts.path
+    host = parts.netloc.rpartition("@")[2]
+    # Warehouse lists its files on another host, and accepts the same file twice anyway.
+    if not environ.get(_LISTING) and not path.endswith("/legacy"):
+        login = _login({**environ, **private}, has_password=_PASSWORD in private)
+        private[_LISTING] = f"{parts.scheme}://{login}{host}{upload_path.rstrip('/')}/simple/"
+    redact.add_environment(private)
+    return Index(uv, f"{parts.scheme}://{host}{upload_path}", home, runner, private)
+
+
+def _login(environ: Mapping[str, str], *, has_password: bool) -> str:
+    """uv lists an index without the credentials for uploading, and takes a refusal for empty."""
+    pair = environ.get(_USER, ""), environ.get(_PASSWORD, "")
+    if environ.get(_TOKEN) and not has_password:
+        pair = "__token__", environ[_TOKEN]
+    return "{}:{}@".format(*(quote(part, safe="") for part in pair)) if all(pair) else ""

@@ -1,0 +1,141 @@
+"""What a release takes from the records, and what it refuses."""
+
+from datetime import date
+
+import pytest
+
+from jaxci.publishing import PublishError, index, release
+from jaxci.reports import verdict
+from jaxci.results.cases import Case
+from jaxci.results.record import SourceRecord
+from jaxci.settings import values
+from jaxci.system.errors import SettingsError
+from jaxci.system.journal import Journal
+from jaxci.system.runner import Runner
+from support.records import described, failing, leave, matrix, pushed
+from support.running import BUILD, TEST
+from support.wheels import make_wheel
+
+INDEX = {"JAXCI_PUBLISH_INDEX": "http://127.0.0.1:1/"}
+REGISTRY = {"JAXCI_PUBLISH_REGISTRY": "127.0.0.1:1/team"}
+ONE, TWO = (f"127.0.0.1:1/staging@sha256:{digit * 64}" for digit in "12")
+
+
+@pytest.fixture
+def top(tmp_path):
+    leave(tmp_path / "records")
+    return tmp_path / "records"
+
+
+def plan(top, environ):
+    settings = values.load(home=top.parent, start=top.parent, environ=environ)
+    return release.plan(verdict.reach(top, [matrix(top / "matrix.json", TEST)]), top, settings)
+
+
+def refusal(top, environ):
+    with pytest.raises(PublishError) as raised:
+        plan(top, environ)
+    return raised.value.message
+
+
+@pytest.mark.parametrize("results", [[], [Case("t.py::t", "skipped")], [failing("test_x")], None])
+def test_what_is_not_green_is_not_published(top, results):
+    leave(top, BUILD, wheels=[described(make_wheel(top, "demo", "1.0"))])
+    assert len(plan(top, INDEX).wheels) == 1
+    record = leave(top, TEST, results)
+    if results is None:
+        record.unlink()
+    assert refusal(top, INDEX).startswith("nothing is published, since")
+
+
+def test_only_wheels_that_a_build_made_from_its_own_sources(top):
+    dist = top.parent / "dist"
+    jax, jaxlib, sibling, demo, _stray = (
+        make_wheel(dist, name, "1.0") for name in ("jax", "jaxlib", "sibling", "demo", "stray")
+    )
+    leave(top, TEST, wheels=[described(sibling), described(jaxlib, "release")])
+    wheels, sdist = (
+        [described(jax), described(jaxlib, "prebuilt")],
+        SourceRecord("jax", "sdist", ""),
+    )
+    leave(top, BUILD, wheels=wheels, sources=[sdist])
+    assert "nothing to publish" in refusal(top, INDEX)
+    leave(top, BUILD, wheels=[*wheels, described(demo)], sources=[sdist])
+    assert [upload.wheel.path for upload in plan(top, INDEX).wheels] == [demo]
+
+    make_wheel(dist, "demo", "1.0", {"swapped.py": ""})
+    assert "is not the file that its record names" in refusal(top, INDEX)
+    demo.unlink()
+    assert "was built, and is not in" in refusal(top, INDEX)
+    assert plan(top, {}).wheels == [], "with no index, that stops nothing"
+
+
+def test_of_two_wheels_of_one_name_the_tested_one(top):
+    one, two, three = (make_wheel(top / n, "demo", "1.0", {"demo.py": n}) for n in "123")
+    leave(top, BUILD, wheels=[described(one)])
+    leave(top, "build-3.13-cpu", wheels=[described(two)])
+    assert len(plan(top, INDEX).wheels) == 1
+    leave(top, "build-3.13-rocm", wheels=[described(three)], backend="rocm")
+    assert "built different wheels" in refusal(top, INDEX)
+    for tested in (one, two):
+        leave(top, TEST, wheels=[described(tested, "prebuilt")])
+        assert [upload.wheel.path for upload in plan(top, INDEX).wheels] == [tested]
+    leave(top, TEST, wheels=[described(make_wheel(top / "own", "demo", "1.0"))])
+    assert "tested another demo-1.0-py3-none-any.whl" in refusal(top, INDEX)
+
+
+def test_wheels_that_need_each_other_still_have_an_order(top):
+    needs = {"a": ["b[x]>=1", "a[y]"], "b": ["c", "a; extra == 'z'"], "c": ["numpy"]}
+    made = [make_wheel(top, name, "1.0", requires=lines) for name, lines in needs.items()]
+    leave(top, BUILD, wheels=[*map(described, made)])
+    order = [upload.wheel.name for upload in plan(top, INDEX).wheels]
+    assert sorted(order) == ["a", "b", "c"]
+    assert order.index("c") < order.index("b")
+
+
+@pytest.mark.parametrize(
+    ("other", "words"),
+    [
+        (pushed(TWO), "built different amd64 images"),
+        (pushed(TWO, backend="rocm"), "cpu and rocm would have the same names"),
+        (pushed("", "arm64"), "did not push"),
+        (pushed("127.0.0.1:1/staging:moving", "arm64"), "cannot be published"),
+        (pushed(f"--file={TWO}", "arm64"), "cannot be published"),
+    ],
+)
+def test_images_that_cannot_be_published(top, other, words):
+    leave(top, "images-cpu-amd64", images=[pushed(ONE)])
+    leave(top, "images-cpu-other", images=[other])
+    assert words in refusal(top, REGISTRY)
+
+
+def test_an_image_that_was_built_again_after_its_tests(top):
+    named = {"settings": {"LEG": "images", "BUILD_DATE": "2026-03-01"}}
+    leave(top / "1", "images-cpu-amd64", images=[pushed(ONE)], **named)
+    leave(top / "2", "images-cpu-amd64", images=[pushed(TWO)], started="2026-03-03", **named)
+    leave(top, TEST, container={"digest": ONE})
+    assert "has been built again" in refusal(top, REGISTRY)
+    leave(top, TEST, container={"digest": TWO})
+    made = plan(top, REGISTRY)
+    assert (made.day, made.images[0].sources) == (date(2026, 3, 1), {"amd64": TWO})
+
+
+@pytest.mark.parametrize("prefix", ["team", "team/jax", "-x.y/team", "a.example/team:tag"])
+def test_a_registry_is_named_with_its_host(top, prefix):
+    with pytest.raises(SettingsError, match="JAXCI_PUBLISH_REGISTRY cannot be"):
+        plan(top, {"JAXCI_PUBLISH_REGISTRY": prefix})
+
+
+@pytest.mark.parametrize(
+    ("given", "upload", "listing"),
+    [
+        ("h.example", "h.example", "h.example/simple/"),
+        ("h.example/team/simple/", "h.example/team/", "h.example/team/simple/"),
+        ("me:p%2Fw@h.example/team", "h.example/team", "me:p%2Fw@h.example/team/simple/"),
+        ("h.example/legacy/", "h.example/legacy/", None),
+    ],
+)
+def test_where_an_index_lists_its_files(tmp_path, given, upload, listing):
+    found = index.at(f"https://{given}", tmp_path, Runner(Journal(), {}))
+    assert found.url == f"https://{upload}"
+    assert found.private.get("UV_PUBLISH_CHECK_URL") == (listing and f"https://{listing}")
