@@ -49,6 +49,19 @@ class SourceRecord(Struct):
     url: str = ""
 
 
+class CheckoutRecord(Struct):
+    """The repository that the project was in."""
+
+    commit: str
+    url: str = ""
+    folder: str = "."
+    """The project's, within it."""
+    changes: str = ""
+    """The SHA-256 of the uncommitted changes, which lie beside the record."""
+    left_out: dict[str, str] = {}
+    """The changed files that are not among those, each with the reason."""
+
+
 class DeviceRecord(Struct):
     platform: str
     kind: str
@@ -96,7 +109,10 @@ class Record(Struct, kw_only=True):
     compilation_cache: dict[str, int] | None = None
     wheels: list[WheelRecord] = []
     packages: dict[str, str] = {}
+    direct_urls: dict[str, str] = {}
+    build_packages: dict[str, str] = {}
     sources: list[SourceRecord] = []
+    checkout: CheckoutRecord | None = None
     project: dict[str, str] = {}
     interpreter: dict[str, str] = {}
     container: dict[str, str] | None = None
@@ -106,6 +122,7 @@ class Record(Struct, kw_only=True):
     devices: list[DeviceRecord] = []
     host: dict[str, str] = {}
     pytest_args: list[str] = []
+    caller_env: dict[str, str] = {}
     test_env: dict[str, str] = {}
     settings: dict[str, dict[str, str]] = {}
 

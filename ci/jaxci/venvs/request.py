@@ -52,6 +52,7 @@ class Request:
     index: str = ""
     """Used in place of all the user's indexes."""
     prerelease: bool = False
+    for_build: bool = False
     valid_for: str = ""
     """Part of the key alone: a nightly resolution lasts for its day."""
 

@@ -12,6 +12,7 @@ from jaxci.system.redaction import redact
 from jaxci.system.runner import Runner
 from jaxci.venvs import download
 from jaxci.venvs.installer import Installer
+from jaxci.venvs.preferences import Preferences
 from jaxci.venvs.request import Download, Pin, Request
 
 Pins = dict[str, Pin]
@@ -23,12 +24,21 @@ class Resolver:
     installer: Installer
     cache: Cache
     runner: Runner
+    preferences: Preferences = field(default_factory=Preferences)
+    build_packages: dict[str, str] = field(default_factory=dict)
+    """Receives the versions that builds get from an index."""
     asked: int = 0
     """How often the cache had no answer."""
     _only_shown: set[Path] = field(default_factory=set)
 
     def resolve(self, request: Request) -> Pins:
         """Everything to install, the request's own wheels included. A cold dry run gets nothing."""
+        pins = self.preferences.within(request, self._resolve)
+        if request.for_build:
+            self.build_packages |= {n: p.version for n, p in pins.items() if not p.direct}
+        return pins
+
+    def _resolve(self, request: Request) -> Pins:
         interpreter = self.installer.interpreter
         key = [
             redact(repr(request.key())),

@@ -98,7 +98,8 @@ class Builder:
     def _request(self, requires: Sequence[str], jax: JaxForBuild) -> Request:
         names = {canonicalize_name(re.split(r"[^\w.-]", line.strip())[0]) for line in requires}
         constraints, wheels = jax() if names & {"jax", "jaxlib"} else ((), ())
-        return Request(["build", *requires], constraints, [(wheel, ()) for wheel in wheels])
+        local = [(wheel, ()) for wheel in wheels]
+        return Request(["build", *requires], constraints, local, for_build=True)
 
     @contextmanager
     def _venv(self, request: Request) -> Iterator[Venv]:

@@ -19,7 +19,7 @@ from jaxci.system import background, console
 from jaxci.system.cache import Cache
 from jaxci.system.errors import BuildError
 from jaxci.system.runner import Runner
-from jaxci.venvs import download, resolver
+from jaxci.venvs import download, preferences, resolver
 from jaxci.venvs.environments import Environments, Venv
 from jaxci.venvs.installer import Installer
 from jaxci.venvs.request import Wheel
@@ -49,7 +49,10 @@ class Supply:
         self.environments = Environments(installer, cache, runner)
         self._project, self._backend, self._settings = project, backend, settings
         self._runner, self._record = runner, record
-        self._resolver = resolver.Resolver(installer, cache, runner)
+        preferred = preferences.read(settings[declared.PINS_FROM])
+        self._resolver = resolver.Resolver(
+            installer, cache, runner, preferred, record.build_packages
+        )
         of_jax = jax.project if jax else project
         self._has_jax = of_jax.kind == "jax"
         jaxlib_auto = automatic.jaxlib_origin(of_jax, settings, runner, record)
@@ -161,6 +164,10 @@ class Supply:
                 solution = self._solve(gathered, needs, tools)
                 self._record.wheels = self._all_wheels(solution)
                 pins, wheels = solution.pins.values(), solution.wheels
+                local = {wheel.name for wheel in wheels}
+                self._record.direct_urls = {
+                    pin.name: pin.direct for pin in pins if pin.direct and pin.name not in local
+                }
                 venv = held.enter_context(
                     self.environments.use(self._project.root, pins, wheels, files, options)
                 )

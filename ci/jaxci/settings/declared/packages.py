@@ -77,3 +77,9 @@ WHEEL_RC_VERSION = declare(
     "",
     "Makes a release a release candidate.",
 )
+PINS_FROM = declare(
+    "JAXCI_PINS_FROM",
+    optional(kinds.PATH),
+    "",
+    "A record whose package versions are taken, as far as they can be had. `reproduce` sets it.",
+)
