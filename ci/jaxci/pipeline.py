@@ -1,24 +1,25 @@
 """One cell from start to finish: sources, wheels, venv, device proof, pytest."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from functools import partial
 
 from jaxci.backends import hardware
+from jaxci.backends.hardware import Hardware
 from jaxci.backends.model import Backend
 from jaxci.bazel.client import Client
 from jaxci.bazel.workspace import Workspace
+from jaxci.halting.halts import Halts
 from jaxci.projects.model import Cell, Project
 from jaxci.results.recording import Recording
 from jaxci.settings import declared
 from jaxci.settings.values import Settings
 from jaxci.sources import pinned
-from jaxci.system import eviction
 from jaxci.system.cache import Cache
 from jaxci.system.errors import DeviceError
 from jaxci.system.runner import Runner
 from jaxci.testing import guest_files, in_bazel, off_device, on_device
 from jaxci.testing.bench import Bench
-from jaxci.venvs import toolchain
+from jaxci.venvs import tidying, toolchain
 from jaxci.wheels.supply import Supply
 
 _TEST_TOOLS = ("pytest>=7.4", "pytest-xdist>=3.2")
@@ -37,17 +38,23 @@ def run(
 ) -> None:
     record = recording.record
     backend = project.backend(cell.backend, settings, cell.job)
-    # Whatever can refuse the run at once comes before any download.
-    needs_device = uses_device(cell, project, settings) and not install_only
-    devices = _hardware(cell, backend, settings, runner) if needs_device else hardware.Hardware()
-    target = off_device.describe_target(backend, project.home) if cell.job == "check" else {}
+    halts = Halts(record.session, project.root, settings, runner)
+    with halts.on_error():
+        # Whatever can refuse the run at once comes before any download.
+        needs_device = uses_device(cell, project, settings) and not install_only
+        devices = _hardware(cell, backend, settings, runner) if needs_device else Hardware()
+        target = off_device.describe_target(backend, project.home) if cell.job == "check" else {}
 
     with (
         Cache(settings[declared.CACHE_DIR], runner.journal, fresh=fresh) as cache,
-        _tidying(cache, settings),
+        tidying.around(cache, settings[declared.CACHE_LIMIT]),
+        halts.on_error(),
     ):
         project, jax = pinned.for_cell(project, settings, cache, runner)
         record.sources += [jax.record] if jax else []
+        halts.cwd = project.root
+        if cell.job in ("build", "bazel") and not halts.goes_on("the build"):
+            return
         if cell.job == "bazel":
             client = Client(settings, cache, runner, record.bazel)
             workspace = Workspace(project, cell.python, client, record.sources)
@@ -62,16 +69,17 @@ def run(
             return
         with supply.prefetching():
             gathered = supply.gather()
+        recording.wheels = [wheel.path for wheel in gathered.wheels]
         with supply.install(gathered, _TEST_TOOLS, guest_files.for_site_packages()) as venv:
-            if install_only:
-                runner.journal.note(f"the venv is {venv.path}")
-                return
             env = {**venv.activated(runner.environ), **supply.environments.bytecode_variables()}
             bench = Bench(project, backend, settings, venv, env, cache, runner)
-            if cell.job == "check":
-                off_device.run(bench, target, pytest_args, recording)
-            else:
-                on_device.run(bench, devices, pytest_args, gathered, recording)
+            with halts.on_error(partial(bench.by_hand, record)):
+                if not halts.goes_on("its tests") or install_only:
+                    runner.journal.note(f"the venv is {venv.path}")
+                elif cell.job == "check":
+                    off_device.run(bench, target, pytest_args, recording)
+                else:
+                    on_device.run(bench, devices, pytest_args, gathered, recording)
 
 
 def uses_device(cell: Cell, project: Project, settings: Settings) -> bool:
@@ -81,24 +89,11 @@ def uses_device(cell: Cell, project: Project, settings: Settings) -> bool:
     return in_bazel.runs_tests_here(table, settings)
 
 
-@contextmanager
-def _tidying(cache: Cache, settings: Settings) -> Iterator[None]:
-    cache.sweep()
-    try:
-        yield
-    finally:
-        if not cache.journal.dry_run and (limit := settings[declared.CACHE_LIMIT]):
-            with suppress(OSError):
-                eviction.enforce(cache, limit)
-
-
-def _hardware(
-    cell: Cell, backend: Backend, settings: Settings, runner: Runner
-) -> hardware.Hardware:
+def _hardware(cell: Cell, backend: Backend, settings: Settings, runner: Runner) -> Hardware:
     try:
         return hardware.require(str(cell), backend, settings)
     except DeviceError as error:
         if not runner.dry_run:
             raise
         runner.journal.note(f"a real run would stop here: {error.message}")
-        return hardware.Hardware()
+        return Hardware()

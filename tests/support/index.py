@@ -12,7 +12,10 @@ from packaging.utils import canonicalize_name
 
 @contextmanager
 def serving(folder, *, login=""):
-    """Yields the server: `url` is its index, `page` its one page of links, `asked` the requests."""
+    """Yields the server: `url` is its index, `page` its one page of links, `asked` the requests.
+
+    `fault` can be set to a function of a request's path, which may wait, and may return a status.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -24,6 +27,8 @@ def serving(folder, *, login=""):
         def answer(self):
             server.asked.append(self.path)
             status, body = 200, content(unquote(self.path))
+            if failure := server.fault(self.path):
+                status, body = failure, b""
             if login and self.headers["Authorization"] != f"Basic {token}":
                 status, body = 401, b""
             self.send_response(404 if body is None else status)
@@ -52,7 +57,7 @@ def serving(folder, *, login=""):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         address = f"http://{login}{'@' * bool(login)}127.0.0.1:{server.server_port}"
         server.url, server.page, server.asked = f"{address}/simple", f"{address}/links.html", []
-        server.folder = folder
+        server.folder, server.fault = folder, lambda _: None
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server

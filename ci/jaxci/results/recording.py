@@ -2,7 +2,7 @@
 
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -19,12 +19,21 @@ from jaxci.system.journal import Journal
 from jaxci.system.locks import Lock
 
 RECORD, JUNIT, LOG = "record.json", "junit.xml", "log.txt"
+CHANGES, WHEELS = "changes.patch", "wheels"
 _LOCK = ".lock"
 # The JUnit file has every failure's output. The record has it for this many.
 _FAILURES_WITH_OUTPUT = 200
 _UNFINISHED = "the run was killed, or has not ended yet"
 # These say what was asked for and where, in the host's paths, and so outlast a container's record.
-_OF_THE_HOST = ("started", "project", "container", "pytest_args", "settings")
+_OF_THE_HOST = (
+    "started",
+    "project",
+    "checkout",
+    "container",
+    "pytest_args",
+    "caller_env",
+    "settings",
+)
 
 
 @dataclass
@@ -35,6 +44,8 @@ class Recording:
     began: float = field(default_factory=time.monotonic)
     folder: Path | None = None
     adopted: Record | None = None
+    wheels: list[Path] = field(default_factory=list)
+    """Those that no index has. They are kept with the record of a run that does not pass."""
 
     def adopt(self) -> None:
         """Takes the verdict from the record that a `nested` run has left, if that run ended."""
@@ -64,6 +75,7 @@ def recording(made: Record, artifacts: Path, *, nested: bool = False) -> Iterato
         _save(unfinished, folder, JaxciError(_UNFINISHED))
         if not nested:
             (folder / LOG).write_bytes(b"")
+            (folder / CHANGES).unlink(missing_ok=True)
         log = (folder / LOG).open("a", encoding="utf-8", errors="replace")
         run = Recording(made, Journal(log), folder=folder)
         error: JaxciError | None = None
@@ -92,6 +104,7 @@ def recording(made: Record, artifacts: Path, *, nested: bool = False) -> Iterato
                     error = _save_adopted(run, run.adopted, folder)
                 else:
                     _save(run, folder, error)
+                    _keep_wheels(run.wheels if error else [], folder / WHEELS)
             finally:
                 if not nested:
                     summary.show(made, error, folder / LOG)
@@ -118,6 +131,17 @@ def _save(run: Recording, folder: Path, error: JaxciError | None) -> None:
         results.append(Case(f"jaxci::{made.session}", "failed", 0, error.message, error.output))
     junit.write(folder / JUNIT, made.session, results)
     record.write(made, folder / RECORD)
+
+
+def _keep_wheels(wheels: Sequence[Path], folder: Path) -> None:
+    # A replay can build them again, so a full disk must not hide the run's own error.
+    with suppress(OSError):
+        for old in set(folder.glob("*.whl")) - set(wheels):
+            old.unlink()
+        for wheel in (wheel for wheel in wheels if wheel.parent != folder):
+            folder.mkdir(exist_ok=True)
+            files.link_or_copy(wheel, folder / wheel.name)
+        folder.rmdir()
 
 
 def _save_adopted(run: Recording, inner: Record, folder: Path) -> JaxciError | None:
@@ -158,7 +182,8 @@ def remove(artifacts: Path) -> list[Path]:
     for folder in runs_in(artifacts):
         with Lock(folder / _LOCK) as lock:
             if lock.try_acquire():
-                for name in (RECORD, JUNIT, LOG, _LOCK):
+                _keep_wheels([], folder / WHEELS)
+                for name in (RECORD, JUNIT, LOG, CHANGES, _LOCK):
                     (folder / name).unlink(missing_ok=True)
                 _remove_if_empty(folder)
                 removed.append(folder)

@@ -12,9 +12,15 @@ def keep_bytecode() -> None:
         user = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "jaxci")
         cache = Path(os.environ.get("JAXCI_CACHE_DIR") or user).expanduser()
         # Only into a cache that is there, which ignores itself, and which `clean` frees.
-        if cache.is_absolute() and (cache / "jaxci-1").is_dir():
+        if cache.is_absolute() and (cache / "jaxci-1").is_dir() and _has_room(cache):
             sys.pycache_prefix = str(cache / "jaxci-1" / "bytecode" / "jaxci")
             sys.dont_write_bytecode = False
+
+
+def _has_room(folder: Path) -> bool:
+    """Bytecode that a full disk has cut short would keep jaxci from starting again."""
+    disk = os.statvfs(folder)
+    return disk.f_bavail * disk.f_frsize > 1 << 28
 
 
 def folder() -> Path:

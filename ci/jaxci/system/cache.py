@@ -69,6 +69,10 @@ class Cache:
     def lock(self, path: Path, purpose: str) -> Lock:
         return Lock(self._lock_path(path, purpose))
 
+    def take(self, path: Path) -> bool:
+        """Keeps an entry from all other takers while this cache is open, unless one has it."""
+        return self._held.enter_context(self.lock(path, "take")).try_acquire()
+
     def is_stale(self, path: Path) -> bool:
         """Under `--fresh`, everything is made again, but once a run."""
         stale = self.fresh and path not in self._remade

@@ -2,6 +2,11 @@
 
 from collections.abc import Iterable
 
+DISK_HINT = (
+    "Check the permissions and the free space there. JAXCI_CACHE_DIR, JAXCI_ARTIFACTS_DIR and "
+    "JAXCI_OUTPUT_DIR move what jaxci writes."
+)
+
 
 class JaxciError(Exception):
     """Says what was found (`message`), what to do (`hint`) and what a tool printed (`output`)."""
@@ -70,8 +75,4 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 def from_os_error(error: OSError) -> JaxciError:
     """A full disk or a read-only folder is the user's to mend, so it gets a message too."""
     where = f": {error.filename}" if error.filename else ""
-    return JaxciError(
-        f"{error.strerror or error}{where}",
-        hint="Check the permissions and the free space there. JAXCI_CACHE_DIR, "
-        "JAXCI_ARTIFACTS_DIR and JAXCI_OUTPUT_DIR move what jaxci writes.",
-    )
+    return JaxciError(f"{error.strerror or error}{where}", hint=DISK_HINT)

@@ -68,6 +68,14 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def link_or_copy(source: Path, target: Path) -> None:
+    with replacing(target) as partial:
+        try:
+            partial.hardlink_to(source)
+        except OSError:
+            shutil.copyfile(source, partial)
+
+
 def write_json(path: Path, value: object) -> None:
     with replacing(path) as partial:
         partial.write_text(json.dumps(value), encoding="utf-8")

@@ -1,5 +1,6 @@
 """The one place that starts processes: groups, signals, timeouts, logs, redaction and dry runs."""
 
+import errno
 import os
 import selectors
 import shlex
@@ -15,11 +16,13 @@ from pathlib import Path
 from typing import IO
 
 from jaxci.system import console, processes, signals
-from jaxci.system.errors import JaxciError
+from jaxci.system.errors import DISK_HINT, JaxciError
 from jaxci.system.journal import Journal
 
 _TICK_SECONDS = 0.1
 _GRACE_SECONDS = 5
+# For a child that is jaxci itself, and has a container to remove and a record to write.
+_CLEANUP_SECONDS = 60
 _TAIL_LINES = 25
 _LONGEST_LINE = 1 << 20
 _OWNER = "_JAXCI_OWNER"
@@ -67,6 +70,7 @@ class Finished:
 
     def check(self, kind: type[JaxciError], doing: str, hint: str = "") -> "Finished":
         if self.status != 0:
+            hint = DISK_HINT if os.strerror(errno.ENOSPC) in self.tail else hint
             raise kind(f"{doing} failed ({self.ending})", hint=hint, output=self.tail)
         return self
 
@@ -127,7 +131,18 @@ class Runner:
         previous = signal.signal(signal.SIGINT, lambda *_: None)
         try:
             argv = [str(word) for word in command.argv]
-            return Finished(subprocess.call(argv, cwd=command.cwd, env=self._environment(command)))
+            with subprocess.Popen(argv, cwd=command.cwd, env=self._environment(command)) as process:
+                try:
+                    return Finished(process.wait())
+                finally:
+                    process.terminate()
+                    with suppress(subprocess.TimeoutExpired):
+                        process.wait(1)
+                    # An interactive shell ignores the first.
+                    process.send_signal(signal.SIGHUP)
+                    with suppress(subprocess.TimeoutExpired):
+                        process.wait(_CLEANUP_SECONDS)
+                    process.kill()
         finally:
             signal.signal(signal.SIGINT, previous)
 

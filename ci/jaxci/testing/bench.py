@@ -1,17 +1,20 @@
 """A venv that is ready for pytest, with the import guard and the variables of its cell."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from jaxci import guest
 from jaxci.backends.model import Backend
 from jaxci.projects.model import Project
+from jaxci.results.record import Record
 from jaxci.results.recording import Recording
 from jaxci.settings import declared
 from jaxci.settings.values import Settings
 from jaxci.system.cache import Cache
 from jaxci.system.runner import Runner
-from jaxci.testing import guest_files, suite
+from jaxci.testing import guest_files, suite, variables
 from jaxci.testing.launcher import Launch, Launcher
 from jaxci.testing.suite import SuiteResult
 from jaxci.venvs.environments import Venv
@@ -51,15 +54,28 @@ class Bench:
             self.cache,
             self.runner,
         )
-        wheels = [wheel.name for wheel in recording.record.wheels]
-        roots = guest_files.import_roots(self.venv, wheels)
-        with self.cache.scratch("imports") as seen:
-            described = guest_files.describe_imports(self.venv, roots, project.root, seen)
-            env = dict(self.venv_env)
-            env[guest.IMPORTS_VARIABLE] = str(self.runner.write(seen / "imports.json", described))
+        with self._guarded(recording.record) as (env, marks):
             if _HYPOTHESIS not in settings.environ:
                 # It would otherwise leave its examples in the checkout.
                 env[_HYPOTHESIS] = str(state / "hypothesis")
             phases = suite.run(launcher, plan(env), settings[declared.TEST_RETRIES], recording)
-            imported = {name: (seen / name).exists() for name in wheels if name in roots.values()}
-        return SuiteResult(phases, imported)
+            return SuiteResult(phases, {name: mark.exists() for name, mark in marks.items()})
+
+    @contextmanager
+    def by_hand(self, record: Record) -> Iterator[Variables]:
+        """What makes a shell's `python` and `pytest` those of the tests."""
+        platform = "cpu" if record.job == "check" else self.backend.platform
+        with self._guarded(record) as (env, _):
+            yield env | variables.for_tests(self.project, self.backend, self.settings, platform)
+
+    @contextmanager
+    def _guarded(self, record: Record) -> Iterator[tuple[dict[str, str | None], dict[str, Path]]]:
+        """Variables under which the wheels are imported from the venv, whatever is on sys.path,
+        and for each wheel the file that its import then makes."""
+        wheels = [wheel.name for wheel in record.wheels]
+        roots = guest_files.import_roots(self.venv, wheels)
+        with self.cache.scratch("imports") as seen:
+            described = guest_files.describe_imports(self.venv, roots, self.project.root, seen)
+            path = self.runner.write(seen / "imports.json", described)
+            marks = {name: seen / name for name in wheels if name in roots.values()}
+            yield {**self.venv_env, guest.IMPORTS_VARIABLE: str(path)}, marks

@@ -12,11 +12,23 @@ from pathlib import Path
 
 from jaxci.system.files import YEAR_1980
 
+_SMALLEST_BLOCK = 1024
+
 
 def variables(prefix: Path, environ: Mapping[str, str]) -> dict[str, str | None]:
     """Keeps bytecode in the cache, out of the user's tree, whatever their environment says."""
     off = "PYTHONDONTWRITEBYTECODE"
     return {"PYTHONPYCACHEPREFIX": str(prefix), **({off: None} if off in environ else {})}
+
+
+def drop_truncated(folder: Path) -> None:
+    """On a full disk, Python can keep as many blocks of a file as fitted, and from then
+    on cannot import that module. A whole file of such a size is merely compiled again."""
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):
+                if os.lstat(f"{parent}/{name}").st_size % _SMALLEST_BLOCK == 0:
+                    Path(parent, name).unlink()
 
 
 def date_by_content(site: Path, hashes: Mapping[str, str]) -> None:

@@ -11,6 +11,7 @@ from jaxci.settings.declared.tests import *
 from jaxci.settings.declared.bazel import *
 from jaxci.settings.declared.containers import *
 from jaxci.settings.declared.jobs import *
+from jaxci.settings.declared.halting import *
 from jaxci.settings.declared.sources import *
 from jaxci.settings.declared.images import *
 from jaxci.settings.declared.perf import *

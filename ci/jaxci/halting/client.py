@@ -1,0 +1,120 @@
+"""Joins a halted job. A halt leaves a copy of this file beside its socket, to be run where there
+is no jaxci, so it needs the standard library only.
+
+The job sends one line of JSON. The client then sends a line for each sign of life, and `resume`.
+"""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import stat
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+RESUME = b"resume\n"
+# These describe the terminal of whoever connects.
+_OWN = ("TERM", "COLORTERM", "SSH_AUTH_SOCK", "SSH_TTY", "SHELL")
+
+
+class Refusal(Exception):
+    """Says why there is nothing to join."""
+
+
+def folder() -> Path:
+    """Not under TMPDIR: a login has none of the job's variables."""
+    return Path(os.environ.get("_JAXCI_HALT_ROOT", "/tmp"), f"jaxci-halt-{os.getuid()}")
+
+
+def check_private(path: Path) -> None:
+    """Anyone can make a folder in /tmp, and whoever owns this one chooses what the shell runs."""
+    found = path.lstat()
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
+        raise Refusal(f"{path} is not a folder that only you can open. Remove it")
+
+
+def shell(environ: Mapping[str, str]) -> list[str]:
+    """Without the user's start-up files, which could put another Python ahead of the venv."""
+    if bash := shutil.which("bash", path=environ.get("PATH")):
+        return [bash, "--norc", "-i"]
+    return ["/bin/sh", "-i"]
+
+
+def prompt(session: str) -> dict[str, str]:
+    return {"PS1": f"({session}) $ "}
+
+
+def join(wanted: str, *, only_resume: bool = False) -> None:
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(str(_choose(wanted)))
+        with connection.makefile("rb") as reader:
+            state = json.loads(reader.readline() or "null")
+        if state is None:
+            raise Refusal("the job has gone on, or belongs to another user")
+        if not only_resume:
+            print(state["greeting"], flush=True)
+            env = {
+                **state["env"],
+                **{name: os.environ[name] for name in _OWN if name in os.environ},
+            }
+            if _attend(connection, env | prompt(state["session"]), state["cwd"], state["ping"]):
+                return
+        with suppress(OSError):
+            connection.sendall(RESUME)
+
+
+def _choose(wanted: str) -> Path:
+    with suppress(FileNotFoundError):
+        check_private(folder())
+    halted = sorted(path for path in folder().glob("*.sock") if _is_listening(path))
+    names = ", ".join(path.stem for path in halted)
+    matching = [p for p in halted if wanted in ("", p.stem, p.stem.rpartition(".")[0])]
+    if not halted:
+        raise Refusal("no job of this user is halted on this machine, or in this container")
+    if not matching:
+        raise Refusal(f"{wanted} is not halted. These are: {names}")
+    if len(matching) > 1:
+        raise Refusal(f"several jobs are halted. Name one of: {names}")
+    return matching[0]
+
+
+def _is_listening(path: Path) -> bool:
+    """A job that was killed outright leaves its socket."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(path)) == 0
+
+
+def _attend(connection: socket.socket, env: dict[str, str], cwd: str, ping: float) -> bool:
+    """Runs the shell. True if the line dropped, after which the job waits for another."""
+    ended = threading.Event()
+
+    def keep_alive() -> None:
+        with suppress(OSError):
+            connection.sendall(b"alive\n")
+            while not ended.wait(ping):
+                connection.sendall(b"alive\n")
+
+    threading.Thread(target=keep_alive, daemon=True).start()
+    previous = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        status = subprocess.call(shell(env), cwd=cwd, env=env)
+    finally:
+        ended.set()
+        signal.signal(signal.SIGINT, previous)
+    return status == -signal.SIGHUP
+
+
+def main(args: Sequence[str]) -> None:
+    try:
+        join(next((arg for arg in args if arg != "--resume"), ""), only_resume="--resume" in args)
+    except (Refusal, OSError) as error:
+        sys.exit(f"error:   {error}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
