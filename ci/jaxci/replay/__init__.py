@@ -1,0 +1,1 @@
+"""Keeps what a run needs to be repeated, and repeats it from its record."""
