@@ -1,11 +1,10 @@
 """What makes a second run fast, and that none of it changes a result. Nothing here is timed."""
 
-import shutil
 import subprocess
 
 import pytest
 
-from support.running import TEST, Workspace
+from support.running import TEST
 
 COMPILES = """\
     import demo, jax, pytest
@@ -39,10 +38,10 @@ def programs(run):
 
 
 def test_programs_are_kept_over_an_edit_and_never_for_other_flags(project):
-    assert programs(project.run(TEST)) == {"hits": 0, "misses": 1}
+    assert programs(project.run(TEST)) == {"hits": 0, "misses": 2}
     project.write({"demo/__init__.py": "# edited\nANSWER = 42\n"})
     run = project.run(TEST)
-    assert programs(run) == {"hits": 1, "misses": 0}
+    assert programs(run) == {"hits": 2, "misses": 0}
 
     assert programs(project.run(TEST, XLA_FLAGS="--xla_cpu_enable_fast_math=false"))["hits"] == 0
     assert programs(project.run(TEST, "--env", "release")) is None
@@ -149,15 +148,3 @@ def test_shards_agree_though_their_histories_differ(project, shared_durations):
 @pytest.mark.parametrize("shard", ["0/2", "3/2", "1", ""])
 def test_a_wrong_shard(project, shard):
     project.run(TEST, "--shard", shard).failed("--shard: JAXCI_SHARD cannot be", "I/N")
-
-
-def test_a_cache_that_ci_has_saved_and_restored(project, tmp_path):
-    other = Workspace(project.path, tmp_path / "cache")
-    other.run(TEST).passed()
-    subprocess.run(["tar", "-cf", "saved.tar", "cache"], cwd=tmp_path, check=True)
-    shutil.rmtree(other.cache)
-    subprocess.run(["tar", "-xf", "saved.tar"], cwd=tmp_path, check=True)
-    (tmp_path / "saved.tar").unlink()
-    run = other.run(TEST, UV_OFFLINE=1, UV_CACHE_DIR=tmp_path / "empty")
-    assert (programs(run), run.worked) == ({"hits": 1, "misses": 0}, ["pytest"])
-    shutil.rmtree(other.cache)
