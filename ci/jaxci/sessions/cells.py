@@ -7,18 +7,14 @@ import platform
 import re
 import signal
 import sys
-import sysconfig
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
 import msgspec
 import nox
 
-import jaxci
 from jaxci import pipeline
-from jaxci.backends import hardware
 from jaxci.containers import handoff, launch
 from jaxci.containers.handoff import Handoff, Request
 from jaxci.projects import discovery
@@ -26,10 +22,11 @@ from jaxci.projects.model import Cell, Project
 from jaxci.results import recording
 from jaxci.results.record import Record
 from jaxci.results.recording import Recording
-from jaxci.sessions import flags, loading
+from jaxci.sessions import defaults, flags, loading, outcomes
 from jaxci.sessions.loading import Place
-from jaxci.settings import declared, values
+from jaxci.settings import declared
 from jaxci.settings.values import Settings
+from jaxci.slurm import arrays
 from jaxci.system import console, signals
 from jaxci.system.errors import JaxciError, SettingsError
 from jaxci.system.journal import Journal
@@ -53,21 +50,19 @@ def run(session: nox.Session, place: Place, job: str, backend: str, description:
             session.name, description, session.posargs, runs_tests=job != "build"
         )
         project, settings = loading.load(place, options.env, flags.as_settings(options))
+        arrays.check_shards(job, settings)
     except JaxciError as error:
         if "--dry-run" in session.posargs:
             raise
-        return _record_refusal(
-            Cell(job, python or _running_python(), backend or "cpu"), place, error
-        )
+        cell = Cell(job, python or defaults.running_python(), backend or "cpu")
+        return outcomes.refused(outcomes.new_record(str(cell), job, cell.backend), place, error)
     environ = dict(settings.environ)
     if config.download_python == "never":
         environ["UV_PYTHON_DOWNLOADS"] = "never"
-    asking = Runner(Journal(), environ)
-    python = python or _default_python(project, settings, asking)
     request = Request(
         job,
-        python,
-        backend or _detected_backend(project, settings),
+        python or defaults.python(project, settings, Runner(Journal(), environ)),
+        backend or defaults.backend(project, settings),
         list(session.posargs),
         install_only=bool(config.install_only) and job != "build",
         verbose=bool(config.verbose),
@@ -75,11 +70,52 @@ def run(session: nox.Session, place: Place, job: str, backend: str, description:
     record = _record_of(request, project, settings)
     record.pytest_args = arguments.anchored(pytest_args, place.start, project.root)
     console.say(console.paint(record.session, "bold"))
-    with _recording(record, None if options.dry_run else settings[declared.ARTIFACTS_DIR]) as run:
+    # Installing stays here: it is how the cache is filled for nodes that reach no index.
+    if settings[declared.SLURM] and not request.install_only:
+        journal = Journal(dry_run=options.dry_run)
+        _say_what_is_tested(project, journal)
+        if not backend:
+            journal.note(f"{request.backend} is what this machine has, whatever the nodes have")
+        folders = place.start, place.default_home
+        return arrays.run(request, folders, record, project, settings, journal)
+    if not options.dry_run:
+        arrays.forget_shards(settings[declared.ARTIFACTS_DIR], record.session)
+    return _run_recorded(request, options, project, replace(settings, environ=environ), record)
+
+
+def run_on_node() -> NoReturn:
+    """What a Slurm job runs: the cell that `run` has submitted, or one shard of it."""
+    told = msgspec.json.decode(os.environ.pop(arrays.VARIABLE), type=arrays.Handoff)
+    request, index = told.request, int(os.environ["SLURM_ARRAY_TASK_ID"])
+    try:
+        with signals.as_interrupts():
+            options, _ = flags.for_cell(request.job, "", request.args, runs_tests=True)
+            given = flags.as_settings(options) | told.settings(index)
+            place = Place(*map(Path, told.folders))
+            project, settings = loading.load(place, options.env, given)
+            record = _record_of(request, project, settings)
+            record.pytest_args = told.pytest_args
+            record.host |= {"node": platform.node(), "slurm_job": os.environ["SLURM_JOB_ID"]}
+            sys.exit(not _run_recorded(request, options, project, settings, record))
+    except JaxciError as error:
+        sys.exit(error.message)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+
+
+def _run_recorded(
+    request: Request,
+    options: argparse.Namespace,
+    project: Project,
+    settings: Settings,
+    record: Record,
+) -> bool:
+    artifacts = None if options.dry_run else settings[declared.ARTIFACTS_DIR]
+    with outcomes.recorded(record, artifacts) as run:
         _say_what_is_tested(project, run.journal)
-        runner = Runner(run.journal, environ, verbose=request.verbose)
+        runner = Runner(run.journal, settings.environ, verbose=request.verbose)
         if _starts_container(settings, run.journal):
-            cell = Cell(job, python, request.backend)
+            cell = Cell(request.job, request.python, request.backend)
             on_device = pipeline.uses_device(cell, project, settings) and not request.install_only
             launch.run(request, project, settings, run, runner, on_device=on_device)
         else:
@@ -139,80 +175,8 @@ def _starts_container(settings: Settings, journal: Journal) -> bool:
 def _record_of(request: Request, project: Project, settings: Settings) -> Record:
     # An installation must not leave a passing record under the name of a test.
     job = "install" if request.install_only else request.job
-    record = _new_record(Cell(job, request.python, request.backend))
-    record.project = {"name": project.name, "kind": project.kind, "folder": str(project.home)}
-    record.settings = settings.shown()
-    return record
-
-
-@contextmanager
-def _recording(record: Record, artifacts: Path | None) -> Iterator[Recording]:
-    if artifacts:
-        with recording.recording(record, artifacts) as run:
-            yield run
-        return
-    run = Recording(record, Journal(dry_run=True))
-    yield run
-    record.outcome = "passed"
-    run.journal.note(
-        "nothing was run or changed. Names in the cache that depend on the result of a step "
-        "that is not cached will differ"
-    )
-
-
-def _new_record(cell: Cell) -> Record:
-    host = {"system": platform.system(), "machine": platform.machine(), "jaxci": jaxci.__version__}
-    return Record(session=str(cell), job=cell.job, backend=cell.backend, host=host)
-
-
-def _record_refusal(cell: Cell, place: Place, error: JaxciError) -> bool:
-    """Bad settings must not leave the last run's passing record to speak for this one."""
-    if not place.home.is_dir():
-        raise error
-    name = declared.ARTIFACTS_DIR.name
-    environ = {name: os.environ.get(name, "")}
-    configured = {}
-    with suppress(JaxciError):
-        configured = {k: v for k, v in discovery.load(place.home).settings.items() if k == name}
-    settings = values.load(
-        home=place.home, start=place.start, environ=environ, configured=configured
-    )
-    with recording.recording(_new_record(cell), settings[declared.ARTIFACTS_DIR]):
-        raise error
-    return False
-
-
-def _default_python(project: Project, settings: Settings, runner: Runner) -> str:
-    """The one that the settings name, or the running one, or one that the project supports."""
-    if named := settings[declared.PYTHON]:
-        if found := interpreters.describe(named, runner):
-            return found.name
-        if spelt := re.fullmatch(r"python(3\.\d+(t|-ft|-nogil)?)", named):
-            return interpreters.canonical(spelt[1])
-        raise SettingsError(f"{settings.describe(declared.PYTHON)} is not a Python that runs")
-    if version := settings[declared.HERMETIC_PYTHON_VERSION]:
-        return interpreters.canonical(version)
-    running = _running_python()
-    if running in project.pythons:
-        return running
-    installed = (name for name in project.pythons if interpreters.find(name, runner))
-    chosen = next(installed, project.pythons[0])
-    runner.journal.note(f"the project is not tested on Python {running}, so this uses {chosen}")
-    return chosen
-
-
-def _running_python() -> str:
-    return "{}.{}".format(*sys.version_info) + "t" * bool(
-        sysconfig.get_config_var("Py_GIL_DISABLED")
-    )
-
-
-def _detected_backend(project: Project, settings: Settings) -> str:
-    for name in project.backends:
-        found = hardware.look(project.backend(name, settings, "test"), settings)
-        if found and found.devices and found.obvious:
-            return name
-    return "cpu" if "cpu" in project.backends else project.backends[0]
+    session = str(Cell(job, request.python, request.backend))
+    return outcomes.describe(outcomes.new_record(session, job, request.backend), project, settings)
 
 
 def _say_what_is_tested(project: Project, journal: Journal) -> None:

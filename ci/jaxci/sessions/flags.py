@@ -46,7 +46,9 @@ def for_cell(
     parser = Parser(name, description, more=more if runs_tests else "")
     parser.switch("--dry-run", "print the steps and their commands, and change nothing")
     parser.switch("--fresh", "resolve, build and install again, whatever is cached")
+    parser.switch("--slurm", "run it as a Slurm job")
     if runs_tests:
+        parser.add_argument("--shards", metavar="N", help="on Slurm, run N shards as a job array")
         parser.add_argument("--shard", metavar="I/N", help="run part I of N of the tests")
         parser.switch(
             "--save-durations", "add this run's durations to the file that shards are cut by"
@@ -59,6 +61,10 @@ def as_settings(options: argparse.Namespace) -> dict[str, Assignment]:
     if (shard := getattr(options, "shard", None)) is not None:
         # An empty one is a workflow's variable that was not set, and must not mean every test.
         given[declared.SHARD.name] = Assignment(shard or "''", "--shard")
+    if getattr(options, "slurm", False):
+        given[declared.SLURM.name] = Assignment("1", "--slurm")
+    if (shards := getattr(options, "shards", None)) is not None:
+        given[declared.SLURM_SHARDS.name] = Assignment(shards or "''", "--shards")
     if getattr(options, "save_durations", False):
         given[declared.SAVE_DURATIONS.name] = Assignment("1", "--save-durations")
     return given

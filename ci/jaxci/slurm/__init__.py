@@ -1,0 +1,1 @@
+"""Jobs on a Slurm cluster: nodes for a workload, and arrays for a cell and its shards."""
