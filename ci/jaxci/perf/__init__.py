@@ -1,0 +1,1 @@
+"""Training workloads, and the gate that compares their runs with a baseline."""

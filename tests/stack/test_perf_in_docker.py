@@ -1,0 +1,39 @@
+"""A workload in a real container."""
+
+import subprocess
+
+import pytest
+
+from jaxci.venvs.installer import find_uv
+from support import docker
+
+pytestmark = pytest.mark.xdist_group("docker")
+engine, image = docker.engine, docker.image
+
+
+def test_the_default_workload_trains_in_an_image_that_has_only_jax(
+    project, engine, image, tmp_path
+):
+    def perf(name, *args):
+        return project.finish(project.start("perf", "--image", image, *args), name)
+
+    project.env |= engine.settings(image) | {"JAXCI_DOCKER_ARGS": "--network=none"}
+    project.configure(
+        f"""\
+        [tool.jaxci.perf.transformer]
+        args = ["--steps=12", "--layers=1", "--width=32", "--length=8"]
+        repeats = 1
+        mounts = ["{tmp_path}"]
+        env = {{ PYTHONPATH = "{tmp_path}" }}
+        """
+    )
+    perf("baseline-transformer-small", "--update").failed("jax cannot be imported")
+
+    install = ["pip", "install", "--quiet", f"--python-version={docker.PYTHON}", "--link-mode=copy"]
+    argv = [find_uv(project.env), *install, f"--target={tmp_path}", f"jax=={docker.JAX}"]
+    subprocess.run(argv, check=True, env=project.env, cwd=project.path)
+    run = perf("baseline-transformer-small", "--update").passed()
+    assert run.record["container"]["id"].startswith("sha256:")
+    assert run.record["packages"]["jax"] == docker.JAX
+    assert (project.path / "perf-baselines/transformer-small-cpu.json").exists()
+    assert engine.containers() == []
