@@ -58,6 +58,7 @@ def test_from_shards_to_a_release_and_then_a_regression(project, tmp_path):
 
     output = project.path / "test-artifacts/report"
     assert not re.search(r"(?m)^\s*::.*spoofed|##\[", run.output)
+    assert "::error title=report::1 of 1 leg did not pass (1 failed): cpu-1\n" in run.stdout
     summary = (tmp_path / "step.md").read_text()
     assert summary.strip() == (output / "summary.md").read_text().strip()
     outside = re.sub(r"(?s)<pre>[^<]*</pre>", "", summary)

@@ -66,7 +66,7 @@ def release(empty, engine, registry, stage, tmp_path, request):
 
 
 def test_a_release_is_published_whole(empty, engine, registry, release):
-    empty.env |= uploads.LOGIN
+    empty.env |= uploads.LOGIN | {"UV_PUBLISH_TOKEN": ""}
     plan = empty.run("publish", *release.args).passed()
     assert "REGISTRY/jax:nightly-2026-03-02, and last REGISTRY/jax:latest" in plan.stdout
     assert f"tested in {TEST}" in plan.stdout

@@ -156,7 +156,8 @@ def test_the_last_attempt_of_a_leg_counts(tmp_path):
     leave(tmp_path / "y", results=passing("test_x"), **named)
     assert not judge(tmp_path).passed, "in the same second, the failure wins"
     leave(tmp_path / "y", results=passing("test_x"), started=LATER, pytest_args=["-kx"], **named)
-    assert not judge(tmp_path).passed, "a narrower run repeats nothing"
+    details = [leg.detail for leg in judge(tmp_path).legs]
+    assert details == ["1 passed, with -kx", "1 failed"], "a narrower run repeats nothing"
 
     leave(tmp_path / "y", results=passing("test_x"), started=LATER, **named)
     reached = judge(tmp_path, (TEST, {"LEG": "cpu"}))

@@ -57,7 +57,10 @@ class Index:
         argv = ["publish", "--no-progress", "--publish-url", self.url, *options, *paths]
         # uv takes neither a named index beside a URL, nor a token beside a password.
         unwanted = ["UV_PUBLISH_INDEX", *[_TOKEN] * (_PASSWORD in self.private)]
-        unset = dict.fromkeys(name for name in unwanted if name in self.runner.environ)
+        # A workflow's secret that is not set arrives empty, and uv would send it.
+        environ = {**self.runner.environ, **self.private}
+        unwanted += [name for name in (_USER, _PASSWORD, _TOKEN, _LISTING) if not environ.get(name)]
+        unset = dict.fromkeys(name for name in unwanted if name in environ)
         return Command([self.uv, *argv], self.home, unset, unshown_env=self.private)
 
 

@@ -63,6 +63,8 @@ def plan(verdict: Verdict, top: Path, settings: Settings) -> Plan:
 
 
 def show(plan: Plan) -> None:
+    if not plan.wheels and not plan.images:
+        console.say("There is no wheel and no image to publish.")
     if plan.wheels:
         console.say(f"wheels for {plan.index or 'no index (--index names one)'}")
     for upload in plan.wheels:

@@ -11,11 +11,11 @@ from jaxci.reports.legs import Leg
 from jaxci.reports.verdict import natural
 from jaxci.results.record import StepRecord
 
-STEP_KINDS = {
-    "build": r"build|audit|pick|write|repair",
-    "environment": r"environment|image|get|source",
+_STEP_KINDS = {
+    "build": r"build|audit|pick|write wheels|repair|\S+ (mealkit|final)$",
+    "environment": r"environment|image|get|source|resolve",
     "devices": r"devices|load plugin",
-    "tests": r"pytest|bazel|compile|smoke|train|gate|run",
+    "tests": r"pytest|bazel|compile|smoke|train|gate",
 }
 _TICKS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 6 * 3600, 86400)
 
@@ -119,7 +119,9 @@ def _length(leg: Leg) -> float:
 def _kind(step: StepRecord) -> str:
     if step.outcome != "passed":
         return "failed"
-    return next((kind for kind, words in STEP_KINDS.items() if re.match(words, step.name)), "other")
+    return next(
+        (kind for kind, words in _STEP_KINDS.items() if re.match(words, step.name)), "other"
+    )
 
 
 def _clock(seconds: int) -> str:

@@ -1,6 +1,7 @@
 """A leg is one job of the matrix, or one shard of it: whether it passed, and if not, why."""
 
 import re
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -78,7 +79,9 @@ class Leg:
         if self.reason:
             return self.reason
         if self.runs_tests:
-            return cases.in_words(self.record.tests)
+            # A pass of `-k one` must not read as one of the whole suite.
+            args = shlex.join(self.run.selection if self.run else ())
+            return cases.in_words(self.record.tests) + f", with {args}" * bool(args)
         made = {
             "build": console.plural(len(self.record.wheels), "wheel"),
             "images": console.plural(len(self.record.images), "image"),

@@ -62,7 +62,7 @@ class Run:
         """Its pytest arguments, without those that only say where to write."""
         args, home = self.record.pytest_args, self.record.project.get("folder")
         return tuple(
-            arg.replace(f"{home}/", "")
+            arg.replace(f"{home}/", "") if home else arg
             for before, arg in zip(["", *args], args, strict=False)
             if not _INCIDENTAL_OPTION.match(arg) and not _INCIDENTAL_OPTION.fullmatch(before)
         )

@@ -4,7 +4,7 @@ from jaxci.reports import findings, text
 from jaxci.reports.comparison import Change
 from jaxci.reports.content import Report
 from jaxci.reports.verdict import Verdict
-from jaxci.system import console
+from jaxci.system import console, github
 
 _NAMED = 30
 _WIDEST_NAME = 44
@@ -49,6 +49,11 @@ def show(report: Report) -> None:
 def show_outcome(report: Report) -> None:
     word, colour = ("passed: ", "green") if report.verdict.passed else ("FAILED: ", "red")
     console.say(f"{console.paint(word, colour)} {report.verdict.headline}; {report.counts}")
+    if github.is_on() and not report.verdict.passed:
+        # A job that never started has no annotation of its own.
+        names = text.some([leg.name for leg in report.verdict.bad], 5)
+        message = f"{report.verdict.headline}{': ' * bool(names)}{names}"
+        console.tell_github(github.command("error", _one_line(message), title="report"))
 
 
 def _show_change(change: Change) -> None:

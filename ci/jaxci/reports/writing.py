@@ -30,8 +30,7 @@ def clear(folder: Path) -> None:
 
 
 def write(report: Report, folder: Path) -> None:
-    for new in (*reversed(folder.parents), folder):
-        files.make_ignored_folder(new)
+    files.make_ignored_folder(folder)
     summary = markdown.render(report)
     # First, since it lists what `clear` removes.
     _write_json(folder / SITREP, badges.sitrep(report, summary))
