@@ -155,3 +155,9 @@ def test_a_spike_and_a_gap_stay_in_a_long_curve():
     assert (plot.lines[0].path.count("M"), len(plot.gaps)) == (2, 1)
     assert f",{float(charts.TOP)}" in plot.lines[0].path
     assert charts.plot(Curve("loss", "", [1], [None])) is None
+
+
+def test_a_falling_loss_gets_a_logarithmic_scale_and_a_warm_up_does_not():
+    steps = list(range(60))
+    assert charts.plot(Curve("loss", "", steps, [0.7**step for step in steps])).is_logarithmic
+    assert not charts.plot(Curve("speed", "", steps, [0.05, *[20.0] * 59])).is_logarithmic

@@ -45,7 +45,8 @@ def plot(curve: Curve) -> Plot | None:
     if not points:
         return None
     steps, values = [*curve.steps, *(x for x, _ in points)], [y for _, y in points]
-    is_logarithmic = min(values) > 0 and max(values) / min(values) > 200
+    # The slow first steps of a speed curve must not flatten the rest of it.
+    is_logarithmic = min(values) > 0 and max(values) > 200 * sorted(values)[len(values) // 10]
     x, across = _linear(min(steps), max(steps), LEFT, RIGHT, are_steps=True)
     y, up = (_logarithmic if is_logarithmic else _linear)(min(values), max(values), BOTTOM, TOP)
     lines = [_line(kind, stretches, x, y) for kind, stretches in series.items() if stretches]

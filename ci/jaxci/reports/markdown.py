@@ -58,7 +58,7 @@ def _legs(legs: Sequence[Leg]) -> str:
 
 def _failures(report: Report) -> Iterator[str]:
     if report.failures:
-        yield f"### {console.plural(len(report.failures), 'failing test')}"
+        yield f"### {console.plural(len(report.failures), 'failure')}"
     shared = findings.causes(report.failures)
     yield _table(["Tests", "Message"], ([f"{count:,}", cause] for cause, count in shared))
     shown = findings.representative(report.failures, _WITH_OUTPUT)

@@ -45,7 +45,7 @@ def _parts(verdict: Verdict) -> Iterator[_Part]:
 
 def _part(leg: Leg) -> _Part:
     # A check's cases only compile, and would be counted as tests by whatever reads the file.
-    copied = leg.suite if leg.runs_tests else None
+    copied = leg.suite if leg.runs_tests or leg.metrics else None
     part = _Part(leg.name, copied, [] if copied else [*leg.record.failures, *leg.record.flaky])
     if not leg.passed and not (part.totals.failures or part.totals.errors):
         hint = (leg.record.error or {}).get("hint", "")
