@@ -17,8 +17,10 @@ import nox
 from jaxci import pipeline
 from jaxci.containers import handoff, launch
 from jaxci.containers.handoff import Handoff, Request
+from jaxci.halting import triggers
 from jaxci.projects import discovery
 from jaxci.projects.model import Cell, Project
+from jaxci.replay import capture
 from jaxci.results import recording
 from jaxci.results.record import Record
 from jaxci.results.recording import Recording
@@ -56,6 +58,7 @@ def run(session: nox.Session, place: Place, job: str, backend: str, description:
             raise
         cell = Cell(job, python or defaults.running_python(), backend or "cpu")
         return outcomes.refused(outcomes.new_record(str(cell), job, cell.backend), place, error)
+    settings = triggers.settled(settings)
     environ = dict(settings.environ)
     if config.download_python == "never":
         environ["UV_PYTHON_DOWNLOADS"] = "never"
@@ -64,7 +67,7 @@ def run(session: nox.Session, place: Place, job: str, backend: str, description:
         python or defaults.python(project, settings, Runner(Journal(), environ)),
         backend or defaults.backend(project, settings),
         list(session.posargs),
-        install_only=bool(config.install_only) and job != "build",
+        install_only=(bool(config.install_only) and job != "build") or settings[declared.SHELL],
         verbose=bool(config.verbose),
     )
     record = _record_of(request, project, settings)
@@ -114,6 +117,7 @@ def _run_recorded(
     with outcomes.recorded(record, artifacts) as run:
         _say_what_is_tested(project, run.journal)
         runner = Runner(run.journal, settings.environ, verbose=request.verbose)
+    settings = triggers.settled(settings)
         if _starts_container(settings, run.journal):
             cell = Cell(request.job, request.python, request.backend)
             on_device = pipeline.uses_device(cell, project, settings) and not request.install_only

@@ -1,0 +1,140 @@
+"""Replaying a run elsewhere, after everything that it depended on has moved on."""
+
+import json
+import shutil
+from types import SimpleNamespace
+
+import pytest
+
+from support import index as index_server
+from support.running import JAXCI, LIBRARY, PYPROJECT, TEST, Workspace, commit_all, git, snapshot
+from support.terminal import terminal
+from support.wheels import make_wheel
+
+pytestmark = pytest.mark.xdist_group("reproduce")
+
+SECRET = "s3cr3t-of-the-job"
+TESTS = """\
+    import demo, helper, os
+
+    def test_fine(): assert demo
+    def test_unselected(): assert not demo
+
+    def test_state():
+        found = demo.ANSWER, helper.VERSION, os.getenv("JAX_ENABLE_X64"), os.getenv("COLOUR")
+        assert os.path.exists("new é.bin") and not os.path.exists("old.txt")
+        assert not found, f"state {found}"
+    """
+FAILURE = "state (43, '1.0', '1', '$(touch evaluated)')"
+
+
+@pytest.fixture(scope="module")
+def ci(tmp_path_factory, shared_cache):
+    """A run that failed with uncommitted changes. Its branch is then rewritten."""
+    root = tmp_path_factory.mktemp("ci")
+    job = Workspace(root / "job", shared_cache)
+    requires = PYPROJECT + '[dependency-groups]\ntest = ["helper"]\n'
+    job.write({**LIBRARY, "pyproject.toml": requires, "tests/test_demo.py": TESTS, "old.txt": ""})
+    commit_all(job.path)
+    git(root, "clone", "-q", "--bare", "job", "origin.git")
+    git(job.path, "remote", "add", "origin", f"file://{root}/origin.git")
+    job.write({"demo/__init__.py": "ANSWER = 43\n", "new é.bin": b"\0\xff"})
+    job.write({"creds.json": "{}", "notes.txt": SECRET})
+    (job.path / "old.txt").unlink()
+    (root / "ci.env").write_text("JAXCI_ENABLE_X64=1\nCOLOUR='$(touch evaluated)'\n")
+    before = snapshot(job.path / ".git")
+    with index_server.serving(root / "index") as index:
+        make_wheel(index.folder, "helper", "1.0")
+        args = ("--env", root / "ci.env", "tests", "-k", "not unselected")
+        run = job.run(TEST, *args, UV_INDEX=index.url, API_TOKEN=SECRET).failed(FAILURE, "repeat:")
+    assert snapshot(job.path / ".git") == before
+    shutil.copytree(run.folder, root / "artifact")
+    git(job.path, "commit", "-qa", "--amend", "-m", "Rewritten")
+    git(job.path, "push", "-qf", "origin", "HEAD")
+    shutil.rmtree(job.path)
+    (root / "ci.env").write_text("touch evaluated\n")
+    return root
+
+
+@pytest.fixture
+def laptop(ci, empty, index, tmp_path):
+    """A fresh clone, with its own edit, an index that has a newer helper, and the run's files."""
+    git(empty.path, "clone", "-q", "--depth=1", f"file://{ci}/origin.git", ".")
+    empty.write({"demo/__init__.py": "ANSWER = 'mine'\n"})
+    for version in ("1.0", "2.0"):
+        make_wheel(index.folder, "helper", version)
+    empty.env |= {"UV_INDEX": index.url, "JAX_ENABLE_X64": "0", "JAXCI_TEST_RETRIES": "2"}
+    folder = shutil.copytree(ci / "artifact", tmp_path / "artifact")
+    before = snapshot(empty.path)
+    yield SimpleNamespace(
+        workspace=empty,
+        folder=folder,
+        replay=lambda *args: empty.run("reproduce", folder / "record.json", *args),
+    )
+    assert snapshot(empty.path) == before
+
+
+def rewrite(folder, **fields):
+    path = folder / "record.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | fields))
+
+
+def test_a_failure_is_the_same_after_the_branch_and_the_index_have_moved_on(laptop):
+    assert not [p for p in snapshot(laptop.folder) if SECRET.encode() in p.read_bytes()]
+    run = laptop.replay().failed(FAILURE, "1 passed, 1 failed", "\nreproduced: the same 1 test")
+    assert "using the run's own demo-1.0" in run.output
+    assert "build demo" not in run.output
+    assert [line for line in run.stdout.splitlines() if line.startswith("differs:")] == [
+        "differs: the change to creds.json was not saved: it is named like a file of credentials",
+        "differs: the change to notes.txt was not saved: its changes hold a secret",
+        "differs: the files of demo are not the same",
+    ]
+
+
+def test_what_cannot_be_had_is_named(laptop, index):
+    (index.folder / "helper-1.0-py3-none-any.whl").unlink()
+    [wheel] = laptop.folder.glob("wheels/*.whl")
+    wheel.write_bytes(b"another")
+    run = laptop.replay("--failed").failed("of 1 test, 1 failed", "build demo", "is not the run's")
+    assert "differs: helper: 1.0 then, 2.0 now" in run.output
+    assert run.output.count(" then, ") == 1
+
+
+def test_a_shell_and_another_backend(laptop):
+    rewrite(laptop.folder, session="test-3.12-rocm", backend="rocm")
+    argv = [*JAXCI, "-s", "reproduce", "--", laptop.folder, "--shell", "--backend", "cpu"]
+    with terminal(argv, laptop.workspace.path, laptop.workspace.env) as shell:
+        shell.expect("-cpu) $ ")
+        shell.type("pytest -q -k state; echo mine >work.txt; exit")
+        shell.expect(FAILURE)
+        shell.expect("backend: rocm then, cpu now")
+        assert shell.status() == 0
+    laptop.replay("--backend", "cpu", "--failed").failed(FAILURE)
+    [work] = laptop.workspace.cache.glob("*/replays/*/project/work.txt")
+    assert work.read_text() == "mine\n"
+
+
+def test_a_record_is_data(laptop, ci):
+    shown = laptop.replay("--dry-run").passed().stdout
+    assert "COLOUR='$(touch evaluated)'" in shown
+    assert f"file://{ci}/origin.git" in shown
+    assert f"-s {TEST} -- tests -k 'not unselected'" in shown
+
+    record = json.loads((laptop.folder / "record.json").read_text())
+    hostile = {
+        name: {"value": str(ci / "ci.env"), "origin": "x"}
+        for name in ("BASH_ENV", "JAXCI_ENV_FILES")
+    }
+    rewrite(laptop.folder, settings=record["settings"] | hostile)
+    command, _, differences = laptop.replay("--dry-run").passed().stdout.partition("differs:")
+    assert ("ci.env" in command, "BASH_ENV was" in differences) == (False, True)
+    for fields, message in [
+        ({"pytest_args": ["--env", str(ci / "ci.env")]}, "a flag of jaxci's"),
+        ({"checkout": record["checkout"] | {"changes": "0"}}, "is not those"),
+        ({"checkout": record["checkout"] | {"commit": "1" * 40}}, "never have been pushed"),
+        ({"checkout": record["checkout"] | {"commit": "--upload-pack=x"}}, "is not one"),
+        ({"session": "lint"}, "only a cell's"),
+        ({"schema": 2}, "A later jaxci"),
+    ]:
+        rewrite(laptop.folder, **fields)
+        laptop.replay().failed(message)
