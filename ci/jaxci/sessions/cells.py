@@ -117,7 +117,7 @@ def _run_recorded(
     with outcomes.recorded(record, artifacts) as run:
         _say_what_is_tested(project, run.journal)
         runner = Runner(run.journal, settings.environ, verbose=request.verbose)
-    settings = triggers.settled(settings)
+        capture.save(project, settings, run, runner)
         if _starts_container(settings, run.journal):
             cell = Cell(request.job, request.python, request.backend)
             on_device = pipeline.uses_device(cell, project, settings) and not request.install_only
