@@ -60,7 +60,8 @@ def test_only_tests_count_as_tests(tmp_path):
     leave(tmp_path, TEST, passing("test_one", "test_two"))
     reached = judge(tmp_path, TEST, BUILD)
     assert (reached.passed, reached.tests["passed"]) == (True, 2)
-    assert "check-3.12-rocm is not in the matrix" in "".join(reached.warnings)
+    assert "not in the matrix, and counted all the same: bazel-3.12-cpu, " in reached.warnings[0]
+    assert judge(tmp_path, (TEST, {"LEG": "x"})).bad[0].reason.endswith("with JAXCI_LEG=x")
 
 
 @pytest.mark.parametrize(

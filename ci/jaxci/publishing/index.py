@@ -34,8 +34,8 @@ class Index:
             self.runner.query(command, timeout=_CHECK_SECONDS).check(
                 PublishError,
                 f"checking the wheels against {self.url}",
-                "Nothing was published. A file that is on an index cannot be replaced: give a "
-                "changed wheel a new version.",
+                "Nothing was published. Check the URL. If the index has another file of a wheel's "
+                "name, that cannot be replaced: give the wheel a new version.",
             )
             step.detail = f"{console.plural(len(wheels), 'wheel')} for {self.url}"
 

@@ -96,10 +96,8 @@ def of_runs(runs: Sequence[Run], top: Path) -> list[Leg]:
     other hardware, and so every record counts."""
     attempts: dict[object, list[Run]] = defaultdict(list)
     for run in runs:
-        named = run.leg and run.started
-        attempts[(run.record.session, run.leg, run.shard, run.selection) if named else run].append(
-            run
-        )
+        repeated = run.record.session, run.leg, run.shard, run.selection
+        attempts[repeated if run.leg and run.started else run].append(run)
     legs = []
     for tries in attempts.values():
         # Of two that started in the same second, the pass does not win.
@@ -111,15 +109,20 @@ def of_runs(runs: Sequence[Run], top: Path) -> list[Leg]:
     return legs
 
 
-def of_row(row: Row) -> Leg:
+def of_row(row: Row, runs: Sequence[Run]) -> Leg:
+    """For a row that none of `runs` meets."""
     shard = finding.parse_shard(row.setting(declared.SHARD.name))
     given = " ".join(f"{name}={row.setting(name)}" for name in row.settings or ())
     reason = "the matrix expects it, and it left no record"
+    if given and not row.leg:
+        reason += f" with {given}"
+    elif row.leg and any(row.session in (r.record.session, r.job) and not r.leg for r in runs):
+        reason += f" with {declared.LEG.name}={row.leg}"
     return Leg(
         row.leg or row.name or with_shard(row.session, shard),
         "missing",
         Record(session=row.session, backend=row.backend or ""),
-        f"{reason} with {given}" if given and not row.leg else reason,
+        reason,
         shard=shard,
     )
 

@@ -81,9 +81,9 @@ def _cut_from(record: Record) -> dict[str, str]:
     facts = {"their file of durations": str((record.shard or {}).get("durations", ""))}
     facts |= {f"the sources of {source.name}": source.digest for source in record.sources}
     for wheel in record.wheels:
-        # Two machines' compilers can make different bytes from the same sources.
-        exact = "" if wheel.origin == "source" else wheel.sha256
-        facts[f"the {wheel.name} wheel"] = f"{wheel.version} {exact}"
+        # The same sources can give other bytes on another machine, and another date after midnight.
+        is_built = wheel.origin == "source"
+        facts[f"the {wheel.name} wheel"] = "" if is_built else f"{wheel.version} {wheel.sha256}"
     return facts
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxci.reports import expected, legs, runs, shards
+from jaxci.reports import expected, legs, runs, shards, text
 from jaxci.reports.legs import Leg
 from jaxci.results import cases
 from jaxci.results.perf import MetricRecord
@@ -44,9 +44,7 @@ class Verdict:
         """Why it is not green, besides the legs that did not pass."""
         if self.problems or self.bad or self.has_tested:
             return list(self.problems)
-        hint = (
-            "Only `test`, `bazel` and `perf` sessions test. A check, a build or an image is none."
-        )
+        hint = "Only `test`, `bazel` and `perf` sessions count, not checks, builds or images."
         return [RecordError("no leg ran a test, so nothing was tested", hint=hint)]
 
     @property
@@ -78,16 +76,17 @@ def reach(top: Path, matrices: Sequence[Path] = (), leave_out: Collection[Path] 
     if not found and not unreadable:
         problems.append(_no_records(top))
     every = legs.of_runs(found, top)
-    every += map(legs.of_row, expected.unmet(rows, [leg.run for leg in every if leg.run]))
+    latest = [leg.run for leg in every if leg.run]
+    every += [legs.of_row(row, latest) for row in expected.unmet(rows, latest)]
     every += shards.check(every)
     every += [legs.of_unreadable(one, top) for one in unreadable]
     every.sort(key=lambda leg: natural(leg.name))
     return Verdict(every, problems, list(_warnings(every, rows)), bool(rows))
 
 
-def natural(text: str) -> list[str]:
+def natural(name: str) -> list[str]:
     """A key that sorts 3.9 before 3.10."""
-    return [part.zfill(12) if part.isdecimal() else part for part in re.split(r"(\d+)", text)]
+    return [part.zfill(12) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
 
 
 def _no_records(top: Path) -> RecordError:
@@ -99,14 +98,14 @@ def _no_records(top: Path) -> RecordError:
 
 
 def _warnings(every: Sequence[Leg], rows: Sequence[expected.Row]) -> Iterator[str]:
+    ran = {leg: leg.run for leg in every if leg.run}
+    extra = [leg.name for leg, run in ran.items() if not any(row.is_met_by(run) for row in rows)]
+    if rows and extra:
+        yield f"not in the matrix, and counted all the same: {text.some(extra, 4)}"
     commits: dict[str, dict[str, str]] = defaultdict(dict)
-    for leg in every:
-        if not leg.run:
-            continue
-        if rows and not any(row.is_met_by(leg.run) for row in rows):
-            yield f"{leg.name} is not in the matrix, and counts all the same"
-        if isinstance(leg.run.suite, RecordError):
-            yield f"{leg.name}: {leg.run.suite.message}. Only its record's results are merged"
+    for leg, run in ran.items():
+        if isinstance(run.suite, RecordError):
+            yield f"{leg.name}: {run.suite.message}. Only its record's results are merged"
         for source in (source for source in leg.record.sources if source.commit):
             commits[source.name].setdefault(source.commit, leg.name)
     for name, first in commits.items():
