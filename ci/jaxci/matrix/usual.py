@@ -1,0 +1,87 @@
+"""The groups of a project that declares none, and of a backend that its groups leave out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from jaxci.matrix import builds, chain, legs
+from jaxci.matrix.model import CHAIN, USUAL_ARCH, Layer, Matrix
+from jaxci.matrix.reading import WHERE, Reader
+from jaxci.projects.model import Project
+from jaxci.system.tables import Table
+
+# The one that every vendor has plugin wheels for.
+_FOR_PLUGINS = "3.12"
+
+
+@dataclass(frozen=True)
+class Asked:
+    """What the command line names. That is taken to mean that there is a machine for it."""
+
+    enabled: Sequence[str]
+    backends: Sequence[str]
+    archs: Sequence[str]
+
+
+def completed(matrix: Matrix, project: Project, asked: Asked) -> Matrix:
+    groups = dict(matrix.groups)
+    if not groups and matrix.top.axes.keys() & {"backend", "job"}:
+        groups["all"] = Layer()
+    declared = [matrix.top.under(group).axes.get("backend") for group in groups.values()]
+    covered = {name for names in declared for name in names or [legs.usual_backend(project)]}
+    tables: dict[str, Table] = {}
+    for backend in project.backends:
+        if backend in covered or (groups and backend not in asked.enabled):
+            continue
+        is_named = project.config.backends or backend in (*asked.enabled, *asked.backends)
+        make = _tested if is_named or backend == "cpu" else _checked
+        tables |= make(backend, matrix, project)
+    if not any("images" in matrix.top.under(g).axes.get("job", ()) for g in groups.values()):
+        named = [name for name in project.backends if name in (*asked.enabled, *asked.backends)]
+        for backend in named or [legs.usual_backend(project)]:
+            tables |= chain.groups(backend, _for_plugins(project)[0])
+    reader = Reader(project, matrix.named, tables)
+    # What the user has written for every group outranks these.
+    written = {
+        key: found for key, found in matrix.top.axes.items() if key not in ("backend", "job")
+    }
+    archs = [arch for arch in matrix.named["arch"] if arch in asked.archs] or [USUAL_ARCH]
+    for name, table in tables.items():
+        layer = reader.layer({"arch": archs, **table}, WHERE, ())
+        allowed = written.get("channel", layer.axes["channel"])
+        channels = [channel for channel in layer.axes["channel"] if channel in allowed]
+        axes = {**layer.axes, **written, "channel": channels}
+        groups.setdefault(name, replace(layer, axes=axes))
+    return replace(matrix, groups=groups)
+
+
+def _tested(backend: str, matrix: Matrix, project: Project) -> dict[str, Table]:
+    few, every = ["oldest", "newest"], list(project.pythons)
+    if backend != "cpu":
+        few, every = _for_plugins(project)[:1], sorted(_for_plugins(project))
+    return {
+        f"{backend}-presubmit": {"backend": backend, "channel": "presubmit", "python": few},
+        backend: {"backend": backend, "channel": _after_presubmit(matrix), "python": every},
+    }
+
+
+def _checked(backend: str, matrix: Matrix, project: Project) -> dict[str, Table]:
+    """GitHub's own runners have no accelerator."""
+    table: Table = {
+        "job": "check",
+        "backend": backend,
+        "channel": _after_presubmit(matrix),
+        "python": _for_plugins(project)[:1],
+        "exclude": [{"arch": [arch for arch in matrix.named["arch"] if arch != USUAL_ARCH]}],
+    }
+    # A native wheel that is built for a check alone would be a rival of the one that is tested.
+    return {backend: table if builds.is_pure(project) else table | {"build": False}}
+
+
+def _after_presubmit(matrix: Matrix) -> list[str]:
+    return [name for name in matrix.named["channel"] if name not in ("presubmit", CHAIN)]
+
+
+def _for_plugins(project: Project) -> list[str]:
+    """The surest first."""
+    ordinary = [python for python in project.pythons if not python.endswith("t")]
+    return sorted(ordinary or project.pythons, key=lambda python: python != _FOR_PLUGINS)
