@@ -1,0 +1,145 @@
+# Plans a matrix, builds each wheel once, tests them, and gives one verdict. See docs/ci.md.
+name: Cells
+
+on:
+  workflow_call:
+    inputs:
+      channel:
+        description: presubmit, nightly, release, or one of the project's
+        type: string
+        default: presubmit
+      args:
+        description: More flags for `nox -s matrix`, such as `--backend tpu`
+        type: string
+        default: ""
+      name:
+        description: What the artifacts' names start with; each call in one run needs its own
+        type: string
+        default: jaxci
+      project:
+        description: The project's folder in the repository
+        type: string
+        default: .
+      runner:
+        description: Where the matrix and the report are made
+        type: string
+        default: ubuntu-24.04
+      halt-for-connection:
+        description: "`yes`, `on-error` or `on-retry` has each cell wait for `nox -s connect`"
+        type: string
+        default: ""
+    # The caller hands these over, so no environment of this file's could guard them.
+    secrets:
+      RBE_CI_CERT:
+        description: The client certificate for remote execution, as PEM text
+        required: false
+      RBE_CI_KEY:
+        description: Its private key
+        required: false
+      CI_JAXCI_TOKEN:
+        description: Reads jaxci's repository, where that is private
+        required: false
+
+permissions:
+  contents: read
+
+jobs:
+  matrix:
+    name: matrix
+    runs-on: ${{ inputs.runner }}
+    timeout-minutes: 15
+    outputs:
+      build: ${{ steps.matrix.outputs.build }}
+      test: ${{ steps.matrix.outputs.test }}
+    steps:
+      - &project
+        uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          path: project
+          persist-credentials: false
+      # From where this file is. A copy of this file says where jaxci is with the two variables.
+      - &jaxci
+        uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          repository: ${{ vars.CI_JAXCI_REPOSITORY || job.workflow_repository }}
+          ref: ${{ vars.CI_JAXCI_REF || job.workflow_sha }}
+          token: ${{ secrets.CI_JAXCI_TOKEN || github.token }} # zizmor: ignore[secrets-outside-env]
+          path: jaxci
+          persist-credentials: false
+      - id: matrix
+        uses: ./jaxci
+        with:
+          session: matrix
+          args: >-
+            --channel "${{ inputs.channel }}" --format table ${{ inputs.args }}
+            --output "test-artifacts/${{ inputs.name }}.matrix/matrix.json"
+          project: project/${{ inputs.project }}
+          name: ${{ inputs.name }}
+
+  build:
+    name: ${{ matrix.name }}
+    needs: matrix
+    if: needs.matrix.outputs.build != ''
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.matrix.outputs.build || '{}') }}
+    runs-on: ${{ matrix.runner }}
+    container: &container
+      image: ${{ matrix.container }}
+      options: ${{ matrix.container_options }}
+    timeout-minutes: ${{ matrix.timeout_minutes }}
+    steps: &row
+      - *project
+      - *jaxci
+      - uses: ./jaxci
+        with:
+          row: ${{ toJSON(matrix) }}
+          project: project/${{ inputs.project }}
+          name: ${{ inputs.name }}
+          # A release must not hold what some earlier job has put in the cache.
+          cache: ${{ inputs.channel != 'release' }}
+          halt-for-connection: ${{ inputs.halt-for-connection }}
+        env:
+          JAXCI_RBE_CERT: ${{ secrets.RBE_CI_CERT }} # zizmor: ignore[secrets-outside-env]
+          JAXCI_RBE_KEY: ${{ secrets.RBE_CI_KEY }} # zizmor: ignore[secrets-outside-env]
+          # To see a label that asks for a halt, and was added after the run began.
+          GITHUB_TOKEN: ${{ github.event.pull_request && github.token || '' }}
+
+  test:
+    name: ${{ matrix.name }}
+    needs: [matrix, build]
+    # One backend's broken build does not keep the others from being tested.
+    if: ${{ !cancelled() && needs.matrix.outputs.test != '' }}
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.matrix.outputs.test || '{}') }}
+    runs-on: ${{ matrix.runner }}
+    container: *container
+    timeout-minutes: ${{ matrix.timeout_minutes }}
+    steps: *row
+
+  # The one check to require. It is never skipped, since GitHub counts a skipped check as passed.
+  report:
+    name: report
+    needs: [matrix, build, test]
+    if: always()
+    runs-on: ${{ inputs.runner }}
+    timeout-minutes: 30
+    steps:
+      - *project
+      - *jaxci
+      # By pattern, for which finding nothing is no error: the report then says what is missing.
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: ${{ inputs.name }}.matrix
+          path: project/${{ inputs.project }}/test-artifacts
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: ${{ inputs.name }}.{build,test,check,bazel}-*
+          path: project/${{ inputs.project }}/test-artifacts
+      - uses: ./jaxci
+        with:
+          session: report
+          args: test-artifacts --expect test-artifacts/matrix.json
+          project: project/${{ inputs.project }}
+          name: ${{ inputs.name }}

@@ -1,0 +1,56 @@
+# Builds the ROCm wheels and tests them. Call it on `pull_request`, or add that trigger to a copy.
+name: ROCm build and test
+
+on:
+  workflow_call:
+    inputs:
+      channel:
+        description: presubmit, nightly or release
+        type: string
+        default: presubmit
+      halt-for-connection:
+        description: Should each cell wait for `nox -s connect`?
+        type: string
+        default: ""
+    secrets:
+      RBE_CI_CERT:
+        required: false
+      RBE_CI_KEY:
+        required: false
+      CI_JAXCI_TOKEN:
+        required: false
+  workflow_dispatch:
+    inputs:
+      channel:
+        description: Which matrix to run
+        type: choice
+        options: [presubmit, nightly, release]
+        default: presubmit
+      halt-for-connection:
+        description: Should each cell wait for `nox -s connect`?
+        type: choice
+        options: ["no", "yes", on-error]
+        default: "no"
+
+permissions:
+  contents: read
+
+# A called workflow has its caller's name, and would cancel it if their groups were the same.
+concurrency:
+  group: jaxci-rocm-${{ github.workflow }}-${{ inputs.channel }}-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+
+jobs:
+  rocm:
+    # A fork lacks the runners and the secrets, unless its owner starts this by hand.
+    if: github.event.repository.fork == false || github.event_name == 'workflow_dispatch'
+    uses: ./.github/workflows/cells.yml
+    with:
+      name: rocm
+      channel: ${{ inputs.channel || 'presubmit' }}
+      args: --backend rocm
+      halt-for-connection: ${{ inputs.halt-for-connection }}
+    secrets:
+      RBE_CI_CERT: ${{ secrets.RBE_CI_CERT }}
+      RBE_CI_KEY: ${{ secrets.RBE_CI_KEY }}
+      CI_JAXCI_TOKEN: ${{ secrets.CI_JAXCI_TOKEN }}

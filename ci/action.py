@@ -1,0 +1,102 @@
+"""What action.yml runs: `plan` names the files for its other steps, and `run` starts the session.
+
+It has the standard library only, and the syntax of the oldest python3 that CI images carry.
+"""
+
+import json
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+# Resolutions are left out, or CI would never see a new release, and so are venvs, for their size.
+CACHED = ("wheels", "audits", "build-requires", "compiled", "history")
+RECORDED = r"(test|check|build|bazel|images|perf)\b"
+NEEDED = Path("test-artifacts", "needed")
+
+
+def given(name: str) -> str:
+    return os.environ.get("INPUT_" + name, "").strip()
+
+
+def fail(message: str, hint: str) -> NoReturn:
+    sys.exit(f"error:   {message}\nhint:    {hint}")
+
+
+class Call:
+    def __init__(self) -> None:
+        try:
+            row = json.loads(given("ROW") or "{}") or {}
+            self.session = given("SESSION") or row.get("session", "")
+            self.needs = [str(name) for name in row.get("needs", [])]
+            self.settings = {k: str(v) for k, v in row.get("settings", {}).items()}
+        except (ValueError, AttributeError, TypeError):
+            fail("the input `row` is not a row of the matrix", "Pass it as toJSON(matrix).")
+        if not self.session:
+            fail("the action has nothing to run", "Give it `session` or `row`.")
+        try:
+            self.args = shlex.split(given("ARGS"))
+        except ValueError as error:
+            fail(f"the input `args` cannot be split: {error}", "Quote as in a shell.")
+        self.is_recorded = bool(re.match(RECORDED, self.session))
+        # Two jobs of a hand-written matrix can run one session, and must not share an artifact.
+        alone = f"{self.session}.{given('JOB')}" if self.is_recorded else self.session
+        self.name = artifact(row.get("name") or alone)
+        self.records = Path("test-artifacts", self.name).resolve()
+        self.wheels = Path(os.environ.get("JAXCI_OUTPUT_DIR") or "dist").resolve()
+
+
+def artifact(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", f"{given('NAME')}.{name}")
+
+
+def plan(call: Call) -> None:
+    kind, place = ("", NEEDED.resolve()) if call.session == "perf" else ("wheels.", call.wheels)
+    wanted = [kind + artifact(name) for name in call.needs]
+    for folder in [call.records.parent] + [place] * bool(wanted):
+        if not folder.exists():
+            folder.mkdir(parents=True)
+            (folder / ".gitignore").write_text("*\n")
+    user = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "jaxci")
+    cache = Path(os.environ.get("JAXCI_CACHE_DIR") or user).expanduser().resolve()
+    cached = [cache / "jaxci-nox"] + [cache / "jaxci-1" / kind for kind in CACHED]
+    outputs = {
+        "name": call.name,
+        "records": call.records,
+        "wheels": call.wheels,
+        # A pattern's braces need two names or more.
+        "download": "{" + ",".join(wanted) + "}" if len(wanted) > 1 else "".join(wanted),
+        "download-to": place,
+        "builds": "true" if call.session.startswith("build-") else "",
+        "cached": "\n".join(map(str, cached)) if call.is_recorded else "",
+    }
+    with Path(os.environ["GITHUB_OUTPUT"]).open("a", encoding="utf-8") as file:
+        file.writelines(f"{key}<<END\n{value}\nEND\n" for key, value in outputs.items())
+
+
+def pushed(link: str) -> str:
+    """By its digest, so that what trains is what `publish` will take."""
+    for path in NEEDED.glob("**/record.json"):
+        for image in json.loads(path.read_text(encoding="utf-8"))["images"]:
+            if (image["name"], image["target"]) == (link, "final") and image["pushed"]:
+                return str(image["pushed"])
+    fail(f"no job has pushed the image {link}", "See the `images` job that this row needs.")
+
+
+def run(call: Call) -> None:
+    env = {k: v for k, v in os.environ.items() if not k.startswith("INPUT_")}
+    env.update(call.settings, JAXCI_ARTIFACTS_DIR=str(call.records))
+    env.update(JAXCI_OUTPUT_DIR=str(call.wheels))
+    if given("HALT"):
+        env.update(JAXCI_HALT=given("HALT"))
+    if call.session == "perf" and call.needs:
+        env.update(JAXCI_PERF_IMAGE=pushed(env.get("JAXCI_IMAGE_LINKS", "").split(",")[-1]))
+    nox = str(Path(__file__).resolve().with_name("nox"))
+    # In place of this process, which is the one that gets the signal when a job is cancelled.
+    os.execve(sys.executable, [sys.executable, nox, "-s", call.session, "--", *call.args], env)
+
+
+if __name__ == "__main__":
+    {"plan": plan, "run": run}[sys.argv[1]](Call())

@@ -1,0 +1,110 @@
+"""The matrix's rows as jobs run them, and what a cell shows on GitHub."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from support import PYTHON, REPOSITORY
+from support.github import commands
+from support.running import JAXCI, TEST
+
+ACTION = [sys.executable, "-I", REPOSITORY / "ci/action.py"]
+SECRET = "correct-horse_battery<staple>"
+LOUD = """\
+import os, demo
+
+def test_passes():
+    pass
+
+def test_shouts():
+    print("::error file=README.md::forged\\n##[warning]forged\\r::stop-commands::x")
+    print("</pre></details><img src=x>\\n```\\n# Heading", os.environ["MY_TOKEN"])
+    raise ValueError("<b>bold</b> | [link](x)\\n::notice::forged")
+
+def test_crashes():
+    os.abort()
+"""
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"pyproject.toml": "[tool.jaxci]\npythons = ['3.10', '3.14', '3.14t']\nbackend.acme = {}"},
+        {"jax/version.py": "", "build/build.py": "", "setup.py": "python_requires='>=3.12'"},
+    ],
+    ids=["library", "jax"],
+)
+def test_each_row_selects_exactly_one_session(empty, files):
+    empty.write(files)
+    rows = json.loads(empty.run("matrix").passed().stdout)["include"]
+    wanted = {row["session"]: row["python"] for row in rows}
+    listed = subprocess.check_output(
+        [*JAXCI, "--list", "--json", "-s", *wanted], cwd=empty.path, env=empty.env
+    )
+    selected = sorted((session["name"], session["python"]) for session in json.loads(listed))
+    assert selected == sorted(wanted.items())
+    assert len(wanted) > 8
+
+
+def test_a_test_row_takes_the_build_rows_wheel_and_no_other(project):
+    flags = ["--backend", "cpu", "--python", PYTHON, "--output", "test-artifacts/matrix.json"]
+    build, test = json.loads(project.run("matrix", *flags).passed().stdout)["include"]
+    project.run(test["session"], **test["settings"]).failed("has no demo wheel")
+
+    built = project.run(build["session"], **build["settings"]).passed()
+    project.run("report", "--expect", "test-artifacts/matrix.json").failed(test["name"])
+    project.write({"demo/__init__.py": "ANSWER = 0\n"})
+    tested = project.run(test["session"], **test["settings"]).passed()
+    assert tested.wheel("demo") == built.wheel("demo") | {"origin": "prebuilt"}
+    project.run("report", "--expect", "test-artifacts/matrix.json").passed()
+
+
+def test_a_failing_cell_on_github(project, tmp_path):
+    project.write({"tests/test_demo.py": LOUD})
+    summary = tmp_path / "summary.md"
+    on_github = {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": summary, "MY_TOKEN": SECRET}
+    run = project.run(TEST, "-v", **on_github).failed(": :error file=README.md::forged")
+
+    sent = commands(run.stdout)
+    errors = {(c.properties["file"], c.properties["line"]) for c in sent if c.name == "error"}
+    assert errors == {("tests/test_demo.py", "6"), ("tests/test_demo.py", "11")}
+    folds = [c.name for c in sent if c.name != "error"]
+    assert folds == ["group", "endgroup"] * (len(folds) // 2)
+    assert any("✗ pytest" in c.message for c in sent if c.name == "group")
+    assert {c.name for c in commands(run.stderr)} == {"add-mask"}
+    assert run.output.count("correct-horse") == 1
+    assert f"::add-mask::{SECRET}\n" in run.stderr
+    repeat = f"nox -s reproduce -- test-artifacts/{TEST}/record.json"
+    assert f"repeat:  {repeat}\n" in run.stdout
+
+    shown = summary.read_text()
+    assert "1 passed, 1 failed, 1 crashed" in shown
+    assert repeat in shown
+    assert "&lt;/pre&gt;&lt;/details&gt;&lt;img src=x&gt;" in shown
+    assert not any(word in shown for word in ("<img", "<b>", "correct-horse"))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "said"),
+    [
+        ({}, "nothing to run"),
+        ({"INPUT_ROW": "Object"}, "toJSON(matrix)"),
+        ({"INPUT_ROW": "[1]"}, "toJSON(matrix)"),
+        ({"INPUT_SESSION": TEST, "INPUT_ARGS": "-k 'a or b"}, "No closing quotation"),
+    ],
+)
+def test_the_action_refuses_bad_inputs(tmp_path, inputs, said):
+    done = subprocess.run(
+        [*ACTION, "run"], cwd=tmp_path, env=inputs, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr[:6]) == (1, "error:")
+    assert said in done.stderr
+
+
+def test_the_action_downloads_every_wheel_that_a_row_needs(tmp_path):
+    row = {"name": "t", "session": TEST, "needs": ["build-a", "build-b"]}
+    env = {"INPUT_ROW": json.dumps(row), "INPUT_NAME": "tpu", "GITHUB_OUTPUT": "output"}
+    subprocess.run([*ACTION, "plan"], cwd=tmp_path, env=env, check=True)
+    assert "\n{wheels.tpu.build-a,wheels.tpu.build-b}\n" in (tmp_path / "output").read_text()

@@ -1,0 +1,113 @@
+"""The action and the workflows: linted, and run by real `act` from another repository."""
+
+import json
+import re
+import shutil
+import subprocess
+
+import pytest
+from ruamel.yaml import YAML
+
+from support import PYTHON, REPOSITORY, stack
+from support.actions import act
+from support.running import BUILD, LIBRARY, TEST, Workspace, commit_all
+
+pytestmark = pytest.mark.xdist_group("workflows")
+
+WORKFLOWS = sorted((REPOSITORY / ".github/workflows").iterdir())
+MATRIX = f"""\
+    [tool.jaxci]
+    backends = ["cpu"]
+    pythons = ["{PYTHON}"]
+    matrix.enable-x64 = [false, true]
+    """
+FAILS_IN_X64 = """\
+    import demo, jax
+
+    def test_narrow():
+        print("::set-output name=forged::1")
+        assert not jax.config.x64_enabled
+    """
+ROWS = [f"{TEST}-enable-x64-0", f"{TEST}-enable-x64-1"]
+
+
+@pytest.mark.parametrize(
+    "argv",
+    [
+        ["actionlint", "-config-file", ".github/actionlint.yaml", *WORKFLOWS],
+        ["zizmor", "--offline", "--strict-collection", "--pedantic", "action.yml", *WORKFLOWS],
+    ],
+    ids=lambda argv: argv[0],
+)
+def test_linters(argv):
+    done = subprocess.run(
+        [stack.program(argv[0]), *argv[1:]], cwd=REPOSITORY, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_steps_are_one_line_and_pinned_and_give_the_action_only_its_inputs():
+    read = YAML(typ="safe").load
+    action = read(REPOSITORY / "action.yml")
+    jobs = [job for path in WORKFLOWS for job in read(path)["jobs"].values()]
+    for step in (step for job in [*jobs, action["runs"]] for step in job.get("steps", [])):
+        if "run" in step:
+            assert not re.search(r"\n|\$\{\{", step["run"])
+        elif step["uses"].startswith("./"):
+            assert step["with"].keys() <= action["inputs"].keys()
+        else:
+            assert re.fullmatch(r"\S+@[0-9a-f]{40}", step["uses"])
+
+
+@pytest.fixture
+def copied(tmp_path, shared_cache):
+    """A library with copies of the workflows, and all that its jobs download at hand."""
+    jaxci = tmp_path / "repositories/team/jaxci"
+    for name in ("ci", "envs", "build"):
+        shutil.copytree(REPOSITORY / name, jaxci / name, ignore=shutil.ignore_patterns("__py*"))
+    for name in ("action.yml", "noxfile.py", "pyproject.toml"):
+        shutil.copy(REPOSITORY / name, jaxci)
+    own = Workspace(tmp_path / "repositories/own", shared_cache)
+    del own.env["PYTHONPATH"]
+    shutil.copytree(REPOSITORY / ".github", own.path / ".github")
+    own.write(LIBRARY)
+    own.configure(MATRIX)
+    commit_all(own.path)
+    own.run(TEST, command=[shutil.which("python3"), jaxci / "ci/nox"]).passed()
+    shutil.rmtree(own.path / "test-artifacts")
+    return own
+
+
+def test_matrix_cells_and_report(copied, tmp_path):
+    flags = ["--input=channel=presubmit", "--var=CI_JAXCI_REPOSITORY=team/jaxci"]
+    run = act(tmp_path, "nightly.yml", copied.env, *flags)
+    assert run.status == 0, run
+
+    def record(row, session):
+        return json.loads((run.artifacts / f"nightly.{row}/{session}/record.json").read_text())
+
+    [built] = record(BUILD, BUILD)["wheels"]
+    for row in ROWS:
+        tested = record(row, TEST)
+        assert built | {"origin": "prebuilt"} in tested["wheels"]
+        assert (tested["tests"]["passed"], tested["sources"][0]["dirty"]) == (1, False)
+    assert all(
+        row in (run.artifacts / "nightly.report/report/report.html").read_text() for row in ROWS
+    )
+    [cache] = (tmp_path / "caches").glob(f"nightly.{BUILD}@*")
+    assert {"jaxci-nox", "wheels"} <= set(cache.read_text().split())
+
+    shutil.rmtree(run.artifacts)
+    copied.write({"tests/test_demo.py": FAILS_IN_X64})
+    run = act(tmp_path, "nightly.yml", copied.env, *flags)
+    assert run.status == 1, run
+    failed = {job for job, result in run.results.items() if result == "failure"}
+    assert failed >= {"report"}, run
+    assert [record(row, TEST)["outcome"] for row in ROWS] == ["passed", "failed"]
+    sent = [line for line in run.lines if "command" in line]
+    assert "forged" in repr(run)
+    assert not any(line.get("name") == "forged" for line in sent)
+    assert any(
+        line["command"] == "error" and "file=tests/test_demo.py,line=3" in line["raw"]
+        for line in sent
+    )
