@@ -1,11 +1,16 @@
 """The matrix's rows as jobs run them, and what a cell shows on GitHub."""
 
+import itertools
 import json
+import runpy
 import subprocess
 import sys
 
 import pytest
 
+from jaxci.results import record
+from jaxci.results.images import ImageRecord
+from jaxci.results.record import Record
 from support import PYTHON, REPOSITORY
 from support.github import commands
 from support.running import JAXCI, TEST
@@ -92,6 +97,7 @@ def test_a_failing_cell_on_github(project, tmp_path):
         ({}, "nothing to run"),
         ({"INPUT_ROW": "Object"}, "toJSON(matrix)"),
         ({"INPUT_ROW": "[1]"}, "toJSON(matrix)"),
+        ({"INPUT_ROW": '{"session": "perf", "needs": ["images"]}'}, "no job has pushed"),
         ({"INPUT_SESSION": TEST, "INPUT_ARGS": "-k 'a or b"}, "No closing quotation"),
     ],
 )
@@ -108,3 +114,14 @@ def test_the_action_downloads_every_wheel_that_a_row_needs(tmp_path):
     env = {"INPUT_ROW": json.dumps(row), "INPUT_NAME": "tpu", "GITHUB_OUTPUT": "output"}
     subprocess.run([*ACTION, "plan"], cwd=tmp_path, env=env, check=True)
     assert "\n{wheels.tpu.build-a,wheels.tpu.build-b}\n" in (tmp_path / "output").read_text()
+
+
+def test_a_perf_row_trains_in_the_final_image_that_was_pushed(tmp_path, monkeypatch):
+    made = Record(session="images-cpu-amd64")
+    for link, target in itertools.product(("jax", "t5x"), ("mealkit", "final")):
+        made.images.append(ImageRecord(link, target, "cpu", "amd64", "", "", f"{link}@{target}"))
+    folder = tmp_path / "test-artifacts/needed" / made.session
+    folder.mkdir(parents=True)
+    record.write(made, folder / "record.json")
+    monkeypatch.chdir(tmp_path)
+    assert runpy.run_path(str(ACTION[-1]))["pushed"]("t5x") == "t5x@final"

@@ -101,8 +101,7 @@ def test_matrix_cells_and_report(copied, tmp_path):
     copied.write({"tests/test_demo.py": FAILS_IN_X64})
     run = act(tmp_path, "nightly.yml", copied.env, *flags)
     assert run.status == 1, run
-    failed = {job for job, result in run.results.items() if result == "failure"}
-    assert failed >= {"report"}, run
+    assert (run.results["matrix"], run.results["report"]) == ("success", "failure"), run
     assert [record(row, TEST)["outcome"] for row in ROWS] == ["passed", "failed"]
     sent = [line for line in run.lines if "command" in line]
     assert "forged" in repr(run)

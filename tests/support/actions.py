@@ -120,7 +120,9 @@ def _stand_ins(store):
             "runs": {"using": "composite", "steps": [step]},
         }
         write(store, {f"actions/{name}/action.yml": json.dumps(action)})
+    idle = {"runs": {"using": "composite", "steps": [{"shell": "bash", "run": ":"}]}}
+    write(store, {"docker/login-action/action.yml": json.dumps(idle)})
     sources = [REPOSITORY / "action.yml", *(REPOSITORY / ".github/workflows").iterdir()]
     text = "".join(path.read_text() for path in sources)
-    for name, commit in set(re.findall(r"uses: (actions/[\w-]+)\S*@(\w+)", text)):
+    for name, commit in set(re.findall(r"uses: ([\w-]+/[\w-]+)\S*@(\w+)", text)):
         yield f"--local-repository={name}@{commit}={store / name}"

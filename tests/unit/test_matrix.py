@@ -320,7 +320,8 @@ def test_the_chain(matrix):
     os.environ["JAXCI_BUILD_DATE"] = "2026-01-02"
     rows = by_name(matrix("--channel chain --backend cuda --arch amd64,arm64", STAGING, JAX))
     images = {name: row for name, row in rows.items() if row["session"] == "images"}
-    assert list(images) == [f"images-3.12-cuda{end}" for end in ("", "-arm64", "-t5x", "-pax")]
+    assert images.pop("images-3.10-cuda-pax")["needs"] == []
+    assert list(images) == [f"images-3.12-cuda{end}" for end in ("", "-arm64", "-t5x")]
     for name, row in images.items():
         tested = rows["test-3.12-cuda" + "-arm64" * name.endswith("arm64")]
         assert (row["needs"], row["container"]) == (tested["needs"], "")
@@ -330,11 +331,11 @@ def test_the_chain(matrix):
         "perf-3.12-cuda-transformer-small": ["images-3.12-cuda"],
         "perf-3.12-cuda-arm64-transformer-small": ["images-3.12-cuda-arm64"],
         "perf-3.12-cuda-t5x-1P1G": ["images-3.12-cuda-t5x"],
-        "perf-3.12-cuda-pax-1DP1FSDP1TP1PP": ["images-3.12-cuda-pax"],
+        "perf-3.10-cuda-pax-1DP1FSDP1TP1PP": ["images-3.10-cuda-pax"],
     }
-    assert list(by_name(matrix("--channel chain --workloads pax", STAGING, JAX))) == [
+    assert list(by_name(matrix("--channel chain --workloads t5x", STAGING, JAX))) == [
         *("build-3.12-cpu-jax", "build-3.12-cpu-jaxlib", "test-3.12-cpu"),
-        *("images-3.12-cpu", "images-3.12-cpu-pax", "perf-3.12-cpu-pax-cpu"),
+        *("images-3.12-cpu", "images-3.12-cpu-t5x", "perf-3.12-cpu-t5x-cpu"),
     ]
     assert matrix("--channel chain --workloads none", "", JAX)[-1]["name"] == "images-3.12-cpu"
 

@@ -19,6 +19,8 @@ WORKLOADS = {
     "t5x": ("t5x", "cpu", "1P1G"),
     "pax": ("pax", "cpu", "1DP1FSDP1TP1PP"),
 }
+ONLY_PYTHON = {"pax": "3.10"}
+"""For each image that can have no other, whichever the project has."""
 _BUILT_BY_DEFAULT = ("base", "jax")
 
 

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from jaxci.matrix import rows
-from jaxci.matrix.model import USUAL_ARCH, Leg, Loader, Row, settings_of
+from jaxci.matrix.model import TOOLS, USUAL_ARCH, Leg, Loader, Row, settings_of
 from jaxci.projects import discovery
 from jaxci.projects.model import Cell, Project, static_name
 from jaxci.settings import declared
@@ -19,7 +19,8 @@ from jaxci.venvs.request import with_extras
 def entries(
     chosen: Sequence[Leg], project: Project, load: Loader, registries: Mapping[str, str]
 ) -> list[dict[str, object]]:
-    ordered = sorted(chosen, key=lambda leg: project.pythons.index(leg.cell.python))
+    cells = [leg for leg in chosen if leg.cell.job not in TOOLS]
+    ordered = sorted(cells, key=lambda leg: project.pythons.index(leg.cell.python))
     builders = [_builder(leg) for leg in ordered]
     rows.fill_images(builders, registries)
     found: dict[object, dict[str, object]] = {}

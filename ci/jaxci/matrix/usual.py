@@ -7,6 +7,7 @@ from jaxci.matrix import builds, chain, legs
 from jaxci.matrix.model import CHAIN, USUAL_ARCH, Layer, Matrix
 from jaxci.matrix.reading import WHERE, Reader
 from jaxci.projects.model import Project
+from jaxci.settings import declared
 from jaxci.system.tables import Table
 
 # The one that every vendor has plugin wheels for.
@@ -26,8 +27,8 @@ def completed(matrix: Matrix, project: Project, asked: Asked) -> Matrix:
     groups = dict(matrix.groups)
     if not groups and matrix.top.axes.keys() & {"backend", "job"}:
         groups["all"] = Layer()
-    declared = [matrix.top.under(group).axes.get("backend") for group in groups.values()]
-    covered = {name for names in declared for name in names or [legs.usual_backend(project)]}
+    listed = [matrix.top.under(group).axes.get("backend") for group in groups.values()]
+    covered = {name for names in listed for name in names or [legs.usual_backend(project)]}
     tables: dict[str, Table] = {}
     for backend in project.backends:
         if backend in covered or (groups and backend not in asked.enabled):
@@ -50,6 +51,10 @@ def completed(matrix: Matrix, project: Project, asked: Asked) -> Matrix:
         allowed = written.get("channel", layer.axes["channel"])
         channels = [channel for channel in layer.axes["channel"] if channel in allowed]
         axes = {**layer.axes, **written, "channel": channels}
+        if python := chain.ONLY_PYTHON.get(table.get(declared.IMAGE_LINKS.key, "")):
+            axes["python"] = [python]
+            # Without that Python, the project has no `build` session for it.
+            layer = layer if python in project.pythons else replace(layer, builds_apart=False)
         groups.setdefault(name, replace(layer, axes=axes))
     return replace(matrix, groups=groups)
 
