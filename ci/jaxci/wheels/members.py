@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from jaxci.backends.model import Backend, Package
 from jaxci.projects.model import Project
@@ -12,6 +13,9 @@ from jaxci.settings.declared import Setting
 from jaxci.settings.values import Settings
 from jaxci.system.errors import ProjectError, SettingsError
 from jaxci.venvs.request import with_extras
+
+# Earlier ones would get the newest jaxlib, and refuse to start with it.
+_FIRST_TO_REQUIRE_JAXLIB = Version("0.4.30")
 
 
 @dataclass(frozen=True)
@@ -41,12 +45,13 @@ def of_cell(
     plugin_from = origin(declared.PLUGIN_FROM, jaxlib_from)
 
     jax = with_extras("jax", [*backend.jax_extras, *settings[declared.JAX_PYPI_EXTRAS]])
-    version = settings[declared.JAX_VERSION]
+    jaxlib, version = "jaxlib", settings[declared.JAX_VERSION]
     if version and not (project.kind == "jax" and jax_from == "source"):
         jax += f"=={version}"
+        jaxlib += f"<={version}" * (Version(version) < _FIRST_TO_REQUIRE_JAXLIB)
     return [
         _member(Package(jax), jax_from, settings),
-        _member(Package("jaxlib", follows_jaxlib=True), jaxlib_from, settings),
+        _member(Package(jaxlib, follows_jaxlib=True), jaxlib_from, settings),
         *(
             _member(package, plugin_from if package.follows_jaxlib else "release", settings)
             for package in (Package(p) if isinstance(p, str) else p for p in backend.packages)

@@ -75,7 +75,7 @@ class NativeBuilder:
             replace(workspace.tree, files=inputs).digest,
             sample.argv[1:],
             sample.env,
-            xla and xla.record,
+            xla and xla.record.digest,
         ]
         version = workspace.blanks["python_version"]
         [wheel] = self._build(
@@ -103,7 +103,7 @@ class NativeBuilder:
         settings = workspace.client.settings
         variables = [*workspace.project.config.build_inputs_env, *settings.exported]
         environment = buildenv.fingerprint(settings.environ, "", variables)
-        xla = workspace.xla and workspace.xla.record if source.bazel else None
+        xla = workspace.xla and workspace.xla.record.digest if source.bazel else None
         key = [tree.identity, source, configs, environment, xla]
         return self._build(source.bazel or Path(source.command[0]).name, key, table, command)
 
