@@ -46,6 +46,7 @@ def upstream(empty, tmp_path):
     text = MANIFEST.format(upstream=upstream, mirror=mirror, extra=extra, pin=upstream.head())
     empty.write({"pins/manifest.yaml": text})
     empty.env |= {"JAXCI_MANIFEST": "pins/manifest.yaml", "JAXCI_CACHE_DIR": str(tmp_path / "c")}
+    empty.env["GIT_ALLOW_PROTOCOL"] = "file"
     return upstream
 
 

@@ -15,7 +15,7 @@ class Repository:
         path.mkdir(parents=True, exist_ok=True)
         git(path, "init", "-q", "--initial-branch=main")
         made = cls(path)
-        made.commit(files)
+        made.commit(files, "Begin")
         return made
 
     @property
