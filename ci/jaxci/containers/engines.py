@@ -2,15 +2,15 @@
 
 import json
 import shutil
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from jaxci.settings import declared
 from jaxci.settings.values import Settings
-from jaxci.system.errors import ContainerError
+from jaxci.system.errors import ContainerError, DeviceError
 from jaxci.system.runner import Command, Runner
 
 _PROGRAMS = ("docker", "podman")
@@ -38,6 +38,8 @@ class Image:
     id: str = ""
     digest: str = ""
     """`NAME@sha256:...`, which only an image from a registry has."""
+    architecture: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
 
 
 def find(settings: Settings, runner: Runner) -> Engine:
@@ -84,24 +86,48 @@ def described(program: str, info: Mapping[str, Any]) -> Engine:
     )
 
 
-def obtain(engine: Engine, name: str, pull: str, runner: Runner) -> Image:
+def obtain(
+    engine: Engine, name: str, pull: str, runner: Runner, *, setting: str = "JAXCI_DOCKER_IMAGE"
+) -> Image:
+    """`setting` is the one that names it, for the hints."""
     with runner.journal.step("image") as step:
-        image = _inspect(engine, name, runner)
+        image = inspect(engine, name, runner)
         step.cached = bool(image) and pull != "always"
         if not step.cached and pull != "never":
             runner.run(engine.command("pull", name)).check(
                 ContainerError,
                 f"pulling the image {name}",
-                f"Check its name in JAXCI_DOCKER_IMAGE, and `{engine.program} login`.",
+                f"Check its name in {setting}, and `{engine.program} login`.",
             )
-            image = Image(name) if runner.dry_run else _inspect(engine, name, runner)
+            image = Image(name) if runner.dry_run else inspect(engine, name, runner)
         if not image:
             raise ContainerError(
                 f"{engine.name} has no image {name}, and JAXCI_DOCKER_PULL is {pull}",
-                hint="Build, load or pull it, or name another in JAXCI_DOCKER_IMAGE.",
+                hint=f"Build, load or pull it, or name another in {setting}.",
             )
         step.detail = f"{name} {image.id.removeprefix('sha256:')[:12]}"
         return image
+
+
+def for_record(engine: Engine, image: Image) -> dict[str, str]:
+    return {
+        "engine": engine.name,
+        "engine_version": engine.version,
+        "image": image.name,
+        "id": image.id,
+        "digest": image.digest,
+    }
+
+
+@contextmanager
+def unless_dry_run(runner: Runner) -> Iterator[None]:
+    """A dry run goes on without the engine, the image or the device."""
+    try:
+        yield
+    except (ContainerError, DeviceError) as error:
+        if not runner.dry_run:
+            raise
+        runner.journal.note(f"a real run would stop here: {error.message}")
 
 
 def remove(engine: Engine, container: str, runner: Runner) -> None:
@@ -111,14 +137,15 @@ def remove(engine: Engine, container: str, runner: Runner) -> None:
     runner.query(engine.command("rm", "--force", "--volumes", container))
 
 
-def _inspect(engine: Engine, name: str, runner: Runner) -> Image | None:
+def inspect(engine: Engine, name: str, runner: Runner) -> Image | None:
     finished = runner.query(engine.command("image", "inspect", "--format", "{{json .}}", name))
     facts = _object(finished.stdout)
     if "Id" not in facts:
         return None
     digests = facts.get("RepoDigests") or [""]
     own = (digest for digest in digests if name.startswith(digest.partition("@")[0]))
-    return Image(name, facts["Id"], next(own, digests[0]))
+    labels = (facts.get("Config") or {}).get("Labels") or {}
+    return Image(name, facts["Id"], next(own, digests[0]), facts.get("Architecture", ""), labels)
 
 
 def _object(text: str) -> dict[str, Any]:

@@ -95,9 +95,13 @@ def named_files(forwarded: Mapping[str, str], environ: Mapping[str, str]) -> lis
         if _matches(name, *names)
         for path in _locations(value)
     ]
+    return mounts + [Mount(path, _SYSTEM_UV_CONFIG) for path in uv_configs(environ)[:1]]
+
+
+def uv_configs(environ: Mapping[str, str]) -> list[Path]:
+    """The user's, and then the system's."""
     config_home = environ.get("XDG_CONFIG_HOME") or Path(environ.get("HOME", "/"), ".config")
-    uv_configs = filter(Path.is_file, (Path(config_home, "uv/uv.toml"), _SYSTEM_UV_CONFIG))
-    return mounts + [Mount(path, _SYSTEM_UV_CONFIG) for path in uv_configs][:1]
+    return list(filter(Path.is_file, (Path(config_home, "uv/uv.toml"), _SYSTEM_UV_CONFIG)))
 
 
 def _settings(settings: Settings) -> dict[str, str]:

@@ -4,8 +4,8 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -32,7 +32,7 @@ from jaxci.settings.values import Settings
 from jaxci.sources import git
 from jaxci.system import console, files
 from jaxci.system.cache import Cache
-from jaxci.system.errors import ContainerError, DeviceError
+from jaxci.system.errors import ContainerError
 from jaxci.system.locks import Lock
 from jaxci.system.runner import Runner
 
@@ -49,16 +49,10 @@ def run(
     record = recording.record
     backend = project.backend(request.backend, settings, request.job)
     if on_device:
-        with _unless_dry_run(runner):
+        with engines.unless_dry_run(runner):
             hardware.require(record.session, backend, settings)
     engine, image = _engine_and_image(request, backend, settings, runner)
-    record.container = {
-        "engine": engine.name,
-        "engine_version": engine.version,
-        "image": image.name,
-        "id": image.id,
-        "digest": image.digest,
-    }
+    record.container = engines.for_record(engine, image)
 
     root = settings[declared.DEVICE_ROOT]
     patterns = [*backend.container.devices, *backend.device_files] if on_device else []
@@ -141,20 +135,10 @@ def _engine_and_image(
         )
     engine = Engine(settings[declared.DOCKER_ENGINE] or "docker")
     image = Image(name.replace("{python}", request.python.rstrip("t")))
-    with _unless_dry_run(runner):
+    with engines.unless_dry_run(runner):
         engine = engines.find(settings, runner)
         image = engines.obtain(engine, image.name, settings[declared.DOCKER_PULL], runner)
     return engine, image
-
-
-@contextmanager
-def _unless_dry_run(runner: Runner) -> Iterator[None]:
-    try:
-        yield
-    except (ContainerError, DeviceError) as error:
-        if not runner.dry_run:
-            raise
-        runner.journal.note(f"a real run would stop here: {error.message}")
 
 
 def _history(project: Project, runner: Runner) -> list[Mount]:

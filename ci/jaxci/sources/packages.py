@@ -22,6 +22,8 @@ with the same manifest, bring back its `digest`, which is the commit after the p
 _UPSTREAM = {
     "jax": "https://github.com/jax-ml/jax.git",
     "t5x": "https://github.com/google-research/t5x.git",
+    "airio": "https://github.com/google/airio.git",
+    "jestimator": "https://github.com/google-research/jestimator.git",
     "paxml": "https://github.com/google/paxml.git",
     "praxis": "https://github.com/google/praxis.git",
 }
@@ -79,6 +81,9 @@ class Packages:
         """Those that the manifest has cloned, and those that are overridden."""
         cloned = [name for name, package in self.listed.items() if package.mode == "git-clone"]
         return list(dict.fromkeys([*cloned, *self.overrides]))
+
+    def mode(self, name: str) -> str:
+        return self._known[name].mode
 
     def is_listed(self, name: str) -> bool:
         return self._names[name] in self.listed

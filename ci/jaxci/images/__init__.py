@@ -1,0 +1,1 @@
+"""The chain of container images: building, smoke-testing and pushing each link."""

@@ -1,0 +1,115 @@
+import subprocess
+import urllib.error
+import urllib.request
+
+import pytest
+
+from jaxci.images import access, chain, prebuilt
+from jaxci.images.mealkits import Built, Mealkit, Packer
+from jaxci.images.model import Link
+from jaxci.projects import discovery
+from jaxci.results.record import Record
+from jaxci.settings import values
+from jaxci.sources.packages import Packages
+from jaxci.system.errors import JaxciError
+from jaxci.system.journal import Journal
+from jaxci.system.runner import Runner
+from jaxci.venvs.request import Wheel
+from jaxci.wheels import members
+from support.running import PYPROJECT, write
+
+COMMIT = "ab" * 20
+
+
+def project_with(tmp_path, text=""):
+    write(tmp_path, {"pyproject.toml": f"{PYPROJECT}\n[tool.jaxci.images]\n{text}"})
+    return discovery.load(tmp_path)
+
+
+def test_what_is_built_and_in_which_order(tmp_path):
+    links = chain.load(project_with(tmp_path, 'mine = { parent = "t5x", smoke = ["true"] }'))
+    assert links.select([], "amd64") == ["base", "jax", "mine"]
+    assert links.select([], "arm64") == ["base", "jax"]
+    assert links.with_ancestors(["pax", "mine"]) == ["base", "jax", "pax", "t5x", "mine"]
+    assert links.smoke_tests("mine", "final") == [*links.smoke_tests("t5x", "final"), "true"]
+
+
+@pytest.mark.parametrize(
+    ("text", "asked", "message"),
+    [
+        ("", "paxx", "no link paxx Did you mean pax?"),
+        ("", "t5x", "t5x is not built for arm64"),
+        ('a.parent = "jaxx"', "", "Did you mean jax?"),
+        ('a.parent = "b"\nb.parent = "a"', "", "a → b → a"),
+        ("a.smoke-tests = []", "", "images.a has no key smoke-tests"),
+        ('a.architectures = ["x86"]', "", "images.a.architectures[0]"),
+        ("Mine = {}", "", "cannot be the name of an image"),
+        ('jax = "text"', "", "images.jax: Expected `table`"),
+    ],
+)
+def test_a_bad_chain_is_explained(tmp_path, text, asked, message):
+    with pytest.raises(JaxciError) as raised:
+        chain.load(project_with(tmp_path, text)).select(asked.split(), "arm64")
+    assert message in f"{raised.value.message} {raised.value.hint}"
+
+
+def test_the_cells_wheels_come_before_pins_and_pins_before_a_links_overrides(tmp_path):
+    entry = "{}:\n  url: https://git.invalid/r\n  latest_verified_commit: {}\n  mode: pip-vcs\n"
+    listed = entry.format("jax", COMMIT) + entry.format("flax", COMMIT)
+    write(tmp_path, {"m.yaml": listed + "pydantic:\n  version: X.Y.Z\n  mode: pip-constraint"})
+    project, runner = project_with(tmp_path), Runner(Journal(), {})
+    settings = values.load(home=tmp_path, start=tmp_path, environ={"JAXCI_MANIFEST": "m.yaml"})
+    wanted = members.of_cell(project, project.backend("tpu", settings, "build"), settings)
+    wheel = Wheel(tmp_path / "jax-1.dev0+a-py3-none-any.whl", "jax", "1.dev0+a", "0", "source")
+    packer = Packer(Packages(settings), Built([wheel], wanted, []), None, runner)
+    parent = packer.pack(Link(wheels=True), Mealkit())
+    assert "flax" not in parent.lists("jax")["overrides.txt"]
+    child = packer.pack(Link(requirements=["a"], overrides=["jax", "Flax<1", "clu"]), parent)
+    assert child.lists("mine")["overrides.txt"].splitlines() == [
+        "jax[tpu] @ file:///opt/jaxci-wheels/jax-1.dev0%2Ba-py3-none-any.whl",
+        f"flax @ git+https://git.invalid/r@{COMMIT}",
+    ]
+    assert child.lists("mine")["overrides-for-urls.txt"].split() == ["clu", "jaxlib", "libtpu"]
+    assert runner.journal.notes == ["pydantic is not constrained, since X.Y.Z is no version"]
+
+
+def test_a_build_is_lent_the_files_of_its_indexes_and_no_others(tmp_path, monkeypatch):
+    files = {"pypi/simple/a/index.html": "page", "pypi/files/a.whl": "wheel", "other": ""}
+    write(tmp_path, files | {"ca.pem": "it's\na certificate\n"})
+    monkeypatch.setattr(access, "_FILES", tmp_path)
+    environ = {
+        "PIP_CONFIG_FILE": "/dev/null",
+        "PIP_CERT": str(tmp_path / "ca.pem"),
+        "UV_INDEX": f"https://index.invalid/simple mine=file://{tmp_path}/pypi/simple",
+    }
+    with access.granted(project_with(tmp_path), environ) as granted:
+        script = granted.script + 'echo "$UV_INDEX"; echo "$SSL_CERT_FILE"; cat "$PIP_CERT"'
+        said = subprocess.check_output(["/bin/sh", "-ec", script], text=True, env={})
+        indexes, certificate, text = said.split("\n", 2)
+        assert (certificate != environ["PIP_CERT"], text) == (True, "it's\na certificate\n")
+        remote, _, lent = indexes.partition(" mine=")
+        assert (remote, granted.needs_loopback) == ("https://index.invalid/simple", True)
+        get = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+        assert [get(lent + path).read() for path in ("a/", "../files/a.whl")] == [b"page", b"wheel"]
+        with pytest.raises(urllib.error.HTTPError, match="404"):
+            get(f"{lent}../../other")
+
+
+def test_a_prebuilt_wheel_is_labelled_with_its_commit_unless_it_names_another(tmp_path):
+    environ = {"JAX_SRC_REF": f"https://me:secret@git.invalid/jax#{COMMIT}"}
+    packages = Packages(values.load(home=tmp_path, start=tmp_path, environ=environ))
+    record = Record(session="images")
+
+    def sources(version):
+        wheel = Wheel(tmp_path / "jax.whl", "jax", version, "0", "prebuilt")
+        found = prebuilt.sources([wheel], packages, None, Runner(Journal(), {}), record)
+        return [(source.url, source.commit) for source in found]
+
+    assert (sources("1.dev1+abababa"), record.unproved) == (
+        [("https://git.invalid/jax", COMMIT)],
+        [],
+    )
+    assert sources("1.dev1") == sources("1.dev1+abababa")
+    assert record.unproved == [f"that jax.whl was built from jax {COMMIT}"]
+    with pytest.raises(JaxciError, match="was not built from"):
+        sources("1.dev1+abababc")
