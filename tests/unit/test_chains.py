@@ -1,4 +1,7 @@
+import json
+import runpy
 import subprocess
+import sys
 import urllib.error
 import urllib.request
 
@@ -113,3 +116,22 @@ def test_a_prebuilt_wheel_is_labelled_with_its_commit_unless_it_names_another(tm
     assert record.unproved == [f"that jax.whl was built from jax {COMMIT}"]
     with pytest.raises(JaxciError, match="was not built from"):
         sources("1.dev1+abababc")
+
+
+def test_an_image_refuses_a_moving_git_requirement_and_a_replaced_wheel(tmp_path, monkeypatch):
+    finalize = runpy.run_path(str(chain.FOLDER / "finalize.py"))["unpinned"].__globals__
+    origins = {
+        "fixed": {"vcs_info": {"commit_id": COMMIT, "requested_revision": COMMIT}},
+        "moving": {"vcs_info": {"commit_id": COMMIT, "requested_revision": "main"}},
+        "built": {"url": "file:///opt/built-1+a.whl"},
+        "released": {},
+    }
+    for name, origin in origins.items():
+        info = {"METADATA": f"Name: {name}\n", "direct_url.json": json.dumps(origin)}
+        write(tmp_path / f"{name}-1.dist-info", info)
+    lines = [f"{name} @ file:///opt/{name}-1%2Ba.whl\n" for name in ("built", "released", "lost")]
+    write(tmp_path, {"overrides": "".join(lines), "none": ""})
+    finalize |= {"OVERRIDES": tmp_path / "overrides", "FOR_URLS": tmp_path / "none"}
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+    assert [problem.split()[0] for problem in finalize["unpinned"]()] == ["moving"]
+    assert [problem.split()[0] for problem in finalize["replaced"]()] == ["released", "lost"]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -109,7 +110,7 @@ class Builder:
             step.detail = f"{repository}@{digests[-1]}"
             return step.detail
 
-    def command(self, order: Order, name: str, context: Path, secret: Path) -> Command:
+    def _command(self, order: Order, name: str, context: Path, secret: Path) -> Command:
         network = _NETWORK_FLAG.findall(" ".join(self.settings[declared.DOCKER_ARGS]))
         flags = [f"--{'network' if flag == 'net' else flag}={value}" for flag, value in network]
         if self.access.needs_loopback and not any(f.startswith("--network") for f in flags):
@@ -132,12 +133,12 @@ class Builder:
         return Command(argv, secret.parent, {**env, **unset})
 
     def _build(self, order: Order, name: str) -> None:
-        context, secret = self.scratch / "contexts" / order.context.link, self.scratch / "indexes"
+        context = self.scratch / "contexts" / order.context.link
         order.context.write(context, self.cache, self.runner)
-        if not self.runner.dry_run:
-            secret.touch(0o600)
-        self.runner.write(secret, self.access.script)
-        finished = self.runner.run(self.command(order, name, context, secret))
+        # Not in the cache, which a CI service may store.
+        with tempfile.TemporaryDirectory(prefix="jaxci-image-") as private:
+            secret = self.runner.write(Path(private, "indexes"), self.access.script)
+            finished = self.runner.run(self._command(order, name, context, secret))
         hint = next((hint for sign, hint in _HINTS.items() if sign in finished.tail), "")
         finished.check(ContainerError, f"building {order.title}", hint)
 

@@ -10,7 +10,6 @@ from packaging.version import InvalidVersion, Version
 
 from jaxci.images.model import Link
 from jaxci.results.record import SourceRecord
-from jaxci.settings.urlref import without_login
 from jaxci.sources import repositories
 from jaxci.sources.packages import PINNED, Packages, Source
 from jaxci.system.cache import Cache
@@ -22,6 +21,7 @@ from jaxci.wheels.members import Member
 OPT = PurePosixPath("/opt")
 # JAX-Toolbox's place, so that a Dockerfile written for its mealkits finds the lists.
 LISTS, WHEELS = "pip-tools.d", "jaxci-wheels"
+_OPEN_URL = re.compile(r"https?://[^/@]+/")
 _TAKEN = (LISTS, WHEELS, "venv", "python")
 
 
@@ -107,13 +107,8 @@ class Packer:
             if package.mode == "pip-vcs":
                 wanted = self.packages.wanted(name)
                 url = wanted.url
-                # The build can fetch neither these nor the patches, and a login must stay out.
-                if (
-                    package.patches
-                    or wanted.folder
-                    or "://" not in url
-                    or url != without_login(url)
-                ):
+                # The build has no patches, keys or local folders, and a login must stay out.
+                if package.patches or not _OPEN_URL.match(url):
                     kit.overrides[key] = f"{name} @ {self._add_source(kit, name)}"
                 else:
                     commit = repositories.resolve(wanted, self.cache, self.runner)

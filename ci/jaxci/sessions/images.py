@@ -9,6 +9,7 @@ import nox
 
 from jaxci.backends import catalogue
 from jaxci.images import job
+from jaxci.projects import discovery
 from jaxci.projects.model import Cell, Project
 from jaxci.results.record import Record
 from jaxci.sessions import defaults, flags, loading, outcomes
@@ -35,7 +36,7 @@ def images(session: nox.Session, place: Place, description: str) -> bool:
         project, settings = loading.load(place, options.env, _as_settings(options))
         backend = _backend(project, settings)
     except JaxciError as error:
-        if options.dry_run or not (meant := _meant(options)):
+        if options.dry_run or not (meant := _meant(options, place)):
             raise
         return outcomes.refused(meant, place, error)
 
@@ -92,13 +93,13 @@ def _backend(project: Project, settings: Settings) -> str:
     return name
 
 
-def _meant(options: argparse.Namespace) -> Record | None:
+def _meant(options: argparse.Namespace, place: Place) -> Record | None:
     """The record that the run would have had, as far as can be told without the settings."""
     setting = declared.IMAGE_BACKEND
     backend = options.backend or os.environ.get(setting.name) or setting.default
     arch = options.arch or os.environ.get(declared.IMAGE_ARCH.name, "")
-    with suppress(ValueError):
-        if backend.isidentifier():
+    with suppress(ValueError, JaxciError):
+        if backend in catalogue.BUNDLED or backend in discovery.load(place.home).config.backend:
             return _new_record(backend, declared.IMAGE_ARCH.kind.parse(arch))
     return None
 
