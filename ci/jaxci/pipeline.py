@@ -72,6 +72,7 @@ def run(
         recording.wheels = [wheel.path for wheel in gathered.wheels]
         with supply.install(gathered, _TEST_TOOLS, guest_files.for_site_packages()) as venv:
             env = {**venv.activated(runner.environ), **supply.environments.bytecode_variables()}
+            recording.checkpoint()
             bench = Bench(project, backend, settings, venv, env, cache, runner)
             with halts.on_error(partial(bench.by_hand, record)):
                 if not halts.goes_on("its tests") or install_only:

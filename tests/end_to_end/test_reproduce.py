@@ -23,6 +23,7 @@ TESTS = """\
     def test_state():
         found = demo.ANSWER, helper.VERSION, os.getenv("JAX_ENABLE_X64"), os.getenv("COLOUR")
         assert os.path.exists("new é.bin") and not os.path.exists("old.txt")
+        assert os.environ["HERE"] == os.getcwd() and "TF_MINE" not in os.environ
         assert not found, f"state {found}"
     """
 FAILURE = "state (43, '1.0', '1', '$(touch evaluated)')"
@@ -39,9 +40,12 @@ def ci(tmp_path_factory, shared_cache):
     git(root, "clone", "-q", "--bare", "job", "origin.git")
     git(job.path, "remote", "add", "origin", f"file://{root}/origin.git")
     job.write({"demo/__init__.py": "ANSWER = 43\n", "new é.bin": b"\0\xff"})
-    job.write({"creds.json": "{}", "notes.txt": SECRET})
+    job.write({"creds.json": "{}", "notes.txt": SECRET, "dump": f"\0{SECRET}", "gone": ""})
+    git(job.path, "add", "creds.json")
+    git(job.path, "add", "--intent-to-add", "gone")
+    (job.path / "gone").unlink()
     (job.path / "old.txt").unlink()
-    (root / "ci.env").write_text("JAXCI_ENABLE_X64=1\nCOLOUR='$(touch evaluated)'\n")
+    (root / "ci.env").write_text("JAXCI_ENABLE_X64=1\nCOLOUR='$(touch evaluated)'\nHERE=$PWD\n")
     before = snapshot(job.path / ".git")
     with index_server.serving(root / "index") as index:
         make_wheel(index.folder, "helper", "1.0")
@@ -63,7 +67,12 @@ def laptop(ci, empty, index, tmp_path):
     empty.write({"demo/__init__.py": "ANSWER = 'mine'\n"})
     for version in ("1.0", "2.0"):
         make_wheel(index.folder, "helper", version)
-    empty.env |= {"UV_INDEX": index.url, "JAX_ENABLE_X64": "0", "JAXCI_TEST_RETRIES": "2"}
+    empty.env |= {
+        "UV_INDEX": index.url,
+        "JAX_ENABLE_X64": "0",
+        "JAXCI_TEST_RETRIES": "2",
+        "TF_MINE": "1",
+    }
     folder = shutil.copytree(ci / "artifact", tmp_path / "artifact")
     before = snapshot(empty.path)
     yield SimpleNamespace(
@@ -86,6 +95,7 @@ def test_a_failure_is_the_same_after_the_branch_and_the_index_have_moved_on(lapt
     assert "build demo" not in run.output
     assert [line for line in run.stdout.splitlines() if line.startswith("differs:")] == [
         "differs: the change to creds.json was not saved: it is named like a file of credentials",
+        "differs: the change to dump was not saved: its changes hold a secret",
         "differs: the change to notes.txt was not saved: its changes hold a secret",
         "differs: the files of demo are not the same",
     ]
@@ -97,6 +107,7 @@ def test_what_cannot_be_had_is_named(laptop, index):
     wheel.write_bytes(b"another")
     run = laptop.replay("--failed").failed("of 1 test, 1 failed", "build demo", "is not the run's")
     assert "differs: helper: 1.0 then, 2.0 now" in run.output
+    assert "not reproduced: 0 of 1 failure came again, 1 failed with another message" in run.output
     assert run.output.count(" then, ") == 1
 
 
@@ -112,6 +123,27 @@ def test_a_shell_and_another_backend(laptop):
     laptop.replay("--backend", "cpu", "--failed").failed(FAILURE)
     [work] = laptop.workspace.cache.glob("*/replays/*/project/work.txt")
     assert work.read_text() == "mine\n"
+
+
+def test_a_shard_that_was_killed_outright(project):
+    tests = """\
+        import demo, os, pytest
+        @pytest.mark.parametrize("n", range(4))
+        def test_part(n):
+            assert demo.ANSWER == 42
+            if os.getenv("KILL"): os.kill(os.getppid(), 9)
+        """
+    project.write({"tests/test_demo.py": tests, ".gitignore": ".test_durations"})
+    durations = {f"tests/test_demo.py::test_part[{n}]": 1 + 9 * (n == 0) for n in range(4)}
+    project.write({".test_durations": json.dumps(durations)})
+    commit_all(project.path)
+    killed = project.run(TEST, "--shard", "1/2", KILL=1)
+    assert (killed.status, killed.record["packages"]["demo"]) == (-9, "1.0")
+    project.write({"demo/__init__.py": "ANSWER = 0\n", ".test_durations": "{}"})
+    commit_all(project.path)
+    replay = project.run("reproduce", killed.folder).passed()
+    assert " 1 passed" in replay.output
+    assert "the outcome was interrupted, and is passed" in replay.output
 
 
 def test_a_record_is_data(laptop, ci):

@@ -59,7 +59,7 @@ def jax(order: Order, settings: Settings) -> Command:
         authored = datetime.fromtimestamp(order.checkout.authored, UTC).strftime("%Y-%m-%d")
         stamp = {"TYPE": "custom", "BUILD_DATE": authored, "GIT_HASH": commit}
     elif kind != "release":
-        stamp = {"TYPE": "nightly", "BUILD_DATE": stamping.today()}
+        stamp = {"TYPE": "nightly", "BUILD_DATE": stamping.nightly_date(settings)}
     vendor = settings[declared.WHEEL_VERSION_SUFFIX] if order.package != "jaxlib" else ""
     if suffix := stamping.release_candidate(settings) + (vendor or ""):
         stamp["VERSION_SUFFIX"] = suffix

@@ -9,6 +9,7 @@ from jaxci.containers import bootstrap, handoff, payload, users
 from jaxci.containers.engines import Engine, Image
 from jaxci.containers.mounts import CACHE, RUN, Mount
 from jaxci.containers.users import User
+from jaxci.halting import waiting
 from jaxci.system.errors import ContainerError
 from jaxci.system.runner import Command, Finished
 
@@ -34,6 +35,7 @@ class Plan:
 def run(engine: Engine, plan: Plan) -> Command:
     own = {
         handoff.MARKER: "1",
+        waiting.WAY_IN: f"{engine.program} exec -it {plan.name}",
         "HOME": plan.state / "home",
         "XDG_CACHE_HOME": plan.state / "home/.cache",
         "USER": plan.user.name,

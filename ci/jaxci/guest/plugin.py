@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from . import PLAN_VARIABLE, imports, isolation
+from . import ONLY_OPTION, PLAN_VARIABLE, imports, isolation
 from .collecting import Indexer, QuietCollector
 from .compiling import CompilationCache
 from .events import Events
@@ -26,6 +26,10 @@ _PLAN: dict[str, Any] = json.loads(Path(os.environ[PLAN_VARIABLE]).read_bytes())
 _EVENTS = Events(Path(_PLAN["folder"]))
 isolation.begin(_PLAN, _EVENTS)
 _QUIET = QuietCollector() if "indexed" in _PLAN else None
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(ONLY_OPTION, metavar="FILE", help="run only the ids in this JSON list")
 
 
 @pytest.hookimpl(hookwrapper=True)

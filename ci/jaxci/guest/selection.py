@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from . import ordering
+from . import ONLY_OPTION, ordering
 from .events import LOST, Events
 
 
@@ -18,8 +18,7 @@ class Selection:
         self._without_marker: str = plan["without_marker"]
         self._quick: bool = plan["quick"]
         self._done = set(plan["done"])
-        self._only = None if plan["only"] is None else set(plan["only"])
-        self._only_files = {name.partition("::")[0] for name in self._only or ()}
+        self._narrow(plan["only"])
         self._hopeless = {Path(name).absolute() for name in plan.get("hopeless", ())}
         self._shard: dict[str, Any] | None = plan.get("shard")
         self._early: list[str] = plan.get("early", [])
@@ -27,6 +26,11 @@ class Selection:
         self._events = events
         self._lost: set[str] = set()
         self._lost_size = 0
+
+    def _narrow(self, names: list[str] | None) -> None:
+        """To these tests, functions and files."""
+        self._only = None if names is None else set(names)
+        self._only_files = {name.partition("::")[0] for name in names or ()}
 
     def has_crashed(self, nodeid: str) -> bool:
         """`--dist loadfile` gives a crashed test to the next worker, and so on without end."""
@@ -42,6 +46,8 @@ class Selection:
         return not shard or ordering.shard_of_file(file, shard["count"]) == shard["index"]
 
     def pytest_configure(self, config: pytest.Config) -> None:
+        if self._only is None and (path := config.getoption(ONLY_OPTION)):
+            self._narrow(json.loads(Path(path).read_bytes()))
         for marker in filter(None, (self._marker, self._without_marker)):
             config.addinivalue_line("markers", f"{marker}: chooses a test's phase in jaxci")
 
@@ -70,8 +76,10 @@ class Selection:
     ) -> None:
         kept = [item for item in items if self._is_of_phase(item)]
         # Before those that have run are taken out, or a shard would change after a crash.
-        mine = self._only
-        if mine is None and self._shard:
+        mine = None
+        if self._only is not None:
+            mine = {i.nodeid for i in kept if not self._only.isdisjoint(_names_of(i.nodeid))}
+        elif self._shard:
             mine = ordering.shard((item.nodeid for item in kept), **self._shard)
         kept = [
             i for i in kept if i.nodeid not in self._done and (mine is None or i.nodeid in mine)
@@ -103,3 +111,7 @@ class Selection:
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if self.has_crashed(item.nodeid):
             pytest.skip("it has crashed another worker")
+
+
+def _names_of(nodeid: str) -> tuple[str, ...]:
+    return nodeid, nodeid.partition("[")[0], nodeid.partition("::")[0]

@@ -1,7 +1,7 @@
 """Joins a halted job. A halt leaves a copy of this file beside its socket, to be run where there
 is no jaxci, so it needs the standard library only.
 
-The job sends one line of JSON. The client then sends a line for each sign of life, and `resume`.
+The job sends one line of JSON. The client then sends a line for each sign of life, and a last one.
 """
 
 import json
@@ -17,7 +17,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-RESUME = b"resume\n"
+LEFT, RESUME = b"left\n", b"resume\n"
 # These describe the terminal of whoever connects.
 _OWN = ("TERM", "COLORTERM", "SSH_AUTH_SOCK", "SSH_TTY", "SHELL")
 
@@ -65,7 +65,7 @@ def join(wanted: str, *, only_resume: bool = False) -> None:
             if _attend(connection, env | prompt(state["session"]), state["cwd"], state["ping"]):
                 return
         with suppress(OSError):
-            connection.sendall(RESUME)
+            connection.sendall(RESUME if only_resume else LEFT)
 
 
 def _choose(wanted: str) -> Path:

@@ -10,7 +10,7 @@ from jaxci.settings import declared
 from jaxci.settings.values import Settings
 from jaxci.system import console
 from jaxci.system.errors import JaxciError
-from jaxci.system.redaction import redact
+from jaxci.system.redaction import is_secret, redact
 from jaxci.system.runner import Command, Runner
 
 Setup = Callable[[], AbstractContextManager[Mapping[str, str | None]]]
@@ -62,7 +62,7 @@ class Halts:
         with self._setup() as changes:
             merged = {**self.runner.environ, **changes}
             env = {name: value for name, value in merged.items() if value is not None}
-            shared = {name: value for name, value in env.items() if redact(value) == value}
+            shared = {name: value for name, value in env.items() if not is_secret(name, value)}
             if withheld := sorted(env.keys() - shared.keys()):
                 lines.append(f"Withheld as secrets: {', '.join(withheld)}")
             scene = waiting.Scene(self.session, self.cwd, shared, redact("\n".join(lines)))

@@ -18,6 +18,8 @@ from jaxci.system import console, files
 from jaxci.system.errors import JaxciError
 from jaxci.system.journal import Journal
 
+WAY_IN = "_JAXCI_WAY_IN"
+"""In a container that jaxci has started: the start of a command that runs another in it."""
 _PING_SECONDS = 30
 _NOBODY = "nobody connected"
 
@@ -71,13 +73,15 @@ def _listening(name: str) -> Iterator[tuple[socket.socket, Path]]:
 
 def _invite(path: Path, seconds: float) -> None:
     command, host = f"{path.with_name('connect')} {path.stem}", platform.node()
-    ways = [f"ssh -t {host} {command}"]
-    if os.environ.get("KUBERNETES_SERVICE_HOST"):
-        ways = [f"kubectl exec -it {host} -- {command}"]
+    ways = [f"nox -s connect -- {path.stem}", f"ssh -t {host} {command}"]
+    if entering := os.environ.get(WAY_IN):
+        ways = [f"{entering} {command}"]
+    elif os.environ.get("KUBERNETES_SERVICE_HOST"):
+        ways[1] = f"kubectl exec -it {host} -- {command}"
     elif Path("/.dockerenv").exists() or Path("/run/.containerenv").exists():
-        ways.append(f"docker exec -it {os.environ.get('_JAXCI_CONTAINER', host)} {command}")
+        ways.append(f"docker exec -it {host} {command}")
     console.say(f"  halted for {console.duration(seconds)}. As user {os.getuid()}, join it with")
-    for way in (f"nox -s connect -- {path.stem}", *ways):
+    for way in ways:
         console.say(f"    {way}")
 
 
@@ -100,7 +104,9 @@ def _serve(server: socket.socket, state: bytes, first: float, idle: float, journ
                     said = b""
                     with suppress(OSError):
                         said = peer.recv(1 << 12)
-                    if said and client.RESUME not in said:
+                    if client.RESUME in said:
+                        return "resumed"
+                    if said and client.LEFT not in said:
                         attending.add(peer)
                         deadline, ending = time.monotonic() + idle, "the connection went silent"
                         continue

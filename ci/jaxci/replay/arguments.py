@@ -1,38 +1,32 @@
 """The arguments of a replay."""
 
-import os
+import json
+import re
 from pathlib import Path
 
+from jaxci import guest
 from jaxci.results.record import Record
 from jaxci.system.errors import RecordError
+from jaxci.system.redaction import MASK
 
-_TAKES_A_VALUE = (
-    *("-k", "-m", "-p", "-o", "-c", "--config-file", "--rootdir", "--confcutdir", "--basetemp"),
-    *("--ignore", "--ignore-glob", "--deselect", "--cov", "--cov-config", "--junitxml"),
-)
-# A command line has room for about this many.
-_MOST_NAMED = 2000
+# So few tests are not worth starting workers for.
+_FEW = 8
 
 
-def for_replay(record: Record, home: Path, root: Path, *, only_failed: bool) -> list[str]:
-    """`root` is where pytest runs."""
+def moved(text: str, record: Record, home: Path | str) -> str:
+    """With `home` in place of the folder that the run's project was in."""
     origin = record.project.get("folder", "").rstrip("/")
-    args = [arg.replace(f"{origin}/", f"{home}/") if origin else arg for arg in record.pytest_args]
-    if not only_failed:
-        return args
-    failed = [case.id for case in record.failures]
-    if record.job not in ("test", "check") or not failed:
+    pattern = rf"(?<![\w.-]){re.escape(origin)}(?![\w.-])"
+    return re.sub(pattern, lambda _: str(home), text) if origin else text
+
+
+def only_failed(record: Record, path: Path) -> tuple[list[str], str]:
+    """The arguments that narrow the run's selection to its failures, and the text for `path`."""
+    if record.job not in ("test", "check") or not record.failures:
         raise RecordError(
             f"{record.session} has no failed pytest test for --failed to run",
             hint="Without that flag, the whole run is repeated.",
         )
-    if option := next((name for name in failed if name.startswith(("-", "@"))), None):
-        raise RecordError(f"the record names a test {option!r}, which is not one")
-    if len(failed) > _MOST_NAMED:
-        failed = list(dict.fromkeys(name.partition("::")[0] for name in failed))
-    options = [
-        arg
-        for before, arg in zip(["", *args], args, strict=False)
-        if before in _TAKES_A_VALUE or not (arg and os.path.lexists(root / arg.partition("::")[0]))
-    ]
-    return [*failed, *options]
+    # Where a parameter was masked, all the cases of that test run.
+    names = [case.id.partition("[")[0] if MASK in case.id else case.id for case in record.failures]
+    return [f"{guest.ONLY_OPTION}={path}", *["-n0"] * (len(names) <= _FEW)], json.dumps(names)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from jaxci.projects import discovery
 from jaxci.results.record import CheckoutRecord, Record
 from jaxci.results.recording import CHANGES
 from jaxci.settings.urlref import UrlRef, is_url, without_login
@@ -56,6 +57,16 @@ class Restorer:
 
     def _copy(self, record: Record) -> Path:
         is_bundled = record.project.get("kind") == "bundled"
+        if not is_bundled and not any(source.kind == "folder" for source in record.sources[:1]):
+            raise RecordError(
+                "the record does not say which sources the run had",
+                hint="It ended before it had read them, or its repository had no commit.",
+            )
+        if not is_bundled and not discovery.holds_project(self.here):
+            raise RecordError(
+                f"the run was in no git repository, and {self.here} holds no project",
+                hint=f"Run this in a copy of {record.project.get('name')}.",
+            )
         found = None if is_bundled else tree.read(self.here, self.runner, self.cache, self.outputs)
         top, is_there = self._place(found and found.digest)
         if not (is_there or self.runner.dry_run):

@@ -1,16 +1,26 @@
 """How a replay differed from its run, by their two records."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+from jaxci.replay.arguments import moved
 from jaxci.results.record import Record
+from jaxci.settings.declared import SETTINGS
 from jaxci.system import console
 from jaxci.testing import proof
 
+_INCIDENTAL = re.compile(r"/[^:\"'\n]*/|0x[0-9a-f]+|\btmp\w{8}|\b[\d.]+ ?m?s\b")
 
-def between(run: Record, replay: Record) -> Iterator[str]:
+
+def between(run: Record, replay: Record, *, narrowed: bool) -> Iterator[str]:
+    """`narrowed` is for a replay that was not meant to run all the tests."""
     then, now = _facts(run), _facts(replay)
+    for what in ("tests", "shard", "workers") if narrowed else ():
+        del then[what]
     for what in (what for what in then if then[what] and now[what] and then[what] != now[what]):
         yield f"{what}: {then[what]} then, {now[what]} now"
+    yield from _changed("", *map(_variables, (run, replay)))
     old_sources = {source.name: source for source in run.sources}
     for source in replay.sources:
         old = old_sources.get(source.name, source)
@@ -33,19 +43,32 @@ def between(run: Record, replay: Record) -> Iterator[str]:
 
 
 def verdict(run: Record, replay: Record) -> str:
-    then, now = ({case.id: case.outcome for case in r.failures} for r in (run, replay))
+    then, now = ({c.id: (c.outcome, _gist(c.message)) for c in r.failures} for r in (run, replay))
     if then and now:
-        same = len(then.items() & now.items())
         if then == now:
-            return f"reproduced: the same {console.plural(same, 'test')} did not pass"
-        others = f", and {console.plural(len(now) - same, 'other')}" * (len(now) > same)
-        return f"{'partly' if same else 'not'} reproduced: {same} of {len(then)} failures{others}"
-    messages = [(record.error or {}).get("message") for record in (run, replay)]
-    if run.outcome == replay.outcome and not (then or now) and messages[0] == messages[1]:
-        return f"reproduced: {'it passed again' if run.outcome == 'passed' else 'the same error'}"
-    return f"not reproduced: the outcome was {run.outcome}, and is {replay.outcome}" + (
-        ", for another reason" * (run.outcome == replay.outcome)
-    )
+            return f"reproduced: the same {console.plural(len(then), 'test')} did not pass"
+        same, again = len(then.items() & now.items()), len(then.keys() & now.keys())
+        parts = [f"{same} of {console.plural(len(then), 'failure')} came again"]
+        parts += [f"{again - same} failed with another message"] * (again > same)
+        parts += [f"{len(now) - again} failed that had not"] * (len(now) > again)
+        return f"{'partly' if same else 'not'} reproduced: {', '.join(parts)}"
+    if run.outcome != replay.outcome:
+        return f"not reproduced: the outcome was {run.outcome}, and is {replay.outcome}"
+    if run.outcome == "passed":
+        return "reproduced: it passed again"
+    if then or now or _cause(run) != _cause(replay):
+        return "not reproduced: it failed, and said something else"
+    return "reproduced: the same error"
+
+
+def _cause(record: Record) -> list[str]:
+    error = record.error or {}
+    return [_gist(error.get(key, "")) for key in ("message", "output")]
+
+
+def _gist(text: str) -> str:
+    """Without what differs between any two runs: folders, addresses and times."""
+    return _INCIDENTAL.sub("", text)
 
 
 def _facts(record: Record) -> dict[str, str]:
@@ -58,8 +81,15 @@ def _facts(record: Record) -> dict[str, str]:
         "jaxci": record.host.get("jaxci", ""),
         "image": container.get("id", "none"),
         "devices": proof.in_words(record.devices),
+        "tests": str(sum(record.tests.values()) or ""),
+        "shard": "{index}/{count} by {durations}".format_map(defaultdict(str, record.shard or {})),
         "workers": ", ".join(str(phase.workers or 1) for phase in record.phases),
     }
+
+
+def _variables(record: Record) -> dict[str, str]:
+    own = {name: value for name, value in record.caller_env.items() if name not in SETTINGS}
+    return {name: moved(value, record, ".") for name, value in own.items()}
 
 
 def _changed(prefix: str, then: Mapping[str, str], now: Mapping[str, str]) -> Iterator[str]:

@@ -1,15 +1,18 @@
 """The variables under which a cell runs as the recorded one did."""
 
+import os
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from jaxci.replay.arguments import moved
 from jaxci.results.record import Record
 from jaxci.settings import declared
 from jaxci.settings.declared import ALIASES, SETTINGS
 from jaxci.settings.values import DEFAULT, Settings
 from jaxci.sources.packages import PINNED
 from jaxci.system.redaction import MASK
+from jaxci.testing.variables import RECORDED_PREFIXES
 
 Changes = dict[str, str | None]
 
@@ -25,18 +28,21 @@ _DROPPED_SETTINGS = (
     *("JAXCI_ENV_FILES", "JAXCI_PINS_FROM", "JAXCI_PROJECT_DIR"),
 )
 # The caller's own would change the tests.
-_BEARING = ("JAX_*", "XLA_*", "LIBTPU_*", "PYTEST_*", "PYTHONHASHSEED")
+_BEARING = tuple(f"{prefix}*" for prefix in RECORDED_PREFIXES)
 # Each of these names a program, a file of shell commands or a place on the other machine.
 _NEVER_TAKEN = (
     *("*PATH", "HOME", "SHELL*", "ENV", "BASH*", "PS[0-4]", "PROMPT_COMMAND", "IFS", "LD_*"),
     *("GIT_*", "SSH_*", "PYTHON[!H]*", "PYTHONHOME", "DOCKER_*", "XDG_*", "TMPDIR", "_*"),
-    *("JAXCI_*", "TPU_*", "*_VISIBLE_*", "PYTEST_CURRENT_TEST", "PYTEST_XDIST_*"),
+    *("JAXCI_*", "*_VISIBLE_*", "PYTEST_CURRENT_TEST", "PYTEST_XDIST_*", "TPU_SKIP_MDS_QUERY"),
+    *("TPU_WORKER_*", "TPU_ACCELERATOR_TYPE", "TPU_*_BOUNDS", "TPU_TOPOLOGY*"),
 )
 
 
 def for_replay(record: Record, home: Path, local: Settings, differences: list[str]) -> Changes:
-    """Changes to this process's environment. No env file is loaded: the record has its values."""
-    changes: Changes = {name: None for name in local.environ if _matches(name, _BEARING)}
+    """Changes to `local.environ`. The record has the values of the run's env files."""
+    changes: Changes = {name: os.environ.get(name) for name in local.exported}
+    changes |= {name: None for name in local.environ if _matches(name, _BEARING)}
+    changes = {name: value for name, value in changes.items() if not _matches(name, _NEVER_TAKEN)}
     changes |= dict.fromkeys([*SETTINGS, *ALIASES])
     origin = Path(record.project.get("folder") or "/nowhere")
     for name, setting in SETTINGS.items():
@@ -52,12 +58,13 @@ def for_replay(record: Record, home: Path, local: Settings, differences: list[st
             if was_set and theirs != local.shown()[name]["value"] and not _is_harmless(name):
                 differences.append(f"{name} was {theirs}, and is this machine's")
         elif was_set or (theirs and theirs != setting.default):
-            changes[name] = theirs
+            changes[name] = moved(theirs, record, home)
     unknown = (n for n in record.settings if n.startswith("JAXCI_") and n not in SETTINGS)
     differences += [f"{name} is no setting of this jaxci" for name in unknown]
 
     exported = {n: v.get("value", "") for n, v in record.settings.items() if n[:6] != "JAXCI_"}
-    others = {n: v for n, v in {**record.caller_env, **exported}.items() if n not in SETTINGS}
+    both = {**record.caller_env, **exported}
+    others = {name: moved(v, record, home) for name, v in both.items() if name not in SETTINGS}
     taken = _variables(others, exported, local.environ, differences)
     forwarded = [changes[declared.DOCKER_ENV.name], *(name for name in taken if name in exported)]
     return (
@@ -94,6 +101,8 @@ def _variables(
 def pinned(record: Record) -> Changes:
     """What was `head`, `newest` or a tag then, as what it came to."""
     changes: Changes = {}
+    if not record.settings.get(declared.BUILD_DATE.name, {}).get("value"):
+        changes[declared.BUILD_DATE.name] = record.started[:10]
     if jax := record.packages.get("jax"):
         kinds = {source.kind for source in record.sources if source.name == "jax"}
         is_released = any(w.name == "jax" and w.origin == "release" for w in record.wheels)

@@ -1,5 +1,6 @@
 """Has a replay use the very wheels of its run, where they are at hand."""
 
+import platform
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -30,18 +31,19 @@ def choose(
                 settings[name] = wheels[0].origin
             continue
         found = [_find(wheel, at_hand) for wheel in made]
+        is_pure = all(wheel.filename.endswith("-any.whl") for wheel in made)
+        suit = is_pure or record.host.get("machine") == platform.machine()
         # A build is repeated by building.
-        if all(found) and record.job != "build":
+        if all(found) and suit and record.job != "build":
             settings[name] = "prebuilt"
             paths += filter(None, found)
             continue
         settings[name] = "source"
-        differences += [
-            f"{wheel.filename} beside the record is not the run's, so it is built again"
-            for wheel, path in zip(made, found, strict=True)
-            if not path
-            and any(places[0] in p.parents and p.name == wheel.filename for p in at_hand)
-        ]
+        for wheel in (wheel for wheel, path in zip(made, found, strict=True) if not path):
+            if any(places[0] in p.parents and p.name == wheel.filename for p in at_hand):
+                differences.append(f"{wheel.filename} beside the record is not the run's")
+            elif wheel.origin == "prebuilt":
+                differences.append(f"{wheel.filename} was prebuilt, and is not beside the record")
     return settings, paths, differences
 
 

@@ -11,6 +11,7 @@ from jaxci.system.errors import SettingsError
 
 PAGE, MARKDOWN, SITREP, BADGE = "report.html", "summary.md", "sitrep.json", "badge.json"
 NAMES = (PAGE, MARKDOWN, JUNIT, SITREP, BADGE)
+FOLDER = "report"
 
 
 def require_free(folder: Path) -> None:

@@ -19,7 +19,7 @@ from jaxci.system.journal import Journal
 from jaxci.system.locks import Lock
 
 RECORD, JUNIT, LOG = "record.json", "junit.xml", "log.txt"
-CHANGES, WHEELS = "changes.patch", "wheels"
+CHANGES, DURATIONS, WHEELS = "changes.patch", "durations.json", "wheels"
 _LOCK = ".lock"
 # The JUnit file has every failure's output. The record has it for this many.
 _FAILURES_WITH_OUTPUT = 200
@@ -47,6 +47,11 @@ class Recording:
     wheels: list[Path] = field(default_factory=list)
     """Those that no index has. They are kept with the record of a run that does not pass."""
 
+    def checkpoint(self) -> None:
+        """Writes what is known so far, which is what stays if the run is killed outright."""
+        if self.folder:
+            _save(Recording(self.record, Journal()), self.folder, JaxciError(_UNFINISHED))
+
     def adopt(self) -> None:
         """Takes the verdict from the record that a `nested` run has left, if that run ended."""
         with suppress(OSError, msgspec.DecodeError):
@@ -71,11 +76,11 @@ def recording(made: Record, artifacts: Path, *, nested: bool = False) -> Iterato
             lock.acquire(lambda: None)
         made.started = datetime.now(UTC).isoformat(timespec="seconds")
         # At once, so that a run that is killed outright does not leave the last one's green.
-        unfinished = Recording(made, Journal())
-        _save(unfinished, folder, JaxciError(_UNFINISHED))
+        Recording(made, Journal(), folder=folder).checkpoint()
         if not nested:
             (folder / LOG).write_bytes(b"")
-            (folder / CHANGES).unlink(missing_ok=True)
+            for name in (CHANGES, DURATIONS):
+                (folder / name).unlink(missing_ok=True)
         log = (folder / LOG).open("a", encoding="utf-8", errors="replace")
         run = Recording(made, Journal(log), folder=folder)
         error: JaxciError | None = None
@@ -108,16 +113,14 @@ def recording(made: Record, artifacts: Path, *, nested: bool = False) -> Iterato
             finally:
                 if not nested:
                     summary.show(made, error, folder / LOG)
-                elif error:
-                    # The record has no place for it.
-                    for line in error.output.splitlines():
-                        console.say(f"    {line}".rstrip())
 
 
 def _save(run: Recording, folder: Path, error: JaxciError | None) -> None:
     made, results = run.record, list(run.cases.values())
     made.seconds = round(time.monotonic() - run.began, 3)
     made.error = {"message": error.message, "hint": error.hint} if error else None
+    if error and made.error and error.output:
+        made.error["output"] = error.output
     made.tests = cases.count(results)
     made.flaky = [case for case in results if case.is_flaky]
     made.failures = [
@@ -155,7 +158,13 @@ def _save_adopted(run: Recording, inner: Record, folder: Path) -> JaxciError | N
     made.steps = [*_steps(run), *later]
     made.notes = [*run.journal.notes, *inner.notes]
     record.write(made, folder / RECORD)
-    return JaxciError(made.error["message"], hint=made.error["hint"]) if made.error else None
+    return error_of(made)
+
+
+def error_of(made: Record) -> JaxciError | None:
+    said = made.error or {}
+    hint, output = said.get("hint", ""), said.get("output", "")
+    return JaxciError(said.get("message", ""), hint=hint, output=output) if said else None
 
 
 def _steps(run: Recording) -> list[StepRecord]:
@@ -183,7 +192,7 @@ def remove(artifacts: Path) -> list[Path]:
         with Lock(folder / _LOCK) as lock:
             if lock.try_acquire():
                 _keep_wheels([], folder / WHEELS)
-                for name in (RECORD, JUNIT, LOG, CHANGES, _LOCK):
+                for name in (RECORD, JUNIT, LOG, CHANGES, DURATIONS, _LOCK):
                     (folder / name).unlink(missing_ok=True)
                 _remove_if_empty(folder)
                 removed.append(folder)

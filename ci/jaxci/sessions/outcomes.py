@@ -58,6 +58,8 @@ def refused(record: Record, place: Place, error: JaxciError) -> bool:
     settings = values.load(
         home=place.home, start=place.start, environ=environ, configured=configured
     )
+    if leg := os.environ.get(declared.LEG.name, "").strip():
+        record.settings[declared.LEG.name] = {"value": leg, "origin": values.ENVIRONMENT}
     with recording.recording(record, settings[declared.ARTIFACTS_DIR]):
         raise error
     return False

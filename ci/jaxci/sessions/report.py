@@ -32,7 +32,7 @@ def report(session: nox.Session, place: Place, description: str) -> bool:
     options = parser.parse_args(session.posargs)
     project, settings = loading.load(place, options.env)
     top = options.folder or settings[declared.ARTIFACTS_DIR]
-    output = (options.output or settings[declared.ARTIFACTS_DIR] / "report").absolute()
+    output = (options.output or settings[declared.ARTIFACTS_DIR] / writing.FOLDER).absolute()
     earlier = Path(options.against) if options.against else None
 
     writing.require_free(output)

@@ -1,90 +1,54 @@
-"""The `reproduce` session: works out the cell that a record describes, and has jaxci run it."""
+"""The `reproduce` session: has jaxci run the cell that a record describes, and compares the two."""
 
 import argparse
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import nox
 
 from jaxci.projects import discovery
-from jaxci.projects.model import Project
-from jaxci.replay import arguments, differences, environment, wheels
+from jaxci.replay import differences, plan
 from jaxci.replay.checkout import Restorer
-from jaxci.results import record as records
+from jaxci.replay.plan import Plan, Wishes
+from jaxci.results import record
 from jaxci.results.record import Record
 from jaxci.results.recording import RECORD
 from jaxci.sessions import flags, loading
 from jaxci.sessions.loading import Place
-from jaxci.settings import declared, values
-from jaxci.settings.values import Settings
-from jaxci.system import bundled, console, files
+from jaxci.settings import declared
+from jaxci.system import bundled, console
 from jaxci.system.cache import Cache
-from jaxci.system.errors import RecordError, SettingsError
+from jaxci.system.errors import RecordError
 from jaxci.system.journal import Journal
+from jaxci.system.redaction import redact
 from jaxci.system.runner import Command, Runner
-from jaxci.wheels import members
-
-_CELL = re.compile(r"(test|check|build|bazel|install)-(3\.\d+t?)-([a-z][a-z0-9_]*)")
 
 
 def reproduce(session: nox.Session, place: Place, description: str) -> bool:
     options = _parse(session, description)
+    wishes = Wishes(options.failed, options.shell, options.backend or "", options.set)
+    redact.add_environment(wishes.overrides)
     path = (options.record / RECORD if options.record.is_dir() else options.record).resolve()
-    run = records.read(path)
-    cell = _CELL.fullmatch(run.session)
-    if not cell:
-        raise RecordError(f"{path} is the record of {run.session!r}, and only a cell's is replayed")
+    run = record.read(path)
+    console.say(console.paint(f"replaying {plan.cell_of(run)}", "bold"))
     here, local = loading.load(place, options.env)
-    console.say(console.paint(f"replaying {run.session}", "bold"))
     journal = Journal(dry_run=options.dry_run)
-    runner = Runner(journal, local.environ)
-    with Cache(local[declared.CACHE_DIR], journal) as cache, cache.scratch("replay") as scratch:
-        restorer = Restorer(here.home, local.outputs, cache, runner)
-        home = restorer.restore(run, path.parent)
-        known = restorer.differences
-        project = discovery.load(home) if home.is_dir() else here
-        env = environment.for_replay(run, home, local, known) | environment.pinned(run)
-        job, python, backend = cell[1], cell[2], options.backend or cell[3]
-        if backend not in project.backends:
-            raise SettingsError(
-                f"the project has no backend {backend}: {', '.join(project.backends)}"
-            )
-        if backend != cell[3]:
-            env |= dict.fromkeys([declared.ACCELERATOR_COUNT.name, declared.TPU_CORES.name])
-
-        plugins = _plugins(project, cell[3], env, runner.environ)
-        places = [path.parent, local[declared.OUTPUT_DIR]]
-        origins, found, missed = wheels.choose(
-            run, places, plugins, same_backend=backend == cell[3]
-        )
-        known += missed
-        output = scratch / "dist" if found else home / declared.OUTPUT_DIR.default
-        env |= origins | {declared.OUTPUT_DIR.name: str(output)}
-        env[declared.PINS_FROM.name] = str(scratch / RECORD)
-        env |= {declared.SHARD.name: None} if options.failed else {}
-        env |= {declared.SHELL.name: "1"} if options.shell else {}
-        env |= options.set
-        known += [f"{name} is {value or 'unset'}, by --set" for name, value in options.set.items()]
-        for wheel in found:
-            journal.note(f"using the run's own {wheel.name}")
+    with Cache(local[declared.CACHE_DIR], journal) as cache:
+        restorer = Restorer(here.home, local.outputs, cache, Runner(journal, local.environ))
+        home, known = restorer.restore(run, path.parent), restorer.differences
+        project = discovery.load(home) if home.is_dir() else replace(here, home=home)
+        planned = plan.make(run, path.parent, project, local, wishes, known)
+        command = _command(planned, project.pythons, local.environ, place.start)
+        for kept in planned.linked:
+            journal.note(f"using the run's own {kept.name}")
         if not options.dry_run:
-            records.write(run, scratch / RECORD)
-            output.mkdir(exist_ok=True) if found else None
-            for wheel in found:
-                files.link_or_copy(wheel, output / wheel.name)
-
-        args = arguments.for_replay(run, home, project.root, only_failed=options.failed)
-        command = _command(project, job, python, backend, args, env, runner.environ, place)
-        finished = Runner(journal, runner.environ, verbose=True).interact(command)
-    name = f"{'install' if options.shell else job}-{python}-{backend}"
-    _conclude(
-        run,
-        None if options.dry_run else home / declared.ARTIFACTS_DIR.default / name,
-        known,
-        options,
-    )
+            planned.lay_out(run)
+        finished = Runner(journal, local.environ, verbose=True).interact(command)
+        has_run = not options.dry_run and planned.record.is_file()
+        _conclude(run, record.read(planned.record) if has_run else None, known, wishes)
     return finished.status == 0
 
 
@@ -109,50 +73,28 @@ def _parse(session: nox.Session, description: str) -> argparse.Namespace:
     return options
 
 
-def _plugins(
-    project: Project, backend: str, changes: environment.Changes, environ: Mapping[str, str]
-) -> set[str]:
-    """The names of the backend's own wheels, which depend on the recorded settings."""
-    merged = {name: value for name, value in {**environ, **changes}.items() if value is not None}
-    settings: Settings = values.load(
-        home=project.home, start=project.home, environ=merged, configured=project.settings
-    )
-    if backend not in project.backends:
-        return set()
-    found = members.of_cell(project, project.backend(backend, settings, "build"), settings)
-    return {member.name for member in found[2:]}
-
-
 def _command(
-    project: Project,
-    job: str,
-    python: str,
-    backend: str,
-    args: list[str],
-    changes: environment.Changes,
-    environ: Mapping[str, str],
-    place: Place,
+    planned: Plan, pythons: Sequence[str], environ: Mapping[str, str], cwd: Path
 ) -> Command:
+    cell, args = planned.cell, planned.args
     # Among jaxci's own flags is --env, whose file is shell.
-    if flags.for_cell(job, "", args, runs_tests=True)[1] != args:
+    if flags.for_cell(cell.job, "", args, runs_tests=True)[1] != args:
         raise RecordError(f"the record's pytest arguments hold a flag of jaxci's: {args}")
-    argv = [sys.executable, "-P", "-m", "jaxci", *["--install-only"] * (job == "install")]
-    listed = python if python in project.pythons else project.pythons[0]
-    argv += ["--force-python", python] if listed != python else []
-    argv += ["-s", f"{job.replace('install', 'test')}-{listed}-{backend}", "--", *args]
-    env = {name: value for name, value in changes.items() if value is not None or name in environ}
+    argv = [sys.executable, "-P", "-m", "jaxci", *["--install-only"] * (cell.job == "install")]
+    listed = cell.python if cell.python in pythons else pythons[0]
+    argv += ["--force-python", cell.python] if listed != cell.python else []
+    argv += ["-s", f"{cell.job.replace('install', 'test')}-{listed}-{cell.backend}", "--", *args]
+    env = {k: v for k, v in planned.changes.items() if v is not None or k in environ}
     # This jaxci, also where it is run from a checkout and is not installed.
-    return Command(argv, place.start, env | {"PYTHONPATH": str(bundled.PACKAGE.parent)})
+    return Command(argv, cwd, env | {"PYTHONPATH": str(bundled.PACKAGE.parent)})
 
 
-def _conclude(
-    run: Record, folder: Path | None, known: list[str], options: argparse.Namespace
-) -> None:
-    replay = records.read(folder / RECORD) if folder and (folder / RECORD).is_file() else None
-    found = [*known, *(differences.between(run, replay) if replay else ())]
+def _conclude(run: Record, replay: Record | None, known: list[str], wishes: Wishes) -> None:
+    narrowed = wishes.failed or wishes.shell
+    found = [*known, *(differences.between(run, replay, narrowed=narrowed) if replay else ())]
     for difference in found:
         console.say(f"{console.paint('differs:', 'yellow')} {difference}")
     if replay and not found:
         console.say("nothing that the record holds differs")
-    if replay and not options.shell:
+    if replay and not wishes.shell:
         console.say(differences.verdict(run, replay))

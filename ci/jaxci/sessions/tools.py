@@ -6,6 +6,7 @@ from dataclasses import asdict
 import nox
 
 from jaxci import doctor as examination
+from jaxci.reports import writing
 from jaxci.results import recording
 from jaxci.sessions import flags, loading
 from jaxci.sessions.loading import Place
@@ -65,6 +66,8 @@ def clean(session: nox.Session, place: Place, description: str) -> bool:
         console.say(f"Kept {len(sizes) - len(removed)} entries that a running job is using")
     if options.artifacts:
         artifacts = loaded[declared.ARTIFACTS_DIR]
+        if not options.dry_run:
+            writing.clear(artifacts / writing.FOLDER)
         runs = recording.runs_in(artifacts) if options.dry_run else recording.remove(artifacts)
         console.say(f"{verb} {console.plural(len(runs), 'run')} from {artifacts}")
     return True

@@ -21,6 +21,10 @@ def today() -> str:
     return datetime.now(UTC).strftime("%Y%m%d")
 
 
+def nightly_date(settings: Settings) -> str:
+    return settings[declared.BUILD_DATE].strftime("%Y%m%d")
+
+
 def release_candidate(settings: Settings) -> str:
     suffix = settings[declared.WHEEL_RC_VERSION] or ""
     if suffix and settings[declared.ARTIFACT_TYPE] != "release":
@@ -42,5 +46,5 @@ def for_setuptools(settings: Settings, checkout: Checkout | None) -> dict[str, s
         return env | {"JAX_RELEASE": "1"}
     if kind == "nightly" or not (checkout and checkout.commit):
         # Checkouts from before 2025 know the first of these only.
-        return env | {"JAX_NIGHTLY": "1", "WHEEL_VERSION_SUFFIX": f".dev{today()}"}
+        return env | {"JAX_NIGHTLY": "1", "WHEEL_VERSION_SUFFIX": f".dev{nightly_date(settings)}"}
     return env

@@ -1,5 +1,6 @@
 """Keeps secrets out of everything that jaxci prints or stores."""
 
+import os
 import re
 from collections.abc import Mapping
 
@@ -50,3 +51,9 @@ class Redactor:
 
 # One for the process: a secret that any step has learnt must stay hidden in all later output.
 redact = Redactor()
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Of a variable. This also catches values that are too short to be masked in all output."""
+    is_named = bool(_SECRET_NAME.search(name)) and not os.path.lexists(value)
+    return is_named or redact(value) != value

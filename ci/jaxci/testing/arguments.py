@@ -10,7 +10,9 @@ _UNCAPTURED = re.compile(r"-[qvxl]*s[qvxl]*|--capture=(no|tee-sys)")
 _WANTS_OUTPUT = re.compile(
     r"-[qxl]*v[qvxl]*|-r\w*|--(verbose|co|collect-only|fixtures|markers|setup-\w+|durations.*|cov.*)"
 )
-_FILTERS = re.compile(r"-[qvxls]*[km].*|--(lf|last-failed|deselect.*|ignore.*|sw|stepwise)")
+_FILTERS = re.compile(
+    r"-[qvxls]*[km].*|--(lf|last-failed|deselect.*|ignore.*|sw|stepwise|jaxci-only.*)"
+)
 _LISTS = re.compile(r"--(co|collect-only|setup-only|setup-plan|fixtures.*|markers)")
 _WORKERS = re.compile(r"(?:^| )(?:-n[ =]?|--numprocesses[ =])(\d+|auto|logical)(?= |$)")
 

@@ -9,7 +9,7 @@ from jaxci.settings.values import Settings
 
 # An outer pytest, in whose test jaxci may be running, would make this one think it is a worker.
 _CLEARED = ("PYTEST_XDIST_WORKER", "PYTEST_CURRENT_TEST", "JAX_PLATFORM_NAME")
-_RECORDED_PREFIXES = (
+RECORDED_PREFIXES = (
     "JAX_",
     "XLA_",
     "PYTEST_",
@@ -47,5 +47,5 @@ def for_tests(
 def worth_recording(
     environ: Mapping[str, str], changes: Mapping[str, str | None]
 ) -> dict[str, str]:
-    inherited = {k: v for k, v in environ.items() if k.startswith(_RECORDED_PREFIXES)}
+    inherited = {k: v for k, v in environ.items() if k.startswith(RECORDED_PREFIXES)}
     return {k: v for k, v in sorted({**inherited, **changes}.items()) if v is not None}

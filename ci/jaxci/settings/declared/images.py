@@ -27,7 +27,7 @@ BUILD_DATE = declare(
     "JAXCI_BUILD_DATE",
     Kind("a date as YYYY-MM-DD", _date),
     "",
-    "The date in images' labels and in dated tags. Default: today in UTC.",
+    "The date in nightly versions, images' labels and dated tags. Default: today in UTC.",
 )
 IMAGE_LINKS = declare(
     "JAXCI_IMAGE_LINKS",

@@ -1,0 +1,116 @@
+"""The cell that a record describes: its session, arguments, variables and files."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jaxci.projects.model import Cell, Project
+from jaxci.replay import arguments, environment, wheels
+from jaxci.replay.environment import Changes
+from jaxci.results import record as records
+from jaxci.results.record import Record
+from jaxci.results.recording import DURATIONS, RECORD
+from jaxci.settings import declared, values
+from jaxci.settings.values import Settings
+from jaxci.system import files
+from jaxci.system.errors import RecordError, SettingsError
+from jaxci.wheels import members
+
+_CELL = re.compile(r"(test|check|build|bazel|install)-(3\.\d+t?)-([a-z][a-z0-9_]*)")
+_PINS, _FAILED = "pins.json", "failed.json"
+
+
+@dataclass(frozen=True)
+class Wishes:
+    failed: bool = False
+    shell: bool = False
+    backend: str = ""
+    overrides: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Plan:
+    cell: Cell
+    args: list[str]
+    changes: Changes
+    record: Path
+    """Where the replay leaves its own."""
+    inputs: Path
+    """A folder in the copy of the project, where a container sees it too."""
+    linked: list[Path]
+    failed: str
+
+    def lay_out(self, run: Record) -> None:
+        files.make_ignored_folder(self.inputs.parent)
+        files.remove_tree(self.inputs)
+        self.inputs.mkdir()
+        records.write(run, self.inputs / _PINS)
+        (self.inputs / _FAILED).write_text(self.failed)
+        for path in self.linked:
+            files.link_or_copy(path, self.inputs / path.name)
+        # An earlier replay's must not speak for this one.
+        self.record.unlink(missing_ok=True)
+
+
+def cell_of(run: Record) -> Cell:
+    if not (found := _CELL.fullmatch(run.session)):
+        raise RecordError(f"this is the record of {run.session!r}, and only a cell's is replayed")
+    return Cell(*found.groups())
+
+
+def make(
+    run: Record,
+    beside: Path,
+    project: Project,
+    local: Settings,
+    wishes: Wishes,
+    differences: list[str],
+) -> Plan:
+    """`project` is the copy, and `beside` the folder that the record is in."""
+    was, home = cell_of(run), project.home
+    cell = Cell(was.job, was.python, wishes.backend or was.backend)
+    if cell.backend not in project.backends:
+        known = ", ".join(project.backends)
+        raise SettingsError(f"the project has no backend {cell.backend}", hint=f"It has {known}.")
+    inputs = home / declared.ARTIFACTS_DIR.default / "replay-inputs"
+    env = environment.for_replay(run, home, local, differences) | environment.pinned(run)
+    env[declared.PINS_FROM.name] = str(inputs / _PINS)
+
+    plugins = _plugins(project, was.backend, _settings(project, local, env))
+    places = [beside, local[declared.OUTPUT_DIR]]
+    origins, linked, missed = wheels.choose(run, places, plugins, same_backend=cell == was)
+    differences += missed
+    env |= origins | ({declared.OUTPUT_DIR.name: str(inputs)} if linked else {})
+    if (beside / DURATIONS).is_file():
+        linked.append(beside / DURATIONS)
+        env[declared.DURATIONS.name] = str(inputs / DURATIONS)
+
+    args, failed = [arguments.moved(arg, run, home) for arg in run.pytest_args], ""
+    if wishes.failed:
+        narrowing, failed = arguments.only_failed(run, inputs / _FAILED)
+        args += narrowing
+    if cell != was:
+        env |= dict.fromkeys([declared.ACCELERATOR_COUNT.name, declared.TPU_CORES.name])
+    env |= {declared.SHELL.name: "1"} if wishes.shell else {}
+    env |= wishes.overrides
+    differences += [f"{name} is {v or 'unset'}, by --set" for name, v in wishes.overrides.items()]
+
+    name = Cell("install" if wishes.shell else cell.job, cell.python, cell.backend)
+    path = _settings(project, local, env)[declared.ARTIFACTS_DIR] / str(name) / RECORD
+    return Plan(cell, args, env, path, inputs, linked, failed)
+
+
+def _settings(project: Project, local: Settings, changes: Changes) -> Settings:
+    merged = {k: v for k, v in {**local.environ, **changes}.items() if v is not None}
+    return values.load(
+        home=project.home, start=Path.cwd(), environ=merged, configured=project.settings
+    )
+
+
+def _plugins(project: Project, backend: str, settings: Settings) -> set[str]:
+    """The names of the backend's own wheels."""
+    if backend not in project.backends:
+        return set()
+    found = members.of_cell(project, project.backend(backend, settings, "build"), settings)
+    return {member.name for member in found} - {"jax", "jaxlib"}
