@@ -32,8 +32,7 @@ DROPOUT_RATE = 0.0
 USE_CACHED_TASKS = False
 TASK_FEATURE_LENGTHS = {{"inputs": 512, "targets": 114}}
 train/utils.DatasetConfig.seed = {seed}
-train_script.train.eval_period = {period}
-train_script.train.eval_steps = 0
+train_script.train.stats_period = {period}
 train_script.train.train_eval_dataset_cfg = None
 utils.CheckpointConfig.save = None
 """

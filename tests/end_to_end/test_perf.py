@@ -25,7 +25,7 @@ MINE = """\
     [tool.jaxci.perf.mine]
     command = ["python", "scripts/train.py", "{workloads}"]
     env = { LOGS = "{output}" }
-    sources = { model = "../model#HEAD" }
+    sources = { model = "../elsewhere#main" }
     metrics.speed = { tag = "rate", better = "higher", tolerance = 0.05, warm-up = 1 }
     metrics.loss = { tag = "loss", better = "lower", of = "last", most = 1 }
     """
@@ -43,9 +43,9 @@ def trained(run):
 def mine(project, tmp_path):
     (tmp_path / "model.py").write_text("LOSS = 0.5\n")
     commit_all(tmp_path)
-    project.configure(MINE.replace("../model", str(tmp_path)))
+    project.configure(MINE)
     project.write({"scripts/train.py": TRAIN})
-    project.env["JAXCI_PERF_WORKLOAD"] = "mine"
+    project.env |= {"JAXCI_PERF_WORKLOAD": "mine", "SOURCE_OVERRIDES": f"model={tmp_path}"}
     return project
 
 

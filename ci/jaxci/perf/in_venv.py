@@ -12,8 +12,7 @@ from jaxci.backends.model import Backend
 from jaxci.perf.catalogue import Chosen
 from jaxci.projects.model import Project
 from jaxci.results.record import Record
-from jaxci.settings import declared, urlref, values
-from jaxci.settings.envfile import Assignment
+from jaxci.settings import declared, urlref
 from jaxci.settings.values import Settings
 from jaxci.sources import packages, pinned
 from jaxci.system import bundled
@@ -22,6 +21,8 @@ from jaxci.system.errors import NoSolutionError, ProjectError, SettingsError
 from jaxci.system.runner import Runner
 from jaxci.venvs import toolchain
 from jaxci.wheels.supply import Supply
+
+_OF_JAX = ("jax", "xla")
 
 
 @contextmanager
@@ -39,6 +40,10 @@ def installed(
     workload = chosen.workload
     installer = toolchain.choose(python, project.home, settings, runner)
     record.interpreter = installer.interpreter.described() | {"installer": installer.name}
+    paths = list(_checkouts(chosen, project, settings, cache, runner, record))
+    # What builds JAX does not know the workload's packages, and would take them for misspelt.
+    of_jax = [f"{k}={v}" for k, v in settings[declared.SOURCE_OVERRIDES].items() if k in _OF_JAX]
+    settings = _with(settings, {declared.SOURCE_OVERRIDES.name: ",".join(of_jax)})
     if workload.jax_version:
         project, settings = _on_its_own_release(chosen, project, settings, record)
     project, jax = pinned.for_cell(project, settings, cache, runner)
@@ -53,7 +58,6 @@ def installed(
     project, backend = replace(project, config=config), _without_its_files(backend, project)
     supply = Supply(project, backend, settings, installer, cache, runner, record, jax)
     gathered = supply.gather()
-    paths = list(_checkouts(chosen, project, settings, cache, runner, record))
     try:
         with supply.install(gathered, (), {}) as venv:
             env = {**venv.activated(runner.environ), **supply.environments.bytecode_variables()}
@@ -87,7 +91,7 @@ def _on_its_own_release(
 
 
 def _with(settings: Settings, changes: dict[str, str]) -> Settings:
-    changed = {name: Assignment(value, values.DEFAULT) for name, value in changes.items()}
+    changed = {k: replace(settings.values[k], value=value) for k, value in changes.items()}
     return replace(settings, values={**settings.values, **changed})
 
 

@@ -167,9 +167,10 @@ def _judge(
             else Case(case, "failed", message=said, output=f"It has to be {rule}.")
         )
     if failed := [metric.name for metric in made.metrics if not metric.passed]:
+        is_complete = all(metric.value is not None for metric in made.metrics)
         raise TestsFailedError(
             f"{' and '.join(failed)} {'is' if len(failed) == 1 else 'are'} outside the gate",
-            hint="If that change is meant, --update makes a new baseline.",
+            hint="If that change is meant, --update makes a new baseline." * is_complete,
         )
 
 

@@ -85,7 +85,7 @@ def prepared(
             )
             site = replace(site, wrap=held.enter_context(starting))
         if on_slurm:
-            gpus = jobs.gpu_options(backend, workload.devices or workload.processes, settings)
+            gpus = jobs.gpus_of_step(backend, workload.devices or workload.processes, settings)
             seconds = _START_SECONDS + order.repeats * workload.timeout
             nodes = allocation.allocated(
                 record.session, workload.nodes, workload.processes, gpus, seconds, settings, runner

@@ -21,6 +21,7 @@ class Allocation:
     job: Job
     nodes: int
     gpus: Sequence[str]
+    """Each step asks again, since an exclusive job has all the GPUs of its nodes."""
 
     def step(self, command: Command, per_node: int, options: Sequence[str] = ()) -> Command:
         """`command`, as that many processes on each node. They all end when one fails."""
@@ -37,7 +38,7 @@ class Allocation:
 
     def check(self) -> None:
         """After a step has failed: was that Slurm's doing?"""
-        self.job.refresh()
+        self.job.wait(lambda: all(t.state != "COMPLETING" for t in self.job.tasks.values()), 60)
         for task in self.job.tasks.values():
             if task.state != "RUNNING":
                 raise _ended(self.job, task.state)
@@ -53,9 +54,13 @@ def allocated(
     settings: Settings,
     runner: Runner,
 ) -> Iterator[Allocation]:
+    options = [
+        f"--nodes={nodes}",
+        f"--ntasks-per-node={per_node}",
+        *jobs.gpus_of_job(gpus, settings),
+    ]
     # A neighbour on the node would be part of the measurement.
-    options = [f"--nodes={nodes}", f"--ntasks-per-node={per_node}", *gpus, "--exclusive"]
-    options += [f"--time={math.ceil(seconds / 60)}", "--output=/dev/null"]
+    options += ["--exclusive", f"--time={math.ceil(seconds / 60)}", "--output=/dev/null"]
     with jobs.submitted(name, "exec sleep infinity", options, settings, runner) as job:
         if not runner.dry_run:
             with runner.journal.step("wait for nodes") as step:

@@ -138,7 +138,8 @@ def _resources(request: Request, project: Project, settings: Settings) -> list[s
     options = [f"--cpus-per-task={workers}"] if (workers := settings[declared.WORKERS]) else []
     if pipeline.uses_device(Cell(request.job, request.python, request.backend), project, settings):
         backend = project.backend(request.backend, settings, request.job)
-        options += jobs.gpu_options(backend, settings[declared.ACCELERATOR_COUNT] or 1, settings)
+        gpus = jobs.gpus_of_step(backend, settings[declared.ACCELERATOR_COUNT] or 1, settings)
+        options += jobs.gpus_of_job(gpus, settings)
     return options
 
 

@@ -23,6 +23,7 @@ _ENDED = (
 )
 _ORDINARY_REASONS = ("None", "Priority", "Resources")
 _GPU_OPTION = re.compile(r"--gpus|--gres=|--gres$|-G")
+_NO_GPUS = "--gres=none"
 _GPU_VARIABLES = ("SBATCH_GPUS", "SBATCH_GRES")
 # Every question is work for a controller that the whole cluster shares.
 _LONGEST_PAUSE_SECONDS = 15
@@ -126,11 +127,15 @@ def require(runner: Runner) -> None:
         return
 
 
-def gpu_options(backend: Backend, count: int, settings: Settings) -> list[str]:
-    """Asks for a node's GPUs, unless the user does: many clusters want their type named."""
+def gpus_of_step(backend: Backend, count: int, settings: Settings) -> list[str]:
+    has_gpus = "GPU" in backend.hardware and _NO_GPUS not in settings[declared.SLURM_ARGS]
+    return [f"--gpus-per-node={count}"] if has_gpus else []
+
+
+def gpus_of_job(of_step: Sequence[str], settings: Settings) -> Sequence[str]:
+    """Nothing where the user asks for them: many clusters want their type named."""
     asked = any(map(_GPU_OPTION.match, settings[declared.SLURM_ARGS]))
-    asked = asked or any(name.startswith(_GPU_VARIABLES) for name in settings.environ)
-    return [f"--gpus-per-node={count}"] if "GPU" in backend.hardware and not asked else []
+    return [] if asked or any(k.startswith(_GPU_VARIABLES) for k in settings.environ) else of_step
 
 
 @contextmanager
