@@ -2,14 +2,41 @@
 
 import argparse
 import math
-import os
 import runpy
 import sys
 from typing import Any
 
-# Pax's GPU experiments refuse to be imported without it. Synthetic data never opens it.
-_VOCABULARY = "gs://t5-data/vocabs/cc_all.32000.100extra/sentencepiece.model"
 _GPUS_PER_NODE = 8
+# The figures of Pax's own GPU experiment, whose module cannot be imported from the release.
+_GPT_126M = {
+    "NUM_LAYERS": 12,
+    "NUM_HEADS": 12,
+    "DIMS_PER_HEAD": 64,
+    "MODEL_DIMS": 768,
+    "HIDDEN_DIMS": 3072,
+    "VOCAB_SIZE": 50304,
+    "MAX_SEQ_LEN": 2048,
+    "TRAINABLE_PE_MAX_SEQ_LEN": 2048,
+    "TRAINABLE_POSITION_EMB": True,
+    "USE_REPEATED_LAYER": False,
+    "USE_BIAS": True,
+    "LAYERNORM_EPSILON": 1e-5,
+    "ATTEN_LOGIT_CAP": -1.0,
+    "PERCORE_BATCH_SIZE": 4,
+    "LEARNING_RATE": 6e-4,
+    "WEIGHT_DECAY": 0.1,
+    "ADAM_BETA2": 0.95,
+    "ADAM_EPSILON": 1e-8,
+    "ADAM_CLIP_THRESHOLD": -1.0,
+    "CLIP_GRADIENT_NORM_TO_VALUE": 1.0,
+    "LR_SCHEDULE": "linear_rampup_cosine_decay",
+    "LR_COS_WARMUP": 636,
+    "LR_COS_DECAY_START": 637,
+    "LR_COS_DECAY_END": 500_000,
+    # Out of reach, so that it never stops early.
+    "TARGET_LOG_PPLX": -1.0,
+}
+_FIRST_WEIGHTS_DEVIATION = 0.023
 
 
 def parse() -> tuple[argparse.Namespace, list[str]]:
@@ -33,29 +60,34 @@ def tiny() -> tuple[tuple[type, ...], dict[str, Any]]:
 
 
 def full_size(mesh: str) -> tuple[tuple[type, ...], dict[str, Any]]:
-    os.environ.setdefault("VOCAB_PATH", _VOCABULARY)
-    from paxml.contrib.gpu.scripts_gpu import configs
+    import jax.numpy as jnp
     from paxml.tasks.lm.params import c4, lm_cloud
+    from praxis import base_layer, layers
 
     data, sharded, tensor, stages = map(int, mesh.split(","))
     nodes = math.ceil(data * sharded * tensor * stages / _GPUS_PER_NODE)
     # Only data parallelism crosses nodes.
     within, across = [data // nodes, sharded, tensor], [nodes, 1, 1]
-    if stages == 1:
-        return (configs.Synthetic126M,), {"ICI_MESH_SHAPE": within, "DCN_MESH_SHAPE": across}
+    base: Any = c4.TransformerLmSpmdAdam
+    constants = _GPT_126M | {"ACTIVATION_CLS": layers.GELU, "FPROP_DTYPE": jnp.bfloat16}
+    if stages > 1:
+        base, within, across = c4.TransformerLmSpmdPipelineAdam, [stages, *within], [1, *across]
+        constants |= {"NUM_STAGES": stages, "MICROBATCH_SIZE": 2}
 
-    class Pipelined(c4.TransformerLmSpmdPipelineAdam):  # type: ignore[misc]
+    class Gpt(base):  # type: ignore[misc]
         def task(self) -> Any:
-            return configs.configure_gpt3_task(self, super().task())
+            task = c4.configure_gpt3_task(self, super().task())
+            model, first = task.model, base_layer.WeightInit.Gaussian(_FIRST_WEIGHTS_DEVIATION)
+            model.params_init = model.lm_tpl.softmax_tpl.params_init = first
+            stack = model.lm_tpl.stacked_transformer_tpl
+            layer = (stack.pipeline_stage if stages > 1 else stack).transformer_layer_params_tpl
+            # In bfloat16, these sums make training unstable.
+            for norm in (layer.ln_tpl, layer.tr_fflayer_tpl.ln_tpl, model.lm_tpl.final_ln_tpl):
+                norm.reductions_in_fp32 = True
+            return task
 
-    model = {name: value for name, value in vars(configs.GPT126MBase).items() if name.isupper()}
-    return (Pipelined, lm_cloud.SyntheticDataset), model | {
-        "TRAINABLE_PE_MAX_SEQ_LEN": model["MAX_SEQ_LEN"],
-        "ICI_MESH_SHAPE": [stages, *within],
-        "DCN_MESH_SHAPE": [1, *across],
-        "NUM_STAGES": stages,
-        "MICROBATCH_SIZE": 2,
-    }
+    meshes = {"ICI_MESH_SHAPE": within, "DCN_MESH_SHAPE": across}
+    return (Gpt, lm_cloud.SyntheticDataset), constants | meshes
 
 
 def register(options: argparse.Namespace) -> str:

@@ -1,5 +1,6 @@
 """A workload in a real container."""
 
+import json
 import subprocess
 
 import pytest
@@ -35,5 +36,6 @@ def test_the_default_workload_trains_in_an_image_that_has_only_jax(
     run = perf("baseline-transformer-small", "--update").passed()
     assert run.record["container"]["id"].startswith("sha256:")
     assert run.record["packages"]["jax"] == docker.JAX
-    assert (project.path / "perf-baselines/transformer-small-cpu.json").exists()
+    baseline = json.loads((project.path / "perf-baselines/transformer-small-cpu.json").read_text())
+    assert (baseline["runs"], len(list(run.folder.glob("run-*/events.*")))) == (1, 2)
     assert engine.containers() == []

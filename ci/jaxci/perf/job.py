@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from jaxci.perf import baselines, gate, in_venv, measurements, preparing, training
@@ -56,6 +57,7 @@ def run(
     if given:
         runs = given
     else:
+        order = replace(order, rehearses=update and WALL_TIME in chosen.workload.metrics)
         with _training(order, project, settings, recording, runner, fresh=fresh) as trained:
             if baseline:
                 baselines.require_same_devices(baseline, training.devices_of(recording.record))

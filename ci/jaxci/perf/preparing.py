@@ -48,6 +48,8 @@ class Order:
     backend: Backend
     python: str
     repeats: int
+    rehearses: bool = False
+    """A first run also compiles bytecode and downloads data, which would loosen a new baseline."""
 
 
 @contextmanager
@@ -86,7 +88,7 @@ def prepared(
             site = replace(site, wrap=held.enter_context(starting))
         if on_slurm:
             gpus = jobs.gpus_of_step(backend, workload.devices or workload.processes, settings)
-            seconds = _START_SECONDS + order.repeats * workload.timeout
+            seconds = _START_SECONDS + (order.repeats + order.rehearses) * workload.timeout
             nodes = allocation.allocated(
                 record.session, workload.nodes, workload.processes, gpus, seconds, settings, runner
             )

@@ -33,6 +33,9 @@ def runs(
     order: Order, site: Site, home: Path, folder: Path, record: Record
 ) -> Iterator[Measurement]:
     """Each is started only when it is asked for. A dry run shows one, and yields none."""
+    if order.rehearses:
+        with site.runner.journal.step("train, not counted"):
+            _train(order, site, home, folder / "run-0")
     for number in range(1, order.repeats + 1):
         output = folder / f"run-{number}"
         with site.runner.journal.step(f"train, run {number}"):
