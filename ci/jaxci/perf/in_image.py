@@ -38,22 +38,15 @@ def with_engine(
 ) -> Iterator[Callable[[Command], Command]]:
     """What makes a command run in a container of the image. None is left after the block."""
     engine, image = Engine(settings[declared.DOCKER_ENGINE] or "docker"), Image(name)
-    try:
-        engine = engines.find(settings, runner)
-        image = engines.obtain(engine, name, settings[declared.DOCKER_PULL], runner)
-    except ContainerError as error:
-        error.hint = error.hint.replace(declared.DOCKER_IMAGE.name, declared.PERF_IMAGE.name)
-        error.hint = error.hint.replace("set JAXCI_RUN_DOCKER_CONTAINER=0", "name no image")
-        if not runner.dry_run:
+    with engines.unless_dry_run(runner):
+        try:
+            engine = engines.find(settings, runner)
+        except ContainerError as error:
+            error.hint = error.hint.replace("set JAXCI_RUN_DOCKER_CONTAINER=0", "name no image")
             raise
-        runner.journal.note(f"a real run would stop here: {error.message}")
-    record.container = {
-        "engine": engine.name,
-        "engine_version": engine.version,
-        "image": image.name,
-        "id": image.id,
-        "digest": image.digest,
-    }
+        pull = settings[declared.DOCKER_PULL]
+        image = engines.obtain(engine, name, pull, runner, setting=declared.PERF_IMAGE.name)
+    record.container = engines.for_record(engine, image)
     root, container = settings[declared.DEVICE_ROOT], f"jaxci-perf-{os.urandom(4).hex()}"
     patterns = [*backend.container.devices, *backend.device_files]
     devices = sorted({path for pattern in patterns for path in root.glob(pattern.lstrip("/"))})
