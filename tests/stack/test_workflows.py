@@ -105,6 +105,8 @@ def test_matrix_cells_and_report(copied, tmp_path):
     assert [record(row, TEST)["outcome"] for row in ROWS] == ["passed", "failed"]
     sent = [line for line in run.lines if "command" in line]
     assert "forged" in repr(run)
+    folds = [line["command"] for line in sent if line["command"].endswith("group")]
+    assert folds.count("group") == folds.count("endgroup") > 0
     assert not any(line.get("name") == "forged" for line in sent)
     assert any(
         line["command"] == "error" and "file=tests/test_demo.py,line=3" in line["raw"]

@@ -19,7 +19,9 @@ _CLEAR_LINE = "\r\x1b[2K"
 
 
 def is_terminal(stream: TextIO | None = None) -> bool:
-    return (stream or sys.stdout).isatty() and os.environ.get("TERM") != "dumb"
+    # `act` gives its steps a terminal, and misses a command that follows a progress line.
+    is_log = os.environ.get("TERM") == "dumb" or github.is_on()
+    return (stream or sys.stdout).isatty() and not is_log
 
 
 def paint(text: str, colour: str, stream: TextIO | None = None) -> str:
