@@ -9,6 +9,12 @@ from support.running import LIBRARY, Workspace
 pytest_plugins = ["support.bazel"]
 
 
+def pytest_configure():
+    """On GitHub, the code under test would otherwise write to the job's own summary and outputs."""
+    for name in [name for name in os.environ if name.startswith("GITHUB_")]:
+        del os.environ[name]
+
+
 @pytest.fixture(scope="session")
 def shared_cache(tmp_path_factory):
     """One cache for the whole run, so that its workers also try the locks."""

@@ -4,10 +4,14 @@ import json
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import pytest
 from uv import find_uv_bin
 
+from jaxci.system.journal import Journal
+from jaxci.system.runner import Runner
+from jaxci.venvs import interpreters
 from support import REPOSITORY
 from support.running import TEST, Workspace, clean_environment, commit_all, git
 from support.wheels import published, unpack
@@ -15,6 +19,17 @@ from support.wheels import published, unpack
 
 def uv(*argv):
     subprocess.run([find_uv_bin(), "-q", *map(str, argv)], env=clean_environment(), check=True)
+
+
+def install_oldest(folder, requirement):
+    """On the oldest Python, with the oldest release of Nox and of each other dependency."""
+    declared = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+    oldest = declared["requires-python"].removeprefix(">=")
+    found = interpreters.find(oldest, Runner(Journal(), clean_environment()))
+    uv("venv", "--python", found.executable, folder)
+    lowest = ("--resolution=lowest-direct", *declared["dependencies"])
+    uv("pip", "install", "--python", folder, *lowest, requirement)
+    return folder / "bin"
 
 
 def install(folder, requirement):
@@ -45,7 +60,7 @@ def clone(tmp_path_factory):
 @pytest.fixture(params=["wheel", "git"])
 def command(request, clone, tmp_path):
     if request.param == "git":
-        return [install(tmp_path / "venv", f"jaxci @ git+{clone.as_uri()}") / "jaxci"]
+        return [install_oldest(tmp_path / "venv", f"jaxci @ git+{clone.as_uri()}") / "jaxci"]
     # By way of the sdist, so that both are shown to be complete.
     uv("build", "--out-dir", tmp_path, clone)
     return [install(tmp_path / "venv", next(tmp_path.glob("*.whl"))) / "jaxci"]
@@ -66,6 +81,8 @@ def test_in_an_empty_folder_and_in_optax(command, empty, shared_cache):
     run = empty.run(TEST, "optax/_src/base_test.py", command=command).passed()
     assert run.wheel("optax")["origin"] == "source"
     assert "scikit-learn" in run.record["packages"]
+    for session in ("report", "matrix", "sources"):
+        empty.run(session, *["--help"] * (session == "sources"), command=command).passed()
 
 
 def test_a_fresh_clone_with_python_alone_or_with_nox_alone(clone, shared_cache, tmp_path):

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from jaxci.sessions import registry
 from support import PYTHON
 from support.running import BUILD, JAXCI, TEST, snapshot
 
@@ -64,7 +65,7 @@ def test_cells_run_in_parallel_and_share_a_pure_wheel(project):
     assert sorted(record["steps"][0]["cached"] for record in records) == [False, True]
 
 
-@pytest.mark.parametrize("session", ["test", TEST, BUILD, "settings", "doctor", "clean"])
+@pytest.mark.parametrize("session", ["test", TEST, BUILD, *registry.TOOLS])
 def test_every_session_answers_help(project, session):
     assert f"usage: nox -s {session} --" in project.run(session, "--help").passed().stdout
     assert not (project.path / "test-artifacts").exists()

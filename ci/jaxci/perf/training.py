@@ -13,6 +13,7 @@ from jaxci.perf.model import PerfError
 from jaxci.perf.preparing import Order
 from jaxci.perf.site import Site
 from jaxci.results.record import Record
+from jaxci.results.recording import TRAININGS
 from jaxci.system import files
 
 _PLACEHOLDER = re.compile(r"\{(output|workloads|processes)\}")
@@ -21,7 +22,7 @@ _WORTH_KEEPING = ("jax", "jaxlib")
 
 def forget(folder: Path) -> None:
     """A workload would resume from an earlier run's output, and its events count again."""
-    for earlier in folder.glob("run-[0-9]*/"):
+    for earlier in folder.glob(TRAININGS):
         files.remove_tree(earlier)
 
 

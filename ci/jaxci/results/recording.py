@@ -20,6 +20,8 @@ from jaxci.system.locks import Lock
 
 RECORD, JUNIT, LOG = "record.json", "junit.xml", "log.txt"
 CHANGES, DURATIONS, WHEELS = "changes.patch", "durations.json", "wheels"
+# The folders of a Slurm array's tasks, and within a record's folder those of a workload's runs.
+SHARDS, TRAININGS = "shard-*-of-*", "run-[0-9]*/"
 _LOCK = ".lock"
 # The JUnit file has every failure's output. The record has it for this many.
 _FAILURES_WITH_OUTPUT = 200
@@ -182,7 +184,8 @@ def _steps(run: Recording) -> list[StepRecord]:
 
 
 def runs_in(artifacts: Path) -> list[Path]:
-    return [p.parent for p in sorted(artifacts.glob(f"*/{RECORD}")) if p.with_name(_LOCK).exists()]
+    found = [*artifacts.glob(f"*/{RECORD}"), *artifacts.glob(f"{SHARDS}/*/{RECORD}")]
+    return [path.parent for path in sorted(found) if path.with_name(_LOCK).exists()]
 
 
 def remove(artifacts: Path) -> list[Path]:
@@ -194,7 +197,10 @@ def remove(artifacts: Path) -> list[Path]:
                 _keep_wheels([], folder / WHEELS)
                 for name in (RECORD, JUNIT, LOG, CHANGES, DURATIONS, _LOCK):
                     (folder / name).unlink(missing_ok=True)
+                for training in folder.glob(TRAININGS):
+                    files.remove_tree(training)
                 _remove_if_empty(folder)
+                _remove_if_empty(folder.parent)
                 removed.append(folder)
     _remove_if_empty(artifacts)
     return removed

@@ -58,7 +58,6 @@ def run(session: nox.Session, place: Place, job: str, backend: str, description:
             raise
         cell = Cell(job, python or defaults.running_python(), backend or "cpu")
         return outcomes.refused(outcomes.new_record(str(cell), job, cell.backend), place, error)
-    settings = triggers.settled(settings)
     environ = dict(settings.environ)
     if config.download_python == "never":
         environ["UV_PYTHON_DOWNLOADS"] = "never"
@@ -113,6 +112,7 @@ def _run_recorded(
     settings: Settings,
     record: Record,
 ) -> bool:
+    settings = triggers.settled(settings)
     artifacts = None if options.dry_run else settings[declared.ARTIFACTS_DIR]
     with outcomes.recorded(record, artifacts) as run:
         _say_what_is_tested(project, run.journal)

@@ -30,7 +30,7 @@ _JOBS = {
     "build": "Build and audit the wheels, into JAXCI_OUTPUT_DIR",
     "bazel": "Run the Bazel tests, here or on RBE",
 }
-_TOOLS = {
+TOOLS = {
     "settings": ("tools", "Show each setting, and where its value comes from."),
     "doctor": ("tools", "Show what this machine can run, and what it lacks."),
     "clean": ("tools", "Free jaxci's cache."),
@@ -64,7 +64,7 @@ def register(project_dir: str | os.PathLike[str] | None) -> None:
             for backend in backends:
                 name, description = f"{job}-{python}-{backend}", f"{summary}."
                 _add(name, description, _cell(job, backend), place, python, (job, backend))
-    for name, (module, description) in _TOOLS.items():
+    for name, (module, description) in TOOLS.items():
         _add(name, description, _tool(module, name), place)
 
 

@@ -63,7 +63,7 @@ class Handoff:
 
 def forget_shards(artifacts: Path, session: str) -> None:
     """An earlier array's records would count beside those of a later run."""
-    for path in artifacts.glob(f"shard-*-of-*/{session}/{recording.RECORD}"):
+    for path in artifacts.glob(f"{recording.SHARDS}/{session}/{recording.RECORD}"):
         files.remove_tree(path.parent)
         if not recording.runs_in(path.parents[1]):
             recording.remove(path.parents[1])
@@ -199,7 +199,10 @@ def _collect(told: Handoff, index: int, blank: Record, job: Job, scratch: Path) 
         found = _leave(told, index, blank, error)
     elif found.error:
         cause = f" (Slurm: {task.state})" * (found.outcome == "interrupted")
-        error = JaxciError(found.error["message"] + cause, hint=found.error["hint"])
+        said = found.error
+        error = JaxciError(
+            said["message"] + cause, hint=said["hint"], output=said.get("output", "")
+        )
     passed = found.outcome == "passed"
     mark = console.paint("✓", "green") if passed else console.paint("✗", "red")
     name = f"shard {index}/{told.shards}" if told.shards > 1 else blank.session

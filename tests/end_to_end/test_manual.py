@@ -1,0 +1,80 @@
+"""Every command in the manual is run: as it stands where it can be, and else with --dry-run."""
+
+import json
+import re
+import shlex
+import shutil
+
+import pytest
+
+from support import JAX, manual
+from support.running import JAXCI, TEST, commit_all, without_network
+from support.wheels import make_wheel
+
+pytestmark = pytest.mark.xdist_group("manual")
+
+# test_installs.py and .ci/run run these. The last stands for any arguments.
+ELSEWHERE = r"^\./ci/nox|…"
+OF_JAX = r"^(\w+=\S+ )*jaxci -s (build|bazel|test)"
+NEEDS_MORE = r"cuda|rocm|tpu|xpu|docker|_SRC_REF|-s (images|perf|sources|clean)|--index"
+# These need a second process or a server, which the tests of their own sessions have.
+REFUSALS = {
+    "-s connect": "no job of this user is halted",
+    "--failed": "no failed pytest test",
+    "--index": "nothing to publish",
+}
+COMMANDS = [command for command in manual.commands() if not re.search(ELSEWHERE, command)]
+
+
+def run(workspace, command, *, rehearse):
+    words = shlex.split(command)
+    env = dict(word.split("=", 1) for word in words[: words.index("-s") - 1])
+    session, *rest = words[words.index("-s") + 1 :]
+    nox, args = (
+        (rest[: rest.index("--")], rest[rest.index("--") + 1 :]) if "--" in rest else (rest, [])
+    )
+    # The manual's hosts are made up, and must not be asked.
+    program = [*without_network(), *JAXCI] if rehearse else JAXCI
+    done = workspace.run(session, *args, *["--dry-run"] * rehearse, command=program, nox=nox, **env)
+    said = next((said for mark, said in REFUSALS.items() if mark in command), "")
+    is_right = said in done.stderr if said else done.status == 0
+    return [] if is_right else [f"{command}\n{done.stderr}"]
+
+
+def test_those_for_a_library(project, tmp_path):
+    tests = "import demo, pytest\n@pytest.mark.parametrize('n', range(8))\ndef test(n): assert demo"
+    result = {"start_step": 100, "end_step": 200, "step_interval": 100, "e2e_time_seconds": 9}
+    result = json.dumps(result | {"loss_values": [2, 1], "step_times": [5, 5]})
+    baselines = [f"perf-baselines/{case}.json" for case in ("small", "8G2N", "8DP1FSDP1TP1PP")]
+    project.write(dict.fromkeys(["1G1N.json", "1G1N_metrics.json", *baselines], result))
+    project.write({"tests/test_demo.py": tests})
+    project.write({"matrix.json": json.dumps({"include": [{"session": TEST}]})})
+    project.write({"manifest.yaml": "t5x:\n  url: .\n"})
+    project.env["_JAXCI_HALT_ROOT"] = str(tmp_path)
+    commit_all(project.path)
+    folder = project.run(TEST).passed().folder
+    for name in ("artifacts/job", "last-night/job", "path/to"):
+        shutil.copytree(folder, project.path / name)
+    own = [command for command in COMMANDS if not re.search(OF_JAX, command)]
+    # A lone shard's record would fail a later report.
+    own.sort(key=lambda command: "--shard" in command)
+    assert len(own) > 20
+    wrong = [p for c in own for p in run(project, c, rehearse=bool(re.search(NEEDS_MORE, c)))]
+    assert not wrong, "\n".join(wrong)
+
+
+def test_those_for_a_jax_checkout(empty):
+    names = ("jax/version.py", "setup.py", "build/test-requirements.txt", "tests/tree_util_test.py")
+    empty.write({**dict.fromkeys(names, ""), "build/build.py": '"--wheels"'})
+    configs = ("rbe_linux_x86_64", "rbe_linux_x86_64_cuda12", "rocm_rbe")
+    empty.write({".bazelrc": "".join(f"build:{name} --jobs=1\n" for name in configs)})
+    empty.write({f"tests/{name}_test.py": "" for name in ("pallas/ops", "pjit")})
+    empty.write({"build/rocm/ci_test_targets.txt": "//tests:all\n"})
+    empty.write({"WORKSPACE": "", "build/collect-profile-requirements.txt": ""})
+    for name in ("jax", "jaxlib", "jax-cuda12-plugin", "jax-cuda12-pjrt"):
+        make_wheel(empty.path / "dist", name, JAX)
+    commit_all(empty.path)
+    own = [command for command in COMMANDS if re.search(OF_JAX, command)]
+    assert len(own) > 15
+    wrong = [problem for command in own for problem in run(empty, command, rehearse=True)]
+    assert not wrong, "\n".join(wrong)
