@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
+from jaxci.settings import declared
 from support import JAX, PYTHON, REPOSITORY
 
 TEST = f"test-{PYTHON}-cpu"
@@ -76,9 +77,14 @@ def snapshot(folder):
 
 def clean_environment():
     dropped = ("JAXCI_", "JAX_", "XLA_", "PYTEST_", "NOX", "GITHUB_", "FORCE_COLOR", "PYTHONDONT")
-    environ = {k: v for k, v in os.environ.items() if not k.startswith(dropped)}
-    # By default uv would download a missing Python, and libtpu would ask a metadata server.
-    return environ | {"UV_PYTHON_DOWNLOADS": "never", "TPU_SKIP_MDS_QUERY": "1"}
+    kept = (k for k in os.environ if not k.startswith(dropped) and k not in declared.SETTINGS)
+    # Otherwise uv would download a missing Python, libtpu ask a metadata server, and git upstream.
+    closed = {
+        "UV_PYTHON_DOWNLOADS": "never",
+        "TPU_SKIP_MDS_QUERY": "1",
+        "GIT_ALLOW_PROTOCOL": "file",
+    }
+    return {name: os.environ[name] for name in kept} | closed
 
 
 def without_network():

@@ -154,5 +154,4 @@ def _is_binary_with_secret(path: Path) -> bool:
 
 
 def _has_secret(text: str) -> bool:
-    text = text.replace("://git@", "://")
     return redact(text) != text or bool(re.search("-----BEGIN [A-Z ]*PRIVATE KEY-----", text))

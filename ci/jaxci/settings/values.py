@@ -157,7 +157,9 @@ def _warnings(layered: Mapping[str, Assignment]) -> list[str]:
             without_effect[ignored.REASONS[name]].append(name)
         else:
             short = [known.removeprefix("JAXCI_") for known in SETTINGS]
-            nearest = did_you_mean(name[6:].upper(), short).replace("mean ", "mean JAXCI_")
+            nearest = did_you_mean(name[6:].upper(), short)
+            if nearest.rpartition(" ")[2].removesuffix("?") not in SETTINGS:
+                nearest = nearest.replace("mean ", "mean JAXCI_")
             advice = nearest or "`nox -s settings` lists them."
             warnings.append(f"{found.origin}: {name} is not a setting. {advice}")
     for reason, names in without_effect.items():

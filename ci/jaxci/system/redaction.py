@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping
 
 MASK = "***"
-_URL_CREDENTIALS = re.compile(r"(?<=://)([^/\s\"']{1,2000})(?=@)")
+# `ssh://git@` is no secret, and a replay needs the address whole.
+_URL_CREDENTIALS = re.compile(r"(?<=://)(?!git@[^@/]*(?:/|$))([^/\s\"']{1,2000})(?=@)")
 _HEADER_OPTION = re.compile(r"_header[= ]['\"]?[\w-]+=['\"]?([^'\"]+?)(?=['\"]|\s+--|\s*$)")
 _SECRET_NAME = re.compile(
     r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|APIKEY|KEY|PAT)(_|$)", re.IGNORECASE
