@@ -10,9 +10,9 @@ import pytest
 
 from jaxci.perf import baselines, catalogue, gate, measurements, tensorboard
 from jaxci.perf.measurements import Measurement, Series
-from jaxci.perf.model import Metric, PerfError
+from jaxci.perf.model import Metric
 from jaxci.projects import discovery
-from jaxci.system.errors import JaxciError
+from jaxci.system.errors import JaxciError, PerfError
 from jaxci.system.journal import Journal
 
 FIXTURES = Path(__file__).with_name("perf")

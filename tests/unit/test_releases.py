@@ -4,12 +4,12 @@ from datetime import date
 
 import pytest
 
-from jaxci.publishing import PublishError, index, release
+from jaxci.publishing import index, release
 from jaxci.reports import verdict
 from jaxci.results.cases import Case
 from jaxci.results.record import SourceRecord
 from jaxci.settings import values
-from jaxci.system.errors import SettingsError
+from jaxci.system.errors import PublishError, SettingsError
 from jaxci.system.journal import Journal
 from jaxci.system.runner import Runner
 from support.records import described, failing, leave, matrix, pushed

@@ -8,8 +8,8 @@ import msgspec
 from jaxci.perf import gate, measurements
 from jaxci.perf.catalogue import Chosen
 from jaxci.perf.measurements import Measurement
-from jaxci.perf.model import PerfError
 from jaxci.system import console
+from jaxci.system.errors import PerfError
 from jaxci.system.journal import Journal
 
 

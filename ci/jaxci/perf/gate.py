@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from statistics import fmean, median
 
 from jaxci.perf.measurements import Measurement, Series
-from jaxci.perf.model import SPEED, WALL_TIME, Metric, PerfError
+from jaxci.perf.model import SPEED, WALL_TIME, Metric
+from jaxci.system.errors import PerfError
 
 _SUMMARIES: dict[str, Callable[[list[float]], float]] = {"mean": fmean, "median": median}
 

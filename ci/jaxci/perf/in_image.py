@@ -12,13 +12,12 @@ from jaxci.backends.model import Backend
 from jaxci.containers import commands, engines, forwarding, users
 from jaxci.containers.engines import Engine, Image
 from jaxci.containers.mounts import Mount
-from jaxci.perf.model import PerfError
 from jaxci.projects.model import Project
 from jaxci.results.record import Record
 from jaxci.settings import declared
 from jaxci.settings.values import Settings
 from jaxci.system import watchdog
-from jaxci.system.errors import ContainerError
+from jaxci.system.errors import ContainerError, PerfError
 from jaxci.system.runner import Command, Runner
 
 # An image that only trains installs nothing, and has no jaxci to set.

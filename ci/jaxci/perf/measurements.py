@@ -15,8 +15,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from jaxci.perf import tensorboard
-from jaxci.perf.model import LOSS, SPEED, PerfError, Workload
+from jaxci.perf.model import LOSS, SPEED, Workload
 from jaxci.system import files
+from jaxci.system.errors import PerfError
 
 SCHEMA = 1
 RESULT = "result.json"

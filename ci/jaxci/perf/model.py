@@ -6,17 +6,12 @@ from msgspec import Meta
 
 from jaxci.backends.model import Variables
 from jaxci.settings.kinds import VERSION_PATTERN
-from jaxci.system.errors import JaxciError
 from jaxci.system.tables import Declaration
 
 # The three metrics that JAX-Toolbox's files hold.
 LOSS, SPEED, WALL_TIME = "loss", "speed", "wall-time"
 
 Positive = Annotated[int, Meta(ge=1)]
-
-
-class PerfError(JaxciError):
-    """A baseline or a result cannot be used, or the workload did not train."""
 
 
 class Metric(Declaration, frozen=True):

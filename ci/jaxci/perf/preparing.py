@@ -16,7 +16,6 @@ from jaxci.backends.model import Backend
 from jaxci.containers.mounts import Mount
 from jaxci.perf import catalogue, in_image, in_venv
 from jaxci.perf.catalogue import Chosen
-from jaxci.perf.model import PerfError
 from jaxci.perf.site import Site
 from jaxci.projects.model import Project
 from jaxci.results.record import Record
@@ -26,7 +25,7 @@ from jaxci.settings.values import Settings
 from jaxci.slurm import allocation, jobs
 from jaxci.system import console
 from jaxci.system.cache import Cache
-from jaxci.system.errors import DeviceError, SettingsError
+from jaxci.system.errors import DeviceError, PerfError, SettingsError
 from jaxci.system.runner import Runner
 from jaxci.testing import guest_files, occupancy, proof, variables
 

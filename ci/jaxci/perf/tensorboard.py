@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from functools import cache
 from pathlib import Path
 
-from jaxci.perf.model import PerfError
+from jaxci.system.errors import PerfError
 
 Scalars = dict[str, dict[int, float]]
 """By tag, then by step."""

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from jaxci.perf import catalogue, measurements
 from jaxci.perf.measurements import Measurement
-from jaxci.perf.model import PerfError
 from jaxci.perf.preparing import Order
 from jaxci.perf.site import Site
 from jaxci.results.record import Record
 from jaxci.results.recording import TRAININGS
 from jaxci.system import files
+from jaxci.system.errors import PerfError
 
 _PLACEHOLDER = re.compile(r"\{(output|workloads|processes)\}")
 _WORTH_KEEPING = ("jax", "jaxlib")

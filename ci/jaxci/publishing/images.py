@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 
-from jaxci.publishing import PublishError
 from jaxci.reports.legs import Leg
 from jaxci.results.images import ImageRecord
 from jaxci.settings import declared
+from jaxci.system.errors import PublishError
 
 # For each target, its moving tag and the start of its dated one.
 _TAGS = {"final": ("latest", "nightly"), "mealkit": ("mealkit", "mealkit")}

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
-from jaxci.publishing import PublishError
 from jaxci.system import console
+from jaxci.system.errors import PublishError
 from jaxci.system.redaction import redact
 from jaxci.system.runner import Command, Runner
 from jaxci.venvs.installer import find_uv

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from jaxci.publishing import PublishError
 from jaxci.publishing.images import Image
+from jaxci.system.errors import PublishError
 from jaxci.system.runner import Command, Runner
 
 # A registry's tags cannot be listed through Docker, so this many later days are asked for.

@@ -6,7 +6,7 @@ from datetime import date
 from pathlib import Path
 from typing import TypeVar
 
-from jaxci.publishing import PublishError, images, index, wheels
+from jaxci.publishing import images, index, wheels
 from jaxci.publishing.images import Image
 from jaxci.publishing.registry import Registry
 from jaxci.publishing.wheels import Upload
@@ -15,7 +15,7 @@ from jaxci.reports.verdict import Verdict
 from jaxci.settings import declared
 from jaxci.settings.values import Settings
 from jaxci.system import console, github
-from jaxci.system.errors import JaxciError
+from jaxci.system.errors import JaxciError, PublishError
 from jaxci.system.runner import Runner
 
 T = TypeVar("T")

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from jaxci.publishing import PublishError
 from jaxci.reports import text
 from jaxci.reports.legs import Leg
 from jaxci.results.record import WheelRecord
 from jaxci.system import console, files
+from jaxci.system.errors import PublishError
 from jaxci.venvs.request import Wheel
 from jaxci.wheels import metadata
 

@@ -11,10 +11,9 @@ from jaxci.results.record import CheckoutRecord, Record
 from jaxci.results.recording import CHANGES
 from jaxci.settings.urlref import UrlRef, is_url, without_login
 from jaxci.sources import commands, git, repositories, tree
-from jaxci.sources.commands import SourceError
 from jaxci.system import files
 from jaxci.system.cache import Cache
-from jaxci.system.errors import RecordError
+from jaxci.system.errors import RecordError, SourceError
 from jaxci.system.runner import Runner
 
 _STATE = "state.json"

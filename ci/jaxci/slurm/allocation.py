@@ -8,7 +8,8 @@ from pathlib import Path
 
 from jaxci.settings.values import Settings
 from jaxci.slurm import jobs
-from jaxci.slurm.jobs import Job, SlurmError
+from jaxci.slurm.jobs import Job
+from jaxci.system.errors import SlurmError
 from jaxci.system.runner import Command, Runner
 
 # In a job of the user's own, these would describe that job to srun and to JAX.

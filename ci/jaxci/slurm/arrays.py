@@ -21,10 +21,10 @@ from jaxci.settings import declared
 from jaxci.settings.envfile import Assignment
 from jaxci.settings.values import Settings
 from jaxci.slurm import jobs
-from jaxci.slurm.jobs import Job, SlurmError, Task
+from jaxci.slurm.jobs import Job, Task
 from jaxci.system import bundled, console, files
 from jaxci.system.cache import Cache
-from jaxci.system.errors import JaxciError, SettingsError
+from jaxci.system.errors import JaxciError, SettingsError, SlurmError
 from jaxci.system.journal import Journal
 from jaxci.system.runner import Runner
 

@@ -13,7 +13,7 @@ from jaxci.backends.model import Backend
 from jaxci.settings import declared
 from jaxci.settings.values import Settings
 from jaxci.system import watchdog
-from jaxci.system.errors import JaxciError
+from jaxci.system.errors import SlurmError
 from jaxci.system.runner import Command, Runner
 
 FORGOTTEN = "no longer listed"
@@ -31,10 +31,6 @@ _LONGEST_PAUSE_SECONDS = 15
 _OUTAGE_SECONDS = 600
 # Slurm's own default gives a cancelled job 30 seconds to end.
 _CANCEL_SECONDS = 60
-
-
-class SlurmError(JaxciError):
-    """There is no Slurm, or it refused or ended a job."""
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from jaxci.settings.urlref import UrlRef, without_login
 from jaxci.sources import commands, repositories
-from jaxci.sources.commands import SourceError
 from jaxci.sources.repositories import Fetched
 from jaxci.system import files
 from jaxci.system.cache import Cache
+from jaxci.system.errors import SourceError
 from jaxci.system.runner import Finished, Runner
 
 _FROM_COMMIT = re.compile(rb"(?m)^From ([0-9a-f]{40}) Mon Sep 17 00:00:00 2001\r?$")

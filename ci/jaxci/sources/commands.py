@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from jaxci.sources.git import LOCATING_VARIABLES
-from jaxci.system.errors import JaxciError
+from jaxci.system.errors import SourceError
 from jaxci.system.runner import Command, Runner
 
 _ALWAYS = ("-c", f"core.hooksPath={os.devnull}", "-c", "gc.auto=0", "-c", "maintenance.auto=false")
@@ -21,10 +21,6 @@ _PERSONAL = (
     *("GIT_CONFIG_COUNT", "GIT_CONFIG_PARAMETERS", "GIT_TEMPLATE_DIR", "GIT_DIFF_OPTS"),
     *("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"),
 )
-
-
-class SourceError(JaxciError):
-    """A manifest is wrong, or a repository cannot be fetched or patched."""
 
 
 def remote(runner: Runner, folder: Path | None, *argv: str | Path) -> Command:

@@ -5,9 +5,9 @@ import shutil
 from pathlib import Path
 
 from jaxci.sources import commands, repositories
-from jaxci.sources.commands import SourceError
 from jaxci.sources.packages import Source
 from jaxci.system import files
+from jaxci.system.errors import SourceError
 from jaxci.system.runner import Runner
 
 # The commit that was put there. HEAD is elsewhere only once the user has moved it.

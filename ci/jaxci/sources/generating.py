@@ -9,9 +9,9 @@ from pathlib import Path
 
 from jaxci.settings.urlref import UrlRef
 from jaxci.sources import commands, repositories
-from jaxci.sources.commands import SourceError
 from jaxci.sources.manifest import Package
 from jaxci.system.cache import Cache
+from jaxci.system.errors import SourceError
 from jaxci.system.runner import Runner
 
 _MIRROR = "mirror/"

@@ -11,9 +11,8 @@ import msgspec
 from jaxci.settings import urlref
 from jaxci.settings.urlref import UrlRef
 from jaxci.sources import yamltext
-from jaxci.sources.commands import SourceError
 from jaxci.system import files, tables
-from jaxci.system.errors import ProjectError
+from jaxci.system.errors import ProjectError, SourceError
 
 FILE = "file://"
 _HINT = "docs/sources.md has the format."

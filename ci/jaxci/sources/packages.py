@@ -9,11 +9,10 @@ from jaxci.settings import declared, values
 from jaxci.settings.urlref import UrlRef, package_key, without_login
 from jaxci.settings.values import Settings
 from jaxci.sources import applying, manifest, repositories
-from jaxci.sources.commands import SourceError
 from jaxci.sources.manifest import Package
 from jaxci.system import console
 from jaxci.system.cache import Cache
-from jaxci.system.errors import SettingsError, did_you_mean
+from jaxci.system.errors import SettingsError, SourceError, did_you_mean
 from jaxci.system.runner import Runner
 
 PINNED = "pinned"

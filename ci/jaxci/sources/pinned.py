@@ -7,10 +7,9 @@ from jaxci.projects.model import Project
 from jaxci.results.record import SourceRecord
 from jaxci.settings import declared
 from jaxci.settings.values import Settings
-from jaxci.sources.commands import SourceError
 from jaxci.sources.packages import Packages
 from jaxci.system.cache import Cache
-from jaxci.system.errors import SettingsError
+from jaxci.system.errors import SettingsError, SourceError
 from jaxci.system.runner import Runner
 
 

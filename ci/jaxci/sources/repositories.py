@@ -8,10 +8,9 @@ from pathlib import Path
 
 from jaxci.settings.urlref import UrlRef, without_login
 from jaxci.sources import commands
-from jaxci.sources.commands import SourceError
 from jaxci.system import files
 from jaxci.system.cache import Cache, Entry
-from jaxci.system.errors import did_you_mean
+from jaxci.system.errors import SourceError, did_you_mean
 from jaxci.system.runner import Finished, Runner
 
 FULL_COMMIT = re.compile(r"[0-9a-fA-F]{40}")

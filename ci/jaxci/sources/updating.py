@@ -8,11 +8,11 @@ from pathlib import Path
 
 from jaxci.settings.urlref import UrlRef
 from jaxci.sources import applying, generating, repositories
-from jaxci.sources.commands import SourceError
 from jaxci.sources.manifest import FILE, Manifest
 from jaxci.sources.yamltext import Document, Place
 from jaxci.system import files
 from jaxci.system.cache import Cache
+from jaxci.system.errors import SourceError
 from jaxci.system.runner import Runner
 
 

@@ -58,6 +58,22 @@ class RecordError(JaxciError):
     """A record cannot be read, or does not allow what was asked."""
 
 
+class SlurmError(JaxciError):
+    """There is no Slurm, or it refused or ended a job."""
+
+
+class PublishError(JaxciError):
+    """A release was refused, or an index or a registry did not take it."""
+
+
+class SourceError(JaxciError):
+    """A manifest is wrong, or a repository cannot be fetched or patched."""
+
+
+class PerfError(JaxciError):
+    """A baseline or a result cannot be used, or the workload did not train."""
+
+
 class TestsFailedError(JaxciError):
     """Pytest ran, and the result is not green."""
 
