@@ -91,10 +91,6 @@ def uses_device(cell: Cell, project: Project, settings: Settings) -> bool:
 
 
 def _hardware(cell: Cell, backend: Backend, settings: Settings, runner: Runner) -> Hardware:
-    try:
+    with runner.journal.unless_dry_run(DeviceError):
         return hardware.require(str(cell), backend, settings)
-    except DeviceError as error:
-        if not runner.dry_run:
-            raise
-        runner.journal.note(f"a real run would stop here: {error.message}")
-        return Hardware()
+    return Hardware()

@@ -66,11 +66,9 @@ class Client:
             return
         named = self.settings[declared.BAZEL]
         lack = f"{named} does not exist" if named else "neither bazelisk nor bazel is on PATH"
-        if self.runner.dry_run:
-            self.runner.journal.note(f"a real run would stop: {lack}")
-            return
         hint = f"Install Bazelisk, or set JAXCI_BAZEL_PATH. {otherwise}".strip()
-        raise BuildError(f"{purpose} needs Bazel, and {lack}", hint=hint)
+        with self.runner.journal.unless_dry_run(BuildError):
+            raise BuildError(f"{purpose} needs Bazel, and {lack}", hint=hint)
 
     def run(
         self,

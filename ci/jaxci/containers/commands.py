@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from jaxci.backends.model import Backend
 from jaxci.containers import bootstrap, handoff, payload, users
 from jaxci.containers.engines import Engine, Image
 from jaxci.containers.mounts import CACHE, RUN, Mount
@@ -56,6 +57,11 @@ def run(engine: Engine, plan: Plan) -> Command:
     # By id, since the name can move to another image between the record and the run.
     argv += [plan.image.id or plan.image.name, str(RUN / "start.sh")]
     return Command(argv, Path.cwd(), unshown_env=plan.variables)
+
+
+def devices_of(backend: Backend, root: Path) -> list[Path]:
+    patterns = [*backend.container.devices, *backend.device_files]
+    return sorted({path for pattern in patterns for path in root.glob(pattern.lstrip("/"))})
 
 
 def device_flags(root: Path, devices: Sequence[Path]) -> list[str]:

@@ -2,15 +2,15 @@
 
 import json
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from jaxci.settings import declared
 from jaxci.settings.values import Settings
-from jaxci.system.errors import ContainerError, DeviceError
+from jaxci.system.errors import ContainerError
 from jaxci.system.runner import Command, Runner
 
 _PROGRAMS = ("docker", "podman")
@@ -117,17 +117,6 @@ def for_record(engine: Engine, image: Image) -> dict[str, str]:
         "id": image.id,
         "digest": image.digest,
     }
-
-
-@contextmanager
-def unless_dry_run(runner: Runner) -> Iterator[None]:
-    """A dry run goes on without the engine, the image or the device."""
-    try:
-        yield
-    except (ContainerError, DeviceError) as error:
-        if not runner.dry_run:
-            raise
-        runner.journal.note(f"a real run would stop here: {error.message}")
 
 
 def remove(engine: Engine, container: str, runner: Runner) -> None:

@@ -32,7 +32,7 @@ from jaxci.settings.values import Settings
 from jaxci.sources import git
 from jaxci.system import console, files
 from jaxci.system.cache import Cache
-from jaxci.system.errors import ContainerError
+from jaxci.system.errors import ContainerError, DeviceError
 from jaxci.system.locks import Lock
 from jaxci.system.runner import Runner
 
@@ -49,14 +49,13 @@ def run(
     record = recording.record
     backend = project.backend(request.backend, settings, request.job)
     if on_device:
-        with engines.unless_dry_run(runner):
+        with runner.journal.unless_dry_run(DeviceError):
             hardware.require(record.session, backend, settings)
     engine, image = _engine_and_image(request, backend, settings, runner)
     record.container = engines.for_record(engine, image)
 
     root = settings[declared.DEVICE_ROOT]
-    patterns = [*backend.container.devices, *backend.device_files] if on_device else []
-    devices = sorted({path for pattern in patterns for path in root.glob(pattern.lstrip("/"))})
+    devices = commands.devices_of(backend, root) if on_device else []
     flags = [*backend.container.flags, *commands.device_flags(root, devices)]
     flags += backend.container.device_flags if on_device else []
     user = users.within(engine, users.caller(devices))
@@ -135,7 +134,7 @@ def _engine_and_image(
         )
     engine = Engine(settings[declared.DOCKER_ENGINE] or "docker")
     image = Image(name.replace("{python}", request.python.rstrip("t")))
-    with engines.unless_dry_run(runner):
+    with runner.journal.unless_dry_run(ContainerError):
         engine = engines.find(settings, runner)
         image = engines.obtain(engine, image.name, settings[declared.DOCKER_PULL], runner)
     return engine, image

@@ -42,7 +42,7 @@ def run(
         )
     engine = Engine(settings[declared.DOCKER_ENGINE] or "docker")
     root = Image(root_name.replace("{python}", cell.python.rstrip("t")))
-    with engines.unless_dry_run(runner):
+    with runner.journal.unless_dry_run(ContainerError):
         if arch != native:
             raise ContainerError(
                 f"images for {arch} cannot be built on this {native} machine",

@@ -37,7 +37,7 @@ def with_engine(
 ) -> Iterator[Callable[[Command], Command]]:
     """What makes a command run in a container of the image. None is left after the block."""
     engine, image = Engine(settings[declared.DOCKER_ENGINE] or "docker"), Image(name)
-    with engines.unless_dry_run(runner):
+    with runner.journal.unless_dry_run(ContainerError):
         try:
             engine = engines.find(settings, runner)
         except ContainerError as error:
@@ -47,8 +47,7 @@ def with_engine(
         image = engines.obtain(engine, name, pull, runner, setting=declared.PERF_IMAGE.name)
     record.container = engines.for_record(engine, image)
     root, container = settings[declared.DEVICE_ROOT], f"jaxci-perf-{os.urandom(4).hex()}"
-    patterns = [*backend.container.devices, *backend.device_files]
-    devices = sorted({path for pattern in patterns for path in root.glob(pattern.lstrip("/"))})
+    devices = commands.devices_of(backend, root)
     user = users.within(engine, users.caller(devices))
     accounts = [
         Mount(runner.write(scratch / file, text), Path("/etc", file))

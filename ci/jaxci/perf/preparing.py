@@ -108,12 +108,11 @@ def _hardware(order: Order, settings: Settings, runner: Runner) -> Hardware:
             f"{console.plural(workload.nodes, 'node')}",
             hint="Only Slurm starts several. Add --slurm.",
         )
+    found = Hardware()
     try:
-        found = hardware.require(f"the case {chosen.case}", order.backend, settings)
+        with runner.journal.unless_dry_run(DeviceError):
+            found = hardware.require(f"the case {chosen.case}", order.backend, settings)
     except DeviceError as error:
-        if runner.dry_run:
-            runner.journal.note(f"a real run would stop here: {error.message}")
-            return Hardware()
         if "nox -s check" in error.hint:
             error.hint = "Choose another --case or --backend, or use --slurm."
         raise

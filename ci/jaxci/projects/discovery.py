@@ -6,7 +6,6 @@ from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from jaxci.backends import catalogue
 from jaxci.projects.model import Config, Project, static_name
 from jaxci.settings import declared, kinds
 from jaxci.settings.envfile import Assignment
@@ -74,7 +73,7 @@ def _configure(
         )
     rest = {key: value for key, value in table.items() if key not in keys}
     config = tables.convert(rest, Config, "tool.jaxci", also_known=tuple(keys))
-    known = tuple(dict.fromkeys([*catalogue.BUNDLED, *config.backend]))
+    known = config.known_backends
     for name in config.backends or ():
         if name not in known:
             raise ProjectError(

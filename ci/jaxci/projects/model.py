@@ -57,6 +57,11 @@ class Config(Declaration, frozen=True):
     images: dict[str, Any] = {}
     perf: dict[str, Any] = {}
 
+    @property
+    def known_backends(self) -> tuple[str, ...]:
+        """The bundled ones and the project's own, whether or not it is tested on them."""
+        return tuple(dict.fromkeys([*catalogue.BUNDLED, *self.backend]))
+
 
 @dataclass(frozen=True)
 class Project:

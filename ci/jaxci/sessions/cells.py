@@ -58,9 +58,7 @@ def run(session: nox.Session, place: Place, job: str, backend: str, description:
             raise
         cell = Cell(job, python or defaults.running_python(), backend or "cpu")
         return outcomes.refused(outcomes.new_record(str(cell), job, cell.backend), place, error)
-    environ = dict(settings.environ)
-    if config.download_python == "never":
-        environ["UV_PYTHON_DOWNLOADS"] = "never"
+    environ = loading.environment(session, settings)
     request = Request(
         job,
         python or defaults.python(project, settings, Runner(Journal(), environ)),

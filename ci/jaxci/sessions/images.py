@@ -43,9 +43,7 @@ def images(session: nox.Session, place: Place, description: str) -> bool:
     record = _new_record(backend, settings[declared.IMAGE_ARCH])
     outcomes.describe(record, project, settings)
     console.say(console.paint(record.session, "bold"))
-    config, environ = session._runner.global_config, dict(settings.environ)
-    if config.download_python == "never":
-        environ["UV_PYTHON_DOWNLOADS"] = "never"
+    config, environ = session._runner.global_config, loading.environment(session, settings)
     artifacts = None if options.dry_run else settings[declared.ARTIFACTS_DIR]
     with outcomes.recorded(record, artifacts) as run:
         runner = Runner(run.journal, environ, verbose=bool(config.verbose))
@@ -84,7 +82,7 @@ def _as_settings(options: argparse.Namespace) -> dict[str, Assignment]:
 
 def _backend(project: Project, settings: Settings) -> str:
     name = settings[declared.IMAGE_BACKEND]
-    known = list(dict.fromkeys([*catalogue.BUNDLED, *project.config.backend]))
+    known = project.config.known_backends
     if name not in known:
         raise SettingsError(
             f"{settings.describe(declared.IMAGE_BACKEND)} is no backend",

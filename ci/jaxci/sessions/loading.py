@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import nox
+
 from jaxci.projects import discovery
 from jaxci.projects.model import Project
 from jaxci.settings import declared, values
@@ -49,3 +51,9 @@ def load(
     for warning in settings.warnings:
         console.warn(warning)
     return project, settings
+
+
+def environment(session: nox.Session, settings: Settings) -> dict[str, str]:
+    """For the session's commands. Nox's `--download-python never` holds for uv too."""
+    never = session._runner.global_config.download_python == "never"
+    return {**settings.environ, **({"UV_PYTHON_DOWNLOADS": "never"} if never else {})}

@@ -9,7 +9,6 @@ from typing import Any
 
 import nox
 
-from jaxci.backends import catalogue as backends
 from jaxci.perf import baselines, catalogue, job, measurements
 from jaxci.perf.catalogue import Chosen
 from jaxci.perf.preparing import Order
@@ -54,9 +53,7 @@ def perf(session: nox.Session, place: Place, description: str) -> bool:
     record = outcomes.new_record(f"{kind}-{chosen.name}-{chosen.case}", kind)
     outcomes.describe(record, project, settings)
     console.say(console.paint(record.session, "bold"))
-    environ = dict(settings.environ)
-    if config.download_python == "never":
-        environ["UV_PYTHON_DOWNLOADS"] = "never"
+    environ = loading.environment(session, settings)
     artifacts = None if options.dry_run else settings[declared.ARTIFACTS_DIR]
     with outcomes.recorded(record, artifacts) as run:
         runner = Runner(run.journal, environ, verbose=bool(config.verbose))
@@ -155,7 +152,7 @@ def _order(
         name = defaults.backend(project, settings)
         if trains and settings[declared.SLURM]:
             note(f"{name} is what this machine has. --backend says what the nodes have")
-    known = list(dict.fromkeys([*backends.BUNDLED, *project.config.backend]))
+    known = project.config.known_backends
     if name not in known:
         raise SettingsError(
             f"there is no backend {name}",

@@ -68,7 +68,7 @@ def load(
     also_search: Path | None = None,
     flags: Mapping[str, Assignment] | None = None,
 ) -> Settings:
-    """Paths in files are relative to `home`, the project; in `environ` and flags, to `start`.
+    """Paths in files and `flags` are relative to `home`, the project; in `environ`, to `start`.
 
     `also_search` is the folder whose env file has named `home` as the project.
     """

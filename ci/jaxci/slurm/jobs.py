@@ -111,16 +111,13 @@ class Job:
 
 def require(runner: Runner) -> None:
     path = runner.environ.get("PATH")
-    for program in ("sbatch", "squeue", "scancel", "srun"):
-        if shutil.which(program, path=path):
-            continue
-        if not runner.dry_run:
-            raise SlurmError(
-                f"this is to run on Slurm, and there is no {program}",
-                hint="Run it on the cluster's login node, or without --slurm and JAXCI_SLURM.",
-            )
-        runner.journal.note(f"a real run would stop here: there is no {program}")
-        return
+    with runner.journal.unless_dry_run(SlurmError):
+        for program in ("sbatch", "squeue", "scancel", "srun"):
+            if not shutil.which(program, path=path):
+                raise SlurmError(
+                    f"this is to run on Slurm, and there is no {program}",
+                    hint="Run it on the cluster's login node, or without --slurm and JAXCI_SLURM.",
+                )
 
 
 def gpus_of_step(backend: Backend, count: int, settings: Settings) -> list[str]:

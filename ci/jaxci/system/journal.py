@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TextIO
 
 from jaxci.system import console, github
+from jaxci.system.errors import JaxciError
 from jaxci.system.redaction import redact
 
 Outcome = Literal["passed", "failed", "error", "interrupted"]
@@ -83,6 +84,16 @@ class Journal:
             self.notes.append(text)
             self.log(f"note: {text}\n")
             console.say(console.paint(f"  note: {text}", "dim"))
+
+    @contextmanager
+    def unless_dry_run(self, *kinds: type[JaxciError]) -> Iterator[None]:
+        """A dry run notes such an error, and goes on: it may be planning for another machine."""
+        try:
+            yield
+        except kinds as error:
+            if not self.dry_run:
+                raise
+            self.note(f"a real run would stop here: {error.message}")
 
     def action(self, text: str) -> None:
         """Something done without a command: for the log, or for the plan of a dry run."""
