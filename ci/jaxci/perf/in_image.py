@@ -1,4 +1,4 @@
-"""A workload in an image: under Docker or Podman here, and under Pyxis on Slurm.
+"""A workload in an image: under Docker or Podman.
 
 The image has the workload's packages, and needs nothing of jaxci. Paths are the same inside.
 """
@@ -17,7 +17,7 @@ from jaxci.results.record import Record
 from jaxci.settings import declared
 from jaxci.settings.values import Settings
 from jaxci.system import watchdog
-from jaxci.system.errors import ContainerError, PerfError
+from jaxci.system.errors import ContainerError
 from jaxci.system.runner import Command, Runner
 
 # An image that only trains installs nothing, and has no jaxci to set.
@@ -74,29 +74,6 @@ def with_engine(
         finally:
             if not runner.dry_run:
                 engines.remove(engine, container, runner)
-
-
-def pyxis_options(
-    name: str, mounts: Sequence[Mount], variables: Sequence[str], record: Record
-) -> list[str]:
-    """For srun. The container has a name, so that only its first step pulls the image."""
-    for mount in mounts:
-        if set(str(mount.source)) & set(",:"):
-            raise PerfError(
-                f"Pyxis cannot mount {mount.source}", hint="Use a path without `,` and `:`."
-            )
-    record.container = {"engine": "pyxis", "image": name, "id": "", "digest": name * ("@" in name)}
-    host, slash, rest = name.partition("/")
-    names_registry = slash and "#" not in name and (host == "localhost" or set(host) & set(".:"))
-    is_file = name.startswith(("/", "."))
-    listed = [f"{m.source}:{m.target}{'' if m.writable else ':ro'}" for m in mounts]
-    return [
-        f"--container-image={f'{host}#{rest}' if names_registry and not is_file else name}",
-        f"--container-name=jaxci-{os.urandom(4).hex()}",
-        f"--container-mounts={','.join(listed)}",
-        f"--container-env={','.join(sorted(variables))}",
-        "--no-container-mount-home",
-    ]
 
 
 def _forwarded(

@@ -14,7 +14,7 @@ from jaxci.backends import hardware
 from jaxci.backends.hardware import Hardware
 from jaxci.backends.model import Backend
 from jaxci.containers.mounts import Mount
-from jaxci.perf import catalogue, in_image, in_venv
+from jaxci.perf import catalogue, in_image, in_venv, pyxis
 from jaxci.perf.catalogue import Chosen
 from jaxci.perf.site import Site
 from jaxci.projects.model import Project
@@ -78,8 +78,7 @@ def prepared(
             )
             site = replace(site, env=_joined(env, held.enter_context(installing)))
         elif on_slurm:
-            names = [name for name, value in env.items() if value is not None]
-            site = replace(site, srun_options=in_image.pyxis_options(image, mounts, names, record))
+            site = replace(site, srun_options=pyxis.options(image, mounts, record))
         else:
             starting = in_image.with_engine(
                 image, mounts, scratch, project, backend, settings, runner, record

@@ -1,7 +1,7 @@
 """Where a workload's commands run: a venv or an image, on this machine or on Slurm's nodes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from jaxci.slurm.allocation import Allocation
@@ -12,6 +12,10 @@ def _as_it_is(command: Command) -> Command:
     return command
 
 
+def _none(command: Command) -> Sequence[str]:
+    return ()
+
+
 @dataclass(frozen=True)
 class Site:
     runner: Runner
@@ -19,7 +23,7 @@ class Site:
     wrap: Callable[[Command], Command] = _as_it_is
     """Puts a command into its container."""
     allocation: Allocation | None = None
-    srun_options: Sequence[str] = field(default_factory=list)
+    srun_options: Callable[[Command], Sequence[str]] = _none
 
     def run(
         self,
@@ -33,7 +37,7 @@ class Site:
     ) -> Finished:
         command = self.wrap(Command(argv, cwd, {**self.env, **(env or {})}))
         if self.allocation:
-            command = self.allocation.step(command, per_node, self.srun_options)
+            command = self.allocation.step(command, per_node, self.srun_options(command))
         finished = self.runner.run(command, capture=capture, timeout=timeout, reap=True)
         if finished.status and self.allocation:
             self.allocation.check()

@@ -1,0 +1,32 @@
+"""What no cluster in the tests can run: Pyxis, and a job that goes to another cluster."""
+
+from pathlib import Path
+
+import pytest
+
+from jaxci.perf import pyxis
+from jaxci.results.record import Record
+from jaxci.system.runner import Command
+
+
+@pytest.mark.parametrize(
+    ("image", "expected"),
+    [
+        ("team/jax:1", "team/jax:1"),
+        ("registry.invalid:5000/team/jax:1", "registry.invalid:5000#team/jax:1"),
+        ("registry.invalid:5000/jax@sha256:0a", "registry.invalid:5000#jax:sha256:0a"),
+        ("registry.invalid#team/jax:1@sha256:0a", "registry.invalid#team/jax:sha256:0a"),
+        ("jax@sha256:0a", "jax:sha256:0a"),
+        ("dockerd://jax:1", "dockerd://jax:1"),
+        ("./images/jax.sqsh", "./images/jax.sqsh"),
+    ],
+)
+def test_an_image_is_named_as_enroot_reads_it(image, expected):
+    assert pyxis.for_enroot(image) == expected
+
+
+def test_a_step_in_an_image_has_its_own_folder_and_variables():
+    of = pyxis.options("jax", [], Record(session="perf"))
+    first = of(Command(["true"], Path("/one"), {"B": "1", "A": "", "GONE": None}))
+    second = of(Command(["true"], Path("/two"), {"C": "1"}))
+    assert set(first) - set(second) == {"--container-workdir=/one", "--container-env=A,B"}
