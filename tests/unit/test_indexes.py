@@ -1,11 +1,16 @@
 import hashlib
+import os
+import sys
 
 import pytest
 
-from jaxci.system.errors import InstallError
+from jaxci.system.errors import InstallError, NoSolutionError
 from jaxci.system.journal import Journal
-from jaxci.venvs import download, indexes
-from jaxci.venvs.request import Download
+from jaxci.system.runner import Runner
+from jaxci.venvs import download, indexes, interpreters
+from jaxci.venvs.installer import find_uv
+from jaxci.venvs.request import Download, Request
+from jaxci.venvs.uv_installer import UvInstaller
 from support.index import serving
 from support.running import write
 
@@ -57,3 +62,20 @@ def test_a_download_logs_in_and_checks_the_hash(tmp_path):
             fetch("0" * 64, server.url)
         fetch(right, server.url)
     assert (tmp_path / "a-1.tar.gz").read_text() == "content"
+
+
+def test_an_index_that_wants_a_login_has_not_said_that_there_is_no_solution(tmp_path):
+    environ = {"HOME": str(tmp_path), "UV_NO_CONFIG": "1", "UV_NO_CACHE": "1"}
+    with serving(tmp_path / "served", login="me:secret") as server:
+
+        def refusal(url):
+            runner = Runner(Journal(), environ | {"UV_DEFAULT_INDEX": url})
+            python = interpreters.describe(sys.executable, runner)
+            told = indexes.configured(runner.environ, tmp_path)
+            uv = UvInstaller(find_uv(os.environ), python, told, tmp_path, runner)
+            with pytest.raises(InstallError) as raised:
+                uv.resolve(Request(["absent"]), tmp_path, refresh=False)
+            return raised.type
+
+        assert refusal(server.url) is NoSolutionError
+        assert refusal(server.url.replace("me:secret@", "")) is InstallError

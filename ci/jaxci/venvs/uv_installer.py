@@ -18,6 +18,9 @@ from jaxci.venvs.request import Download, Pin, Request, as_lines
 
 # uv's exit status when its answer is "no". It exits with 2 when it could not get one.
 _NO_SOLUTION = 1
+# But it takes an index that wants a login for an empty one. A 403 proves nothing, since an index
+# in a bucket gives it for every package that it lacks.
+_NOT_LET_IN = "(401 Unauthorized)"
 
 
 @dataclass
@@ -49,7 +52,10 @@ class UvInstaller:
         argv += ["--prerelease=allow"] if request.prerelease else []
         argv += ["--refresh"] if refresh or request.valid_for else []
         finished = self.runner.run(self._pip([*argv, "--quiet"], index=request.index))
-        if finished.status == _NO_SOLUTION and "No solution found" in finished.tail:
+        # Older ones wrap their lines.
+        said = " ".join(finished.tail.split())
+        is_answer = "No solution found" in said and _NOT_LET_IN not in said
+        if finished.status == _NO_SOLUTION and is_answer:
             raise NoSolutionError("no set of versions meets the requirements", output=finished.tail)
         finished.check(InstallError, "resolving the requirements", INDEX_HINT)
         if self.runner.dry_run:
