@@ -1,12 +1,16 @@
 """What no cluster in the tests can run: Pyxis, and a job that goes to another cluster."""
 
+import os
 from pathlib import Path
 
 import pytest
 
 from jaxci.perf import pyxis
 from jaxci.results.record import Record
-from jaxci.system.runner import Command
+from jaxci.slurm.allocation import Allocation
+from jaxci.slurm.jobs import Job
+from jaxci.system.journal import Journal
+from jaxci.system.runner import Command, Runner
 
 
 @pytest.mark.parametrize(
@@ -30,3 +34,13 @@ def test_a_step_in_an_image_has_its_own_folder_and_variables():
     first = of(Command(["true"], Path("/one"), {"B": "1", "A": "", "GONE": None}))
     second = of(Command(["true"], Path("/two"), {"C": "1"}))
     assert set(first) - set(second) == {"--container-workdir=/one", "--container-env=A,B"}
+
+
+def test_a_job_on_another_cluster_is_sought_there_and_without_the_users_filters():
+    environ = {"SCANCEL_PARTITION": "debug", "SQUEUE_STATES": "PD", "SLURM_CONF": "/slurm.conf"}
+    job = Job("jaxci-a", Runner(Journal(), environ), "7", "far")
+    cancel = job.command("scancel")
+    assert cancel.argv == ["scancel", "--name=jaxci-a", f"--user={os.getuid()}", "--clusters=far"]
+    assert cancel.env == {"SCANCEL_PARTITION": None}
+    step = Allocation(job, 1, []).step(Command(["true"], Path("/")), 1)
+    assert step.argv[:3] == ["srun", "--jobid=7", "--clusters=far"]

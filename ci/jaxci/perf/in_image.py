@@ -68,7 +68,8 @@ def with_engine(
         argv += [f"--entrypoint={program}", *settings[declared.DOCKER_ARGS], image.id or name]
         return Command([*argv, *args], Path.cwd(), unshown_env=forwarded)
 
-    with watchdog.if_killed([engine.program, "rm", "--force", container], runner):
+    removal = Command([engine.program, "rm", "--force", container], Path("/"))
+    with watchdog.if_killed(removal, runner):
         try:
             yield wrap
         finally:

@@ -26,7 +26,8 @@ class Allocation:
 
     def step(self, command: Command, per_node: int, options: Sequence[str] = ()) -> Command:
         """`command`, as that many processes on each node. They all end when one fails."""
-        argv: list[str | Path] = ["srun", f"--jobid={self.job.id}", f"--nodes={self.nodes}"]
+        argv: list[str | Path] = ["srun", f"--jobid={self.job.id}", *self.job.where]
+        argv += [f"--nodes={self.nodes}"]
         argv += [f"--ntasks={self.nodes * per_node}", f"--ntasks-per-node={per_node}", *self.gpus]
         argv += ["--export=ALL", "--kill-on-bad-exit=1", *options, *command.argv]
         environ = self.job.runner.environ
@@ -76,7 +77,8 @@ def allocated(
 
 
 def _ended(job: Job, state: str) -> SlurmError:
+    asking = " ".join(["scontrol", *job.where, "show", "job", job.id])
     return SlurmError(
         f"Slurm has ended job {job.id} ({state})",
-        hint=f"`scontrol show job {job.id}` says more. JAXCI_SLURM_ARGS can set its --time.",
+        hint=f"`{asking}` says more. JAXCI_SLURM_ARGS can set its --time.",
     )

@@ -5,7 +5,7 @@ import re
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -58,19 +58,24 @@ class Job:
     """By array index, each as it was last seen."""
 
     @property
-    def selection(self) -> list[str]:
-        cluster = [f"--clusters={self.cluster}"] if self.cluster else []
-        return [f"--name={self.name}", f"--user={os.getuid()}", *cluster]
+    def where(self) -> list[str]:
+        """An id means another job on each cluster."""
+        return [f"--clusters={self.cluster}"] if self.cluster else []
+
+    def command(self, program: str, *options: str) -> Command:
+        """`squeue` or `scancel`, for this job alone."""
+        argv = [program, f"--name={self.name}", f"--user={os.getuid()}", *self.where, *options]
+        # A user's defaults, such as SCANCEL_PARTITION, would hide the job.
+        own = (name for name in self.runner.environ if name.startswith(f"{program.upper()}_"))
+        return Command(argv, Path("/"), dict.fromkeys(own))
 
     @property
     def has_ended(self) -> bool:
         return bool(self.tasks) and all(task.has_ended for task in self.tasks.values())
 
     def refresh(self) -> None:
-        argv = ["squeue", *self.selection, "--all", "--array", "--states=all", "--noheader"]
-        # A user's defaults for these would hide the job.
-        env = {name: None for name in self.runner.environ if name.startswith("SQUEUE_")}
-        finished = self.runner.query(Command([*argv, "--format=%K|%T|%N|%r"], Path("/"), env))
+        options = ["--all", "--array", "--states=all", "--noheader", "--format=%K|%T|%N|%r"]
+        finished = self.runner.query(self.command("squeue", *options))
         finished.check(SlurmError, f"asking Slurm about job {self.id}")
         rows = (line.split("|", 3) for line in finished.stdout.splitlines() if line.count("|") > 2)
         listed = {index: Task(state, reason, nodes) for index, state, nodes, reason in rows}
@@ -100,10 +105,10 @@ class Job:
 
     def cancel(self) -> None:
         """Returns once the job has ended, so that nothing writes to the run's folders any more."""
-        argv = ["scancel", *self.selection]
-        finished = self.runner.query(Command(argv, Path("/")))
+        finished = self.runner.query(self.command("scancel"))
         if finished.status and self.id:
-            self.runner.journal.note(f"job {self.id} may still be there: run `scancel {self.id}`")
+            by_hand = " ".join(["scancel", *self.where, self.id])
+            self.runner.journal.note(f"job {self.id} may still be there: run `{by_hand}`")
         elif self.id:
             with suppress(SlurmError):
                 self.wait(lambda: self.has_ended, _CANCEL_SECONDS)
@@ -145,7 +150,8 @@ def submitted(
     # A job that Slurm started again would write over its own results.
     argv = ["sbatch", "--no-requeue", "--export=ALL", *options, *settings[declared.SLURM_ARGS]]
     argv += ["--parsable", f"--job-name={job.name}", f"--wrap={script}"]
-    with watchdog.if_killed(["scancel", *job.selection], runner):
+    with ExitStack() as watched:
+        watched.enter_context(watchdog.if_killed(job.command("scancel"), runner))
         try:
             with runner.journal.step("submit") as step:
                 finished = runner.run(Command(argv, Path.cwd(), env or {}), capture=True)
@@ -155,6 +161,9 @@ def submitted(
                 if not found and not runner.dry_run:
                     raise SlurmError("sbatch submitted no job", hint=hint, output=finished.tail)
                 job.id, job.cluster = found.groups() if found else ("JOB", "")
+                if job.cluster:
+                    # The first one was started before sbatch had chosen it.
+                    watched.enter_context(watchdog.if_killed(job.command("scancel"), runner))
                 step.detail = f"Slurm job {job.id}"
             yield job
         finally:

@@ -4,20 +4,21 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from jaxci.system.runner import Runner
+from jaxci.system.runner import Command, Runner
 
 
 @contextmanager
-def if_killed(argv: list[str], runner: Runner) -> Iterator[None]:
-    """Has `argv` run if this process dies within the block, which closes the pipe unwritten."""
+def if_killed(command: Command, runner: Runner) -> Iterator[None]:
+    """Has `command` run if this process dies within the block, which closes the pipe unwritten."""
     if runner.dry_run:
         yield
         return
+    merged = {**runner.environ, **command.unshown_env, **command.env}
     # Not the runner's, since it has to outlive the runner.
     with subprocess.Popen(
-        ["/bin/sh", "-c", 'read -r _ || exec "$@"', "jaxci-watchdog", *argv],
-        cwd="/",
-        env=runner.environ,
+        ["/bin/sh", "-c", 'read -r _ || exec "$@"', "jaxci-watchdog", *command.argv],
+        cwd=command.cwd,
+        env={name: value for name, value in merged.items() if value is not None},
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
