@@ -9,7 +9,7 @@ from jaxci.bazel import options, recipes
 from jaxci.projects import discovery
 from jaxci.results.record import Record
 from jaxci.settings import values
-from jaxci.sources import stamping, xla
+from jaxci.sources import xla
 from jaxci.sources.git import Checkout
 from jaxci.system.cache import Cache
 from jaxci.system.errors import JaxciError
@@ -93,8 +93,8 @@ def test_configs(root, backend, machine, environ, wanted):
         ),
     ],
 )
-def test_stamping(root, environ, stamp, monkeypatch):
-    monkeypatch.setattr(stamping, "today", lambda: "20300101")
+def test_stamping(root, environ, stamp):
+    environ = environ | {"JAXCI_BUILD_DATE": "2030-01-01"}
     version = options.blanks("3.14t", "")["python_version"]
     order = recipes.Order(
         "jax-cuda13-pjrt", version, root, root, root, [], [], Path("/xla"), CHECKOUT
