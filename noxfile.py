@@ -20,6 +20,7 @@ from jaxci.sessions import start  # noqa: E402
 # start, with pip's report on standard output, where `settings -- --json` must be alone.
 if not Path(sys.prefix, "jaxci-ready").exists():
     os.chdir(start.folder())
+    os.environ["_JAXCI_PROGRAM"] = "nox"
     os.execv(sys.executable, [sys.executable, str(ROOT / "ci" / "nox"), *sys.argv[1:]])
 
 start.keep_bytecode()

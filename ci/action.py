@@ -88,7 +88,8 @@ def pushed(link: str) -> str:
 def run(call: Call) -> None:
     env = {k: v for k, v in os.environ.items() if not k.startswith("INPUT_")}
     env.update(call.settings, JAXCI_ARTIFACTS_DIR=str(call.records))
-    env.update(JAXCI_OUTPUT_DIR=str(call.wheels))
+    # A command in the job's log is for a laptop, where this checkout of jaxci is not.
+    env.update(JAXCI_OUTPUT_DIR=str(call.wheels), _JAXCI_PROGRAM="jaxci")
     if given("HALT"):
         env.update(JAXCI_HALT=given("HALT"))
     if call.session == "perf" and call.needs:

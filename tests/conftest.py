@@ -11,7 +11,7 @@ pytest_plugins = ["support.bazel"]
 
 def pytest_configure():
     """On GitHub, the code under test would otherwise write to the job's own summary and outputs."""
-    for name in [name for name in os.environ if name.startswith("GITHUB_")]:
+    for name in [name for name in os.environ if name.startswith(("GITHUB_", "_JAXCI_"))]:
         del os.environ[name]
 
 

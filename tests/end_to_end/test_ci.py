@@ -3,6 +3,7 @@
 import itertools
 import json
 import runpy
+import shlex
 import subprocess
 import sys
 
@@ -81,7 +82,7 @@ def test_a_failing_cell_on_github(project, tmp_path):
     assert {c.name for c in commands(run.stderr)} == {"add-mask"}
     assert run.output.count("correct-horse") == 1
     assert f"::add-mask::{SECRET}\n" in run.stderr
-    repeat = f"nox -s reproduce -- test-artifacts/{TEST}/record.json"
+    repeat = f"jaxci -s reproduce -- test-artifacts/{TEST}/record.json"
     assert f"repeat:  {repeat}\n" in run.stdout
 
     shown = summary.read_text()
@@ -125,3 +126,13 @@ def test_a_perf_row_trains_in_the_final_image_that_was_pushed(tmp_path, monkeypa
     record.write(made, folder / "record.json")
     monkeypatch.chdir(tmp_path)
     assert runpy.run_path(str(ACTION[-1]))["pushed"]("t5x") == "t5x@final"
+
+
+def test_the_rows_run_here_as_printed_and_satisfy_the_report(project, tmp_path):
+    project.configure(
+        f'[tool.jaxci.matrix.group.x]\npython = "{PYTHON}"\nenable-x64 = [false, true]'
+    )
+    lines = project.run("matrix", "--format=shell", "--output=matrix.json").passed().stdout
+    script = f'jaxci() {{ {shlex.join(JAXCI)} "$@"; }}\n{lines}'
+    subprocess.run(["bash", "-ec", script], cwd=project.path, env=project.env, check=True)
+    assert "all 3 legs passed" in project.run("report", "--expect=matrix.json").passed().output

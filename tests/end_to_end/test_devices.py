@@ -62,7 +62,7 @@ def tpu(project, machine, index):
     [(ROCM, "/dev/kfd"), (CUDA, "/dev/nvidiactl"), (TPU, "/sys/bus/pci"), (XPU, "/dev/dri")],
 )
 def test_no_hardware_fails_before_anything_is_done(project, machine, index, session, looked_for):
-    run = project.run(session).failed(looked_for, session.replace("test-", "nox -s check-"))
+    run = project.run(session).failed(looked_for, session.replace("test-", "jaxci -s check-"))
     assert (run.record["outcome"], run.record["steps"], index.asked) == ("error", [], [])
 
 

@@ -83,3 +83,11 @@ def test_bad_settings_replace_a_passing_record(project):
     run = project.run(TEST, "--env", "mine").failed("envs/mine.env:2", "a whole number")
     assert run.record["outcome"] == "error"
     assert "Traceback" not in run.output
+
+
+def test_a_traceback_names_the_projects_file_and_the_subtest(project):
+    test = "import demo\ndef test(subtests):\n    with subtests.test('second'): demo.fail()\n"
+    project.write({"demo/__init__.py": "def fail(): raise OSError", "tests/test_demo.py": test})
+    [failure] = project.run(TEST).failed().record["failures"]
+    assert "[second]" in failure["output"].partition("\n")[0]
+    assert "\ndemo/__init__.py:1: OSError" in failure["output"]

@@ -60,7 +60,7 @@ def test_the_cache_never_causes_a_red_and_hides_nothing(project):
         """
     project.write({"tests/test_demo.py": tests})
     run = project.run(TEST, "-x").failed(
-        "passed without the compilation cache", "cache and without"
+        "passed without the compilation cache", "again without the comp"
     )
     assert run.counts == {"passed": 2, "failed": 1}
     [flaky], [failure] = run.record["flaky"], run.record["failures"]

@@ -67,7 +67,7 @@ def test_cells_run_in_parallel_and_share_a_pure_wheel(project):
 
 @pytest.mark.parametrize("session", ["test", TEST, BUILD, *registry.TOOLS])
 def test_every_session_answers_help(project, session):
-    assert f"usage: nox -s {session} --" in project.run(session, "--help").passed().stdout
+    assert f"usage: jaxci -s {session} --" in project.run(session, "--help").passed().stdout
     assert not (project.path / "test-artifacts").exists()
 
 

@@ -110,7 +110,7 @@ def test_the_filter_and_the_links_work(browser, nightly):
     browser.each(".chip.missing", "e.click()")
     assert browser.each(".leg[open] .notice") == ["the matrix expects it, and it left no record"]
     browser.each(".failure[open] button", "e.click()")
-    assert browser.value("getSelection().anchorNode.textContent").startswith("nox -s reproduce")
+    assert browser.value("getSelection().anchorNode.textContent").count(" -s reproduce -- ") == 1
 
 
 def test_it_fits_a_phone_and_follows_the_colour_scheme(browser, nightly):

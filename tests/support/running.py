@@ -76,7 +76,17 @@ def snapshot(folder):
 
 
 def clean_environment():
-    dropped = ("JAXCI_", "JAX_", "XLA_", "PYTEST_", "NOX", "GITHUB_", "FORCE_COLOR", "PYTHONDONT")
+    dropped = (
+        "JAXCI_",
+        "_JAXCI_",
+        "JAX_",
+        "XLA_",
+        "PYTEST_",
+        "NOX",
+        "GITHUB_",
+        "FORCE_COLOR",
+        "PYTHONDONT",
+    )
     kept = (k for k in os.environ if not k.startswith(dropped) and k not in declared.SETTINGS)
     # Otherwise uv would download a missing Python, libtpu ask a metadata server, and git upstream.
     closed = {

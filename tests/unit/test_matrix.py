@@ -375,3 +375,10 @@ def test_every_job_gets_the_commit_that_a_ref_named_at_the_start(matrix, tmp_pat
 def test_the_chains_workloads_have_the_cases_that_it_names(tmp_path):
     for name, (_, *cases) in chain.WORKLOADS.items():
         assert set(cases) <= catalogue.cases(discovery.load(tmp_path), name).keys()
+
+
+def test_a_group_with_a_backends_name_tests_that_backend(matrix):
+    table = 'backends = ["cpu", "tpu"]\n[tool.jaxci.matrix.group.tpu]\npython = "3.12"\nrunner = "mine"\n'
+    rows = by_name(matrix(table=table), "test")
+    assert [(row["session"], row["runner"]) for row in rows.values()] == [("test-3.12-tpu", "mine")]
+    assert "cpu has no rows" in matrix.warnings

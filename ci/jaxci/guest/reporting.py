@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Generator, Sequence
 from typing import Any
 
 import pytest
 
+from . import imports
 from .events import Events
 from .selection import Selection
 
@@ -72,16 +75,32 @@ def _case(nodeid: str, reports: Sequence[Any]) -> dict[str, Any]:
 
 
 def _failure(failed: Sequence[Any], last: Any) -> dict[str, Any]:
-    parts = [report.longreprtext for report in failed]
+    # The heading of a subtest's report says which one it is.
+    parts = [f"{r.head_line}\n" * hasattr(r, "context") + r.longreprtext for r in failed]
     parts += [f"--- {title} ---\n{text}" for title, text in last.sections]
     crash = getattr(failed[0].longrepr, "reprcrash", None)
     message = crash.message if crash else parts[0].strip().rpartition("\n")[2].removeprefix("E ")
     line = (getattr(failed[0], "location", None) or (None, None))[1]
     return {
         "message": _printable(message.strip()[:_LONGEST_MESSAGE]),
-        "output": _printable(abridged("\n".join(parts))),
+        "output": _printable(abridged(_with_source_paths("\n".join(parts)))),
         "line": 0 if line is None else line + 1,
     }
+
+
+def _with_source_paths(traceback: str) -> str:
+    """The tests ran the installed copy, and the file to open and edit is the project's."""
+    finder = imports.install()
+    if finder is None:
+        return traceback
+    for root, source in finder.sources.items():
+        installed = finder.site.joinpath(*root.split(".")[:-1], source.name)
+        shown = os.path.relpath(source, finder.project)
+        for spelt in (os.path.relpath(installed, finder.project), str(installed)):
+            traceback = re.sub(
+                rf"(?m)^{re.escape(spelt)}(?=[/:])", shown.replace("\\", r"\\"), traceback
+            )
+    return traceback
 
 
 def _reason(report: Any) -> str:

@@ -16,6 +16,7 @@ from pathlib import Path
 from jaxci.halting import client
 from jaxci.system import console, files
 from jaxci.system.errors import JaxciError
+from jaxci.system.invocation import as_typed
 from jaxci.system.journal import Journal
 
 WAY_IN = "_JAXCI_WAY_IN"
@@ -73,7 +74,7 @@ def _listening(name: str) -> Iterator[tuple[socket.socket, Path]]:
 
 def _invite(path: Path, seconds: float) -> None:
     command, host = f"{path.with_name('connect')} {path.stem}", platform.node()
-    ways = [f"nox -s connect -- {path.stem}", f"ssh -t {host} {command}"]
+    ways = [as_typed(f"nox -s connect -- {path.stem}"), f"ssh -t {host} {command}"]
     if entering := os.environ.get(WAY_IN):
         ways = [f"{entering} {command}"]
     elif os.environ.get("KUBERNETES_SERVICE_HOST"):

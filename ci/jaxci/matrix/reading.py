@@ -55,8 +55,12 @@ def load(project: Project) -> Matrix:
         )
     if taken := [name for name in axes if name in (*_OWN_KEYS, *_CELL_AXES, *SETTINGS)]:
         raise ProjectError(
-            f"{WHERE}.axis.{taken[0]} has the name of another key", hint="Choose another name."
+            f"{WHERE}.axis.{taken[0]} has the name of another key",
+            hint=f"Choose another name. One backend's runner goes in [{WHERE}.group.BACKEND].",
         )
+    # A group called tpu that tested the CPU would be green under the wrong name.
+    for name in () if "backend" in table else groups.keys() & {*project.backends}:
+        groups[name].setdefault("backend", name)
     own = discovery.read_pyproject(project.home).get("tool", {}).get("jaxci", {}).get("matrix", {})
     reader = Reader(project, axes, groups)
     return Matrix(

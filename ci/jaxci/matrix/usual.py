@@ -8,6 +8,7 @@ from jaxci.matrix.model import CHAIN, USUAL_ARCH, Layer, Matrix
 from jaxci.matrix.reading import WHERE, Reader
 from jaxci.projects.model import Project
 from jaxci.settings import declared
+from jaxci.system import console
 from jaxci.system.tables import Table
 
 # The one that every vendor has plugin wheels for.
@@ -31,7 +32,13 @@ def completed(matrix: Matrix, project: Project, asked: Asked) -> Matrix:
     covered = {name for names in listed for name in names or [legs.usual_backend(project)]}
     tables: dict[str, Table] = {}
     for backend in project.backends:
-        if backend in covered or (groups and backend not in asked.enabled):
+        if backend in covered:
+            continue
+        if groups and backend not in asked.enabled:
+            if project.config.backends:
+                console.warn(
+                    f"{backend} has no rows: groups replace the usual ones, and none has it"
+                )
             continue
         is_named = project.config.backends or backend in (*asked.enabled, *asked.backends)
         make = _tested if is_named or backend == "cpu" else _checked

@@ -12,6 +12,7 @@ from jaxci.reports.comparison import Comparison
 from jaxci.reports.legs import Leg
 from jaxci.results.cases import Case
 from jaxci.system import console
+from jaxci.system.invocation import as_typed
 
 Age = Literal["new", "", "old"]
 """Empty where no earlier run can tell."""
@@ -92,7 +93,7 @@ def repeat(leg: Leg) -> str:
     path = console.short_path(leg.run.path.absolute())
     words = [f"./{path}" if path.startswith("-") else path]
     words += ["--failed"] * bool(leg.record.failures)
-    return f"nox -s reproduce -- {shlex.join(words)}"
+    return as_typed("nox -s reproduce -- ") + shlex.join(words)
 
 
 def _first_tries(leg: Leg) -> dict[str, Case]:

@@ -7,6 +7,7 @@ from jaxci.results import on_github
 from jaxci.results.record import Record
 from jaxci.system import console, github
 from jaxci.system.errors import JaxciError
+from jaxci.system.invocation import as_typed
 
 _SHOWN_IN_FULL = 3
 _LINES_OF_EACH = 40
@@ -25,7 +26,9 @@ def show(record: Record, error: JaxciError | None, log: Path) -> None:
         console.say()
     for case in record.failures[:_NAMED]:
         label = console.paint(f"{case.outcome.replace('_', ' ') + ':':<8}", "red")
-        both = ", with the compilation cache and without" * any(c.with_cache for c in case.earlier)
+        both = ", also when run again without the compilation cache" * any(
+            c.with_cache for c in case.earlier
+        )
         console.say(f"{label} {case.id} ({_first_line(case.message)}){both}")
     if len(record.failures) > _NAMED:
         console.say(f"         and {len(record.failures) - _NAMED:,} more")
@@ -51,7 +54,7 @@ def _repeat(record: Record, path: Path) -> str:
     """Nothing for a run that stopped before it had anything to replay."""
     if record.outcome == "passed" or record.job not in _REPLAYED or not record.sources:
         return ""
-    return f"nox -s reproduce -- {shlex.quote(console.short_path(path))}"
+    return as_typed("nox -s reproduce -- ") + shlex.quote(console.short_path(path))
 
 
 def _abridged(lines: list[str]) -> list[str]:
@@ -62,4 +65,6 @@ def _abridged(lines: list[str]) -> list[str]:
 
 
 def _first_line(text: str) -> str:
-    return text.strip().partition("\n")[0][:160]
+    """With the next one, where it says no more than `AssertionError:`."""
+    first, second, *_ = [*filter(None, map(str.strip, text.splitlines())), "", ""]
+    return (f"{first} {second}".strip() if first.endswith(":") else first)[:160]

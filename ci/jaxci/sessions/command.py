@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from jaxci.sessions import start
+from jaxci.system import invocation
 
 
 def main() -> None:
@@ -17,6 +18,7 @@ def main() -> None:
     if sys.argv[1:] == ["--version"]:
         print(f"jaxci {jaxci.__version__}")
         return
+    os.environ.setdefault(invocation.VARIABLE, "jaxci")
     sys.argv[1:1] = ["--noxfile", str(Path(__file__).with_name("noxfile.py"))]
     try:
         nox.main()

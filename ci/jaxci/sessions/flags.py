@@ -7,6 +7,7 @@ from typing import NoReturn
 from jaxci.settings import declared
 from jaxci.settings.envfile import Assignment
 from jaxci.system.errors import SettingsError
+from jaxci.system.invocation import as_typed
 
 
 class HelpShown(Exception):
@@ -16,7 +17,10 @@ class HelpShown(Exception):
 class Parser(argparse.ArgumentParser):
     def __init__(self, session: str, description: str, *, more: str = "") -> None:
         super().__init__(
-            prog=f"nox -s {session} --", description=description, epilog=more, allow_abbrev=False
+            prog=as_typed(f"nox -s {session} --"),
+            description=description,
+            epilog=more,
+            allow_abbrev=False,
         )
         self.add_argument(
             "--env",

@@ -4,6 +4,7 @@ import argparse
 import functools
 import json
 import os
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -20,7 +21,7 @@ from jaxci.sessions import flags, loading
 from jaxci.sessions.loading import Place
 from jaxci.settings import declared, kinds, values
 from jaxci.settings.values import Settings
-from jaxci.system import console, files, github
+from jaxci.system import console, files, github, invocation
 from jaxci.system.errors import ProjectError, SettingsError
 
 _SHORTHANDS = ("python", "backend", "arch")
@@ -54,7 +55,8 @@ def matrix(session: nox.Session, place: Place, description: str) -> bool:
     stages = {name: [row for row in found if STAGES[row.job] == name] for name in STAGES.values()}
     # GitHub fails on a matrix without rows, and a workflow can skip a job for an empty output.
     outputs = {name: _document(part) if part else "" for name, part in stages.items()}
-    _emit(_document(found), outputs, options, _table(found) if options.format == "table" else "")
+    show = {"table": _table, "shell": _commands}.get(options.format)
+    _emit(_document(found), outputs, options, show(found) if show else "")
     return True
 
 
@@ -97,7 +99,7 @@ def _parser(name: str, description: str, backends: Sequence[str]) -> flags.Parse
         add(f"--with-{backend}", choices=("enable", "disable", ""), metavar="enable|disable")
     add("--workloads", metavar="A,B", help="of the `perf` rows, keep these; `none` keeps none")
     add("--job", choices=(*STAGES, ""), metavar="JOB", help="print the rows of this job alone")
-    add("--format", choices=("github", "pytorch", "table"), default="github")
+    add("--format", choices=("github", "pytorch", "table", "shell"), default="github")
     add("--output", metavar="FILE", help="also write the JSON there, for `report --expect`")
     return parser
 
@@ -121,7 +123,7 @@ def _filters(
 def _refuse_empty(channel: str) -> NoReturn:
     raise ProjectError(
         f"the {channel} matrix has no rows, so nothing would be tested",
-        hint="Check the filters, and the groups and exclusions under [tool.jaxci.matrix].",
+        hint="Check the filters, and each `channel` and `exclude` under [tool.jaxci.matrix].",
     )
 
 
@@ -139,6 +141,17 @@ def _table(found: Sequence[Row]) -> str:
         f"{line[0]:<{name}}  {line[1]:<{runner}}  {' '.join(row.needs)}".rstrip()
         for line, row in zip(cells, found, strict=True)
     )
+
+
+def _commands(found: Sequence[Row]) -> str:
+    """Builds come first. Rows can share a session, so each has a folder of its own."""
+    lines = []
+    for row in found:
+        folder = f"{declared.ARTIFACTS_DIR.default}/{row.name}"
+        settings = {**row.settings, declared.ARTIFACTS_DIR.name: folder}
+        words = [f"{name}={shlex.quote(value)}" for name, value in settings.items()]
+        lines.append(" ".join([*words, invocation.as_typed(f"nox -s {row.session}")]))
+    return "\n".join(lines)
 
 
 def _emit(

@@ -11,6 +11,7 @@ from typing import TextIO
 
 from jaxci.system import github
 from jaxci.system.errors import JaxciError
+from jaxci.system.invocation import as_typed
 from jaxci.system.redaction import redact
 
 _COLOURS = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
@@ -42,7 +43,7 @@ def show_progress(text: str) -> None:
 
 
 def warn(message: str) -> None:
-    say(f"{paint('warning:', 'yellow', sys.stderr)} {message}", sys.stderr)
+    say(f"{paint('warning:', 'yellow', sys.stderr)} {as_typed(message)}", sys.stderr)
 
 
 def show_error(error: JaxciError) -> None:
@@ -50,7 +51,7 @@ def show_error(error: JaxciError) -> None:
         say(f"    {line}".rstrip(), sys.stderr)
     say(f"{paint('error:', 'red', sys.stderr)}   {error.message}", sys.stderr)
     if error.hint:
-        say(f"hint:    {error.hint}", sys.stderr)
+        say(f"hint:    {as_typed(error.hint)}", sys.stderr)
 
 
 def tell_github(command: str) -> None:

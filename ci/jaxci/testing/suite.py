@@ -44,7 +44,9 @@ def run(
                 step.detail += f" ({flaky:,} flaky)" if flaky else ""
                 if programs := result.compiled.total():
                     step.detail += f"; {result.compiled['hits']:,} of {programs:,} programs cached"
-            if result.bad or result.problems or result.not_run:
+            is_over = launch is launches[-1] and not recording.journal.dry_run
+            is_empty = is_over and not cases.count(recording.cases.values())["passed"]
+            if result.bad or result.problems or result.not_run or is_empty:
                 step.outcome = "failed"
     return results
 
@@ -64,7 +66,6 @@ def judge(suite: SuiteResult, recording: Recording) -> None:
     if not_run:
         raise TestsFailedError(f"{console.plural(not_run, 'test')} did not run, though selected")
     if not counts["passed"]:
-        recording.journal.steps[-1].outcome = "failed"
         if skipped := [case.message for case in recording.cases.values()]:
             raise TestsFailedError(
                 f"every test was skipped ({len(skipped):,}), so nothing was tested",

@@ -47,10 +47,13 @@ class Solver:
             names = {member.name for member in self.members}
             of_set = [wheel for wheel in wheels if wheel.name in names]
             if requirements or constraints or len(of_set) < len(wheels):
-                self.solve(of_set)
+                pins = self.solve(of_set).pins
+                newest = (
+                    f" Its newest complete set has {pins['jaxlib']}." if "jaxlib" in pins else ""
+                )
                 raise NoSolutionError(
                     f"the project's requirements cannot be met together with JAX for {self.cell}",
-                    hint="See the conflict above. JAXCI_JAX_VERSION chooses the JAX release.",
+                    hint=f"See the conflict above.{newest} JAXCI_JAX_VERSION chooses a release.",
                     output=error.output,
                 ) from None
             wanted = [m.requirement for m in self.members if m.name not in {w.name for w in of_set}]
