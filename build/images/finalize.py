@@ -107,12 +107,25 @@ def replaced() -> Iterator[str]:
             yield f"{name} is not installed"
 
 
+def unimportable() -> Iterator[str]:
+    """A library that only the root image lacks shows here. JAX's plugins need their device."""
+    wheels = {name for name, url in local_files() if url.endswith(".whl")}
+    wanted = {name for name in wheels if not re.fullmatch(r"libtpu|jax-.*-(plugin|pjrt)", name)}
+    for module, packages in metadata.packages_distributions().items():
+        is_wanted = module.isidentifier() and wanted.intersection(map(name_in, packages))
+        if is_wanted and subprocess.run([sys.executable, "-c", f"import {module}"]).returncode:
+            yield f"{module} cannot be imported"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check-mealkit", action="store_true", help="all that is listed is here")
     parser.add_argument("--check-final", action="store_true", help="and that is what is installed")
+    parser.add_argument("--check-imports", action="store_true", help="the wheels can be imported")
     options = parser.parse_args()
-    if options.check_mealkit or options.check_final:
+    if options.check_imports:
+        problems = list(unimportable())
+    elif options.check_mealkit or options.check_final:
         problems = [*absent(), *(replaced() if options.check_final else ())]
     else:
         install()

@@ -23,7 +23,7 @@ TESTS = """\
     def test_state():
         found = demo.ANSWER, helper.VERSION, os.getenv("JAX_ENABLE_X64"), os.getenv("COLOUR")
         assert os.path.exists("new é.bin") and not os.path.exists("old.txt")
-        assert os.environ["HERE"] == os.getcwd() and "TF_MINE" not in os.environ
+        assert os.environ["HERE"] == os.getcwd() and "NCCL_MINE" not in os.environ
         assert not found, f"state {found}"
     """
 FAILURE = "state (43, '1.0', '1', '$(touch evaluated)')"
@@ -71,7 +71,7 @@ def laptop(ci, empty, index, tmp_path):
         "UV_INDEX": index.url,
         "JAX_ENABLE_X64": "0",
         "JAXCI_TEST_RETRIES": "2",
-        "TF_MINE": "1",
+        "NCCL_MINE": "1",
     }
     folder = shutil.copytree(ci / "artifact", tmp_path / "artifact")
     before = snapshot(empty.path)

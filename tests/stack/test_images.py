@@ -143,6 +143,10 @@ def test_base_and_jax_hold_the_cells_wheels_and_run_a_cell(project, engine):
 
     second = build(project).passed()
     assert (second.worked, second.record["images"]) == ([], first.record["images"])
+    spoil = 'for f in /opt/venv/lib/*/site-packages/demo/*.py; do echo "import absent" >$f; done'
+    lacking = f"{spoil}; jaxci-finalize --check-imports"
+    tried = engine.run("run", "--rm", "--pull=never", final["id"], "sh", "-c", lacking, check=False)
+    assert (tried.returncode, "demo cannot be imported" in tried.stderr) == (1, True)
 
     cell = project.run(f"test-{PYTHON}-cpu", **engine.settings(final["reference"])).passed()
     assert (cell.counts, cell.record["container"]["id"]) == ({"passed": 2}, final["id"])

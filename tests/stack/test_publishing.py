@@ -112,6 +112,7 @@ def test_a_refusal_publishes_nothing(empty, registry, release, stage):
     refused("not found", "Nothing was published")
 
     leave(release.top, arm.name, images=[pushed(stage("final", "arm64"), "arm64")], **named)
+    refused("refuses to list its files", UV_PUBLISH_PASSWORD="wrong")
     make_wheel(release.folder, "a-front", "1.0", {"other.py": ""})
     refused("do not match", "cannot be replaced")
 
@@ -140,7 +141,7 @@ def test_a_rerun_completes_an_interrupted_release(empty, registry, release):
 
     release.before_upload = lambda: None
     wrong = empty.run("publish", *release.args, "--index", release.url, UV_PUBLISH_TOKEN="wrong")
-    wrong.failed("uploading z_kernels", "UV_PUBLISH_TOKEN")
+    wrong.failed("refuses to list its files", "UV_PUBLISH_TOKEN")
     assert registry.tags(release.repository) == DATED
 
     before = release.uploads

@@ -316,11 +316,20 @@ def test_what_is_refused(matrix, tmp_path, flags, table, said):
 STAGING = 'image-repository = "localhost/staging"'
 
 
+def test_pax_is_trained_unless_the_project_rules_its_python_out(matrix):
+    rows = by_name(matrix("--channel chain --workloads pax", STAGING))
+    assert rows["perf-3.10-cpu-pax-cpu"]["needs"] == ["images-3.10-cpu-pax"]
+    assert rows["images-3.10-cpu-pax"]["needs"] == []
+    rows = by_name(matrix("--channel chain --workloads pax", f'pythons = ["3.12"]\n{STAGING}'))
+    assert [row["job"] for row in rows.values()] == ["build", "test", "images"]
+    assert "no row trains pax" in matrix.warnings
+    assert all(row["settings"]["JAXCI_BUILD_DATE"] for row in rows.values())
+
+
 def test_the_chain(matrix):
     os.environ["JAXCI_BUILD_DATE"] = "2026-01-02"
     rows = by_name(matrix("--channel chain --backend cuda --arch amd64,arm64", STAGING, JAX))
     images = {name: row for name, row in rows.items() if row["session"] == "images"}
-    assert images.pop("images-3.10-cuda-pax")["needs"] == []
     assert list(images) == [f"images-3.12-cuda{end}" for end in ("", "-arm64", "-t5x")]
     for name, row in images.items():
         tested = rows["test-3.12-cuda" + "-arm64" * name.endswith("arm64")]
@@ -331,7 +340,6 @@ def test_the_chain(matrix):
         "perf-3.12-cuda-transformer-small": ["images-3.12-cuda"],
         "perf-3.12-cuda-arm64-transformer-small": ["images-3.12-cuda-arm64"],
         "perf-3.12-cuda-t5x-1P1G": ["images-3.12-cuda-t5x"],
-        "perf-3.10-cuda-pax-1DP1FSDP1TP1PP": ["images-3.10-cuda-pax"],
     }
     assert list(by_name(matrix("--channel chain --workloads t5x", STAGING, JAX))) == [
         *("build-3.12-cpu-jax", "build-3.12-cpu-jaxlib", "test-3.12-cpu"),
@@ -378,7 +386,7 @@ def test_the_chains_workloads_have_the_cases_that_it_names(tmp_path):
 
 
 def test_a_group_with_a_backends_name_tests_that_backend(matrix):
-    table = 'backends = ["cpu", "tpu"]\n[tool.jaxci.matrix.group.tpu]\npython = "3.12"\nrunner = "mine"\n'
+    table = 'backends = ["cpu", "tpu"]\nmatrix.group.tpu = { python = "3.12", runner = "mine" }'
     rows = by_name(matrix(table=table), "test")
     assert [(row["session"], row["runner"]) for row in rows.values()] == [("test-3.12-tpu", "mine")]
     assert "cpu has no rows" in matrix.warnings

@@ -109,12 +109,33 @@ def test_images_that_cannot_be_published(top, other, words):
     assert words in refusal(top, REGISTRY)
 
 
+def test_an_image_holds_the_wheel_that_is_released(top):
+    released = make_wheel(top, "demo", "1.0")
+    leave(top, BUILD, wheels=[described(released)])
+    for version in ("0.9", "1.0"):
+        other = make_wheel(top.parent / "other", "demo", version, {"other.py": ""})
+        leave(top, "images-cpu-amd64", images=[pushed(ONE)], wheels=[described(other)])
+        assert "that no `build` leg made" in refusal(top, REGISTRY)
+    leave(top, "images-cpu-amd64", images=[pushed(ONE)], wheels=[described(released, "prebuilt")])
+    assert len(plan(top, REGISTRY).images) == 1
+
+
+def test_a_nightly_does_not_take_a_releases_version(top):
+    nightly = {"settings": {"ARTIFACT_TYPE": "nightly"}}
+    leave(top, BUILD, wheels=[described(make_wheel(top, "demo", "1.0"))], **nightly)
+    assert "is a nightly" in refusal(top, INDEX)
+    leave(top, BUILD, wheels=[described(make_wheel(top, "demo", "1.0.dev1"))], **nightly)
+    assert len(plan(top, INDEX).wheels) == 1
+
+
 def test_an_image_that_was_built_again_after_its_tests(top):
     named = {"settings": {"LEG": "images", "BUILD_DATE": "2026-03-01"}}
     leave(top / "1", "images-cpu-amd64", images=[pushed(ONE)], **named)
     leave(top / "2", "images-cpu-amd64", images=[pushed(TWO)], started="2026-03-03", **named)
     leave(top, TEST, container={"digest": ONE})
     assert "has been built again" in refusal(top, REGISTRY)
+    leave(top, TEST, container={"digest": ONE.replace("1" * 64, "3" * 64)})
+    assert "has been built again" in refusal(top, REGISTRY), "though no record names the old one"
     leave(top, TEST, container={"digest": TWO})
     made = plan(top, REGISTRY)
     assert (made.day, made.images[0].sources) == (date(2026, 3, 1), {"amd64": TWO})

@@ -39,6 +39,7 @@ _FOR_TESTS = (_names(tests, backends, images, perf, slurm) - _OF_THE_VENDOR) | {
         *(declared.LOCAL_TEST_JOBS, declared.EXCLUDE_TEST_TARGETS, declared.GATE_TARGETS_FILE),
     )
 }
+_FOR_TESTS.remove(declared.BUILD_DATE.name)
 _FOR_NATIVE_CODE = _names(bazel) | {_JAX, _JAXLIB, _PLUGIN}
 _FOR_NATIVE_CODE |= {declared.JAX_VERSION.name, declared.NIGHTLY_INDEX.name}
 _BAZEL_INPUTS = (declared.BUILD_JAX, declared.BUILD_JAXLIB)

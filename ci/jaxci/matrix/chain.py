@@ -6,7 +6,7 @@ from dataclasses import replace
 from jaxci.matrix import builds
 from jaxci.matrix.model import CHAIN, Host, Job, Leg, Loader, settings_of
 from jaxci.settings import declared
-from jaxci.system import files
+from jaxci.system import console, files
 from jaxci.system.errors import ProjectError, SettingsError, did_you_mean
 from jaxci.system.tables import Table
 
@@ -48,8 +48,11 @@ def with_workloads(legs: Sequence[Leg], wanted: Collection[str], load: Loader) -
     if unknown := [name for name in wanted if name not in known]:
         raise SettingsError(
             f"--workloads names {unknown[0]}, which no row trains",
-            hint=did_you_mean(unknown[0], known) or f"It takes {', '.join(sorted(known))}.",
+            hint=did_you_mean(unknown[0], known)
+            or f"It takes {', '.join(sorted(known))}. One of your own needs a `perf` group.",
         )
+    for name in (name for name in wanted if name not in (*workloads, "none")):
+        console.warn(f"no row trains {name}, for these Pythons, architectures and groups")
     return [leg for leg, name in zip(legs, workloads, strict=True) if name in ("", *wanted)]
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from jaxci.matrix import builds, chain, legs
 from jaxci.matrix.model import CHAIN, USUAL_ARCH, Layer, Matrix
 from jaxci.matrix.reading import WHERE, Reader
+from jaxci.projects import discovery
 from jaxci.projects.model import Project
 from jaxci.settings import declared
 from jaxci.system import console
@@ -59,6 +60,9 @@ def completed(matrix: Matrix, project: Project, asked: Asked) -> Matrix:
         channels = [channel for channel in layer.axes["channel"] if channel in allowed]
         axes = {**layer.axes, **written, "channel": channels}
         if python := chain.ONLY_PYTHON.get(table.get(declared.IMAGE_LINKS.key, "")):
+            is_ruled_out = project.kind != "bundled" and discovery.states_pythons(project)
+            if is_ruled_out and python not in project.pythons:
+                continue
             axes["python"] = [python]
             # Without that Python, the project has no `build` session for it.
             layer = layer if python in project.pythons else replace(layer, builds_apart=False)

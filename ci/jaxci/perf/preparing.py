@@ -62,6 +62,11 @@ def prepared(
 ) -> Iterator[Site]:
     chosen, backend, record = order.chosen, order.backend, recording.record
     workload, image = chosen.workload, settings[declared.PERF_IMAGE]
+    if not image and settings[declared.LEG] and settings.is_set(declared.IMAGE_LINKS):
+        raise PerfError(
+            f"this row is to train in the image {settings.describe(declared.IMAGE_LINKS)}",
+            hint="Name it with --image, by the digest that `images` has pushed.",
+        )
     on_slurm = settings[declared.SLURM]
     if on_slurm:
         jobs.require(runner)

@@ -48,6 +48,11 @@ def holds_project(folder: Path) -> bool:
     return any((folder / name).is_file() for name in _PROJECT_FILES)
 
 
+def states_pythons(project: Project) -> bool:
+    """Otherwise it has jaxci's defaults, and may well run on others."""
+    return bool(project.config.pythons or _requires_python(project.root, project.pyproject))
+
+
 def read_pyproject(folder: Path) -> Table:
     path = folder / "pyproject.toml"
     pyproject = tables.read(path) if path.is_file() else {}

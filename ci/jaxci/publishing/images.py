@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 
+from jaxci.publishing import wheels
 from jaxci.reports.legs import Leg
 from jaxci.results.images import ImageRecord
 from jaxci.settings import declared
@@ -48,6 +49,7 @@ def choose(legs: Sequence[Leg], prefix: str | None) -> list[Image]:
             hint=f"Give each backend its own, as in {prefix}/{_BACKEND}.",
         )
     _require_tested_after_building(legs)
+    _require_built_wheels(legs)
     chosen: dict[tuple[str, str], Image] = {}
     for leg, image in built:
         _require_publishable(leg, image)
@@ -93,12 +95,32 @@ def _require_tested_after_building(legs: Sequence[Leg]) -> None:
     current = {_digest(image.pushed) for leg in legs for image in leg.record.images}
     earlier = (image for leg in legs for run in leg.earlier for image in run.record.images)
     replaced = {_digest(image.pushed) for image in earlier} - current - {""}
-    for leg in legs:
-        if _digest((leg.record.container or {}).get("digest", "")) in replaced:
+    staging = {image.pushed.partition("@")[0] for leg in legs for image in leg.record.images} - {""}
+    for leg in (leg for leg in legs if leg.job != "images"):
+        repository, _, digest = (leg.record.container or {}).get("digest", "").partition("@")
+        if digest in replaced or (repository in staging and digest not in current):
             raise PublishError(
                 f"{leg.name} ran in an image that has been built again since",
                 hint="Run that leg again, in the new image.",
             )
+
+
+def _require_built_wheels(legs: Sequence[Leg]) -> None:
+    """An image's wheel may be for another Python than the released one, and not another build."""
+    built = [wheel for leg in legs for wheel in wheels.made_by(leg)]
+    for leg in (leg for leg in legs if leg.job == "images"):
+        for held in (
+            wheel for wheel in leg.record.wheels if wheel.origin in ("source", "prebuilt")
+        ):
+            versions = {wheel.version for wheel in built if wheel.name == held.name}
+            hashes = {wheel.sha256 for wheel in built if wheel.filename == held.filename}
+            if (versions and held.version not in versions) or (
+                hashes and held.sha256 not in hashes
+            ):
+                raise PublishError(
+                    f"the images of {leg.name} hold a {held.filename} that no `build` leg made",
+                    hint="Run `images` again after the build, on its wheels as `prebuilt`.",
+                )
 
 
 def _digest(reference: str) -> str:

@@ -1,16 +1,23 @@
 """Uploads wheels with `uv publish`. Credentials reach it through its environment only."""
 
 import glob
+import re
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
+from packaging.utils import canonicalize_name
+
 from jaxci.system import console
-from jaxci.system.errors import PublishError
+from jaxci.system.errors import InstallError, PublishError
+from jaxci.system.journal import Journal
 from jaxci.system.redaction import redact
 from jaxci.system.runner import Command, Runner
+from jaxci.venvs import download
 from jaxci.venvs.installer import find_uv
+from jaxci.venvs.request import Download
 
 _USER, _PASSWORD, _TOKEN, _LISTING = (
     f"UV_PUBLISH_{name}" for name in ("USERNAME", "PASSWORD", "TOKEN", "CHECK_URL")
@@ -30,6 +37,7 @@ class Index:
     def check(self, wheels: Sequence[Path]) -> None:
         """An upload cannot be taken back, so a name that is taken stops the first one."""
         with self.runner.journal.step("check the index") as step:
+            self._require_readable(wheels[0].name.partition("-")[0])
             command = self._command(["--dry-run", "--trusted-publishing=never"], wheels)
             self.runner.query(command, timeout=_CHECK_SECONDS).check(
                 PublishError,
@@ -38,6 +46,24 @@ class Index:
                 "name, that cannot be replaced: give the wheel a new version.",
             )
             step.detail = f"{console.plural(len(wheels), 'wheel')} for {self.url}"
+
+    def _require_readable(self, package: str) -> None:
+        """uv takes a refusal for an empty index, and would find no name taken."""
+        environ = self.runner.environ
+        if not (listing := self.private.get(_LISTING) or environ.get(_LISTING)):
+            return
+        page = Download(f"{listing.rstrip('/')}/{canonicalize_name(package)}/")
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                download.fetch(
+                    page, Path(folder), environ=environ, index_urls=(), journal=Journal()
+                )
+            except InstallError as error:
+                if re.search(r"HTTP Error 40[13]", error.message):
+                    raise PublishError(
+                        f"the index refuses to list its files: {error.message}",
+                        hint=f"Nothing was published. Check {_TOKEN}, or {_USER} and {_PASSWORD}.",
+                    ) from None
 
     def upload(self, wheel: Path) -> None:
         with self.runner.journal.step("upload") as step:

@@ -71,6 +71,8 @@ def show(plan: Plan) -> None:
         legs = text.first_line(text.some([leg.name for leg in upload.tested_in]))
         tested = f"tested in {legs}" if legs else console.paint("tested in no leg", "yellow")
         console.say(f"  {upload.wheel.path.name}  {upload.wheel.sha256[:12]}  {tested}")
+        if upload.is_dirty:
+            console.warn(f"{upload.wheel.path.name} was built with uncommitted changes")
     if plan.images:
         console.say(f"images for {plan.registry or 'no registry (--registry names one)'}")
     for image in plan.images:

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from jaxci.reports import text
 from jaxci.reports.legs import Leg
 from jaxci.results.record import WheelRecord
+from jaxci.settings import declared
 from jaxci.system import console, files
 from jaxci.system.errors import PublishError
 from jaxci.venvs.request import Wheel
@@ -22,6 +24,7 @@ from jaxci.wheels import metadata
 class Upload:
     wheel: Wheel
     tested_in: Sequence[Leg]
+    is_dirty: bool
 
 
 def choose(legs: Sequence[Leg], folders: Sequence[Path]) -> list[Upload]:
@@ -29,7 +32,7 @@ def choose(legs: Sequence[Leg], folders: Sequence[Path]) -> list[Upload]:
     built: dict[str, dict[str, Leg]] = defaultdict(dict)
     tested: dict[str, dict[str, list[Leg]]] = defaultdict(lambda: defaultdict(list))
     for leg in legs:
-        for wheel in _made_by(leg):
+        for wheel in made_by(leg):
             built[wheel.filename].setdefault(wheel.sha256, leg)
         for wheel in leg.record.wheels if leg.runs_tests or leg.metrics else ():
             tested[wheel.filename][wheel.sha256].append(leg)
@@ -40,11 +43,19 @@ def choose(legs: Sequence[Leg], folders: Sequence[Path]) -> list[Upload]:
     for name in sorted(built):
         sha256 = _which(name, built[name], tested[name])
         path = _find(name, sha256, present[name], folders)
-        uploads.append(Upload(metadata.read(path, "source", sha256), tested[name][sha256]))
+        found, maker = metadata.read(path, "source", sha256), built[name][sha256]
+        is_nightly = maker.run and maker.run.setting(declared.ARTIFACT_TYPE.name) == "nightly"
+        if is_nightly and not Version(found.version).is_prerelease:
+            raise PublishError(
+                f"{name} is a nightly, and would use up the version of a release",
+                hint="Have its build add `.devDATE` from JAXCI_BUILD_DATE: see docs/publishing.md.",
+            )
+        is_dirty = any(source.dirty for source in maker.record.sources)
+        uploads.append(Upload(found, tested[name][sha256], is_dirty))
     return _dependencies_first(uploads)
 
 
-def _made_by(leg: Leg) -> Iterator[WheelRecord]:
+def made_by(leg: Leg) -> Iterator[WheelRecord]:
     # A wheel that was built from a downloaded sdist is still someone else's release.
     others = {source.name for source in leg.record.sources if source.kind == "sdist"}
     for wheel in leg.record.wheels if leg.job == "build" else ():

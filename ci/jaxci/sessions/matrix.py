@@ -149,6 +149,11 @@ def _commands(found: Sequence[Row]) -> str:
     for row in found:
         folder = f"{declared.ARTIFACTS_DIR.default}/{row.name}"
         settings = {**row.settings, declared.ARTIFACTS_DIR.name: folder}
+        if row.job == "perf" and row.needs:
+            link = row.settings[declared.IMAGE_LINKS.name].rpartition(",")[2]
+            settings[declared.PERF_IMAGE.name] = (
+                f"localhost/jaxci/{link}:final-{row.backend}-{row.arch}"
+            )
         words = [f"{name}={shlex.quote(value)}" for name, value in settings.items()]
         lines.append(" ".join([*words, invocation.as_typed(f"nox -s {row.session}")]))
     return "\n".join(lines)

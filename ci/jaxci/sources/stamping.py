@@ -35,6 +35,14 @@ def release_candidate(settings: Settings) -> str:
     return suffix
 
 
+def for_any_build(settings: Settings) -> dict[str, str]:
+    """What a project's own build can make a nightly version from, also where the date is today."""
+    if settings[declared.ARTIFACT_TYPE] != "nightly":
+        return {}
+    day = settings[declared.BUILD_DATE].isoformat()
+    return {declared.ARTIFACT_TYPE.name: "nightly", declared.BUILD_DATE.name: day}
+
+
 def for_setuptools(settings: Settings, checkout: Checkout | None) -> dict[str, str]:
     """The variables that have `jax/version.py` stamp the wheel as the settings say."""
     kind = settings[declared.ARTIFACT_TYPE]

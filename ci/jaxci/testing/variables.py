@@ -16,7 +16,8 @@ RECORDED_PREFIXES = (
     "PYTHONHASHSEED",
     "LIBTPU_",
     "TPU_",
-    "TF_",
+    # Not all of TF_, which is also Terraform's.
+    *("TF_CPP_", "TF_FORCE_", "TF_XLA_"),
     "NCCL_",
 )
 

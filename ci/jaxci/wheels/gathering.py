@@ -152,7 +152,8 @@ class Gatherer:
                 elif name not in taken:
                     self._require_buildable(source.path)
                     label = name or (self.project.root / source.path).resolve().name
-                    build = Build(label, self._tree.only(source.inputs), source.path)
+                    env = stamping.for_any_build(self.settings)
+                    build = Build(label, self._tree.only(source.inputs), source.path, env)
                     yield self.builder.build(build, self._jax_for_build)
             return
         if not all(names):
