@@ -96,5 +96,5 @@ def _table(runs):
                 print(f"  {test}: {run.outcomes.get(test)}, and under pytest {reference.get(test)}")
                 agreed = False
             for case in run.record.get("flaky", []):
-                print(f"  {case['id']}: passed only without the cache")
+                print(f"  {case['id']}: passed only in a new process, without the cache")
     return agreed

@@ -148,3 +148,18 @@ def test_shards_agree_though_their_histories_differ(project, shared_durations):
 @pytest.mark.parametrize("shard", ["0/2", "3/2", "1", ""])
 def test_a_wrong_shard(project, shard):
     project.run(TEST, "--shard", shard).failed("--shard: JAXCI_SHARD cannot be", "I/N")
+
+
+def test_the_order_never_causes_a_red(project):
+    tests = """\
+        import demo, os
+        def test_needs_it(): assert demo.ANSWER
+        def test_spoils_it():
+            demo.ANSWER = 0
+            assert not os.getenv("FAIL")
+        """
+    project.write({"tests/test_demo.py": tests})
+    assert project.run(TEST, FAIL=1).failed().counts == {"passed": 1, "failed": 1}
+    run = project.run(TEST).passed()
+    assert "test_needs_it (passed in a new process" in run.output
+    assert run.record["flaky"][0]["earlier"][0]["out_of_order"]

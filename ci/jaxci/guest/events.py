@@ -8,6 +8,7 @@ Each line is written at once, so a crash loses nothing that came before it.
     ["case", {...}, KIND]         that "test" is over; or "collection" has failed or skipped a file
     ["selected", COUNT, MAXFAIL, WHETHER_PATHS_WERE_GIVEN]
     ["cached"]                    the test that has begun has the compilation cache
+    ["overtaken"]                 its process has already run a test that was collected after it
     ["hit"]                       the first program has come from that cache
     ["compiled", HITS, MISSES]
     ["problem", TEXT]             the run cannot be green, whatever the tests say

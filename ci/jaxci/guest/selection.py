@@ -23,6 +23,9 @@ class Selection:
         self._shard: dict[str, Any] | None = plan.get("shard")
         self._early: list[str] = plan.get("early", [])
         self._workers: int = plan["workers"] or 1
+        self._watches_order = "early" in plan
+        self._places: dict[pytest.Item, int] = {}
+        self._furthest = 0
         self._events = events
         self._lost: set[str] = set()
         self._lost_size = 0
@@ -84,6 +87,8 @@ class Selection:
         kept = [
             i for i in kept if i.nodeid not in self._done and (mine is None or i.nodeid in mine)
         ]
+        if self._watches_order:
+            self._places = {item: place for place, item in enumerate(kept)}
         if self._early:
             kept = [
                 kept[n]
@@ -109,6 +114,11 @@ class Selection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        # Work stealing and `early` bring that about, and pytest by itself never does.
+        place = self._places.get(item, self._furthest)
+        if place < self._furthest:
+            self._events.send("overtaken")
+        self._furthest = max(place, self._furthest)
         if self.has_crashed(item.nodeid):
             pytest.skip("it has crashed another worker")
 

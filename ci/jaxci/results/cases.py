@@ -21,6 +21,8 @@ class Case(msgspec.Struct, omit_defaults=True, gc=False):
     line: int = 0
     with_cache: bool = False
     """It did not pass, and the compilation cache could be why."""
+    out_of_order: bool = False
+    """It did not pass, and a test that pytest would have run after it could be why."""
     earlier: tuple["Case", ...] = ()
     """The tries before this one, none of which passed."""
 

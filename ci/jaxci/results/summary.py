@@ -34,6 +34,8 @@ def show(record: Record, error: JaxciError | None, log: Path) -> None:
         console.say(f"         and {len(record.failures) - _NAMED:,} more")
     for case in record.flaky[:_NAMED]:
         tries = f"passed on try {len(case.earlier) + 1}, after: {case.earlier[0].message}"
+        if case.earlier[-1].out_of_order:
+            tries = f"passed in a new process; after other tests: {case.earlier[-1].message}"
         if case.earlier[-1].with_cache:
             tries = f"passed without the compilation cache; with it: {case.earlier[-1].message}"
         console.say(f"{console.paint('flaky:  ', 'yellow')} {case.id} ({_first_line(tries)})")

@@ -35,6 +35,7 @@ class _Process:
     current: str = ""
     since: float = field(default_factory=time.monotonic)
     cached: bool = False
+    overtaken: bool = False
     has_hit: bool = False
     finished: bool = False
     overdue_at: float = 0.0
@@ -150,7 +151,9 @@ class Monitor:
         if kind == "begin":
             # Past its deadline but not yet killed, a process may still move on.
             process.current, process.since, process.overdue_at = details[0], self._last_event, 0.0
-            process.cached = False
+            process.cached = process.overtaken = False
+        elif kind == "overtaken":
+            process.overtaken = True
         elif kind == "cached":
             process.cached = True
         elif kind == "hit":
@@ -163,6 +166,7 @@ class Monitor:
             case = msgspec.convert(details[0], Case)
             if details[1] == "test":
                 case.with_cache = case.is_bad and process.cached
+                case.out_of_order = case.is_bad and process.overtaken
                 process.current, process.overdue_at = "", 0.0
                 self.ran += case.id not in self.cases
                 self._counts[case.outcome] += 1

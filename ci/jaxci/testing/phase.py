@@ -41,11 +41,11 @@ def run(launcher: Launcher, launch: Launch, retries: int, result: PhaseResult) -
     while True:
         known = len(result.cases)
         _complete(launcher, launch, None, result)
-        suspects = [case.id for case in result.cases.values() if case.with_cache]
+        suspects = [c.id for c in result.cases.values() if c.with_cache or c.out_of_order]
         was_stopped = 0 < result.maxfail <= len(result.bad)
         if suspects and not arguments.is_interactive(launch.args):
             _try_again(launcher, plain, suspects, result)
-        # Failures that were the cache's doing must not have ended the run under -x.
+        # Failures that were a shortcut's doing must not have ended the run under -x.
         may_go_on = was_stopped and len(result.bad) < result.maxfail and not result.problems
         if not (result.not_run and may_go_on and len(result.cases) > known):
             break
