@@ -23,7 +23,7 @@ if not Path(sys.prefix, "jaxci-ready").exists():
     os.environ["_JAXCI_PROGRAM"] = "nox"
     os.execv(sys.executable, [sys.executable, str(ROOT / "ci" / "nox"), *sys.argv[1:]])
 
-start.keep_bytecode()
+start.hasten()
 jaxci.register(start.folder())
 
 

@@ -15,7 +15,7 @@ import msgspec
 import nox
 
 from jaxci import pipeline
-from jaxci.containers import handoff, launch
+from jaxci.containers import handoff
 from jaxci.containers.handoff import Handoff, Request
 from jaxci.halting import triggers
 from jaxci.projects import discovery
@@ -117,6 +117,8 @@ def _run_recorded(
         runner = Runner(run.journal, settings.environ, verbose=request.verbose)
         capture.save(project, settings, run, runner)
         if _starts_container(settings, run.journal):
+            from jaxci.containers import launch
+
             cell = Cell(request.job, request.python, request.backend)
             on_device = pipeline.uses_device(cell, project, settings) and not request.install_only
             launch.run(request, project, settings, run, runner, on_device=on_device)

@@ -10,7 +10,7 @@ from jaxci.system import invocation
 
 
 def main() -> None:
-    start.keep_bytecode()
+    start.hasten()
     import nox
 
     import jaxci

@@ -1,12 +1,23 @@
 """The start of a run, before the sessions exist. This needs the standard library only."""
 
+import atexit
+import gc
 import os
 import sys
 from pathlib import Path
 from types import FrameType
 
+_YOUNG_OBJECTS = 200_000
 
-def keep_bytecode() -> None:
+
+def hasten() -> None:
+    """Starting is most of jaxci's own time in a rerun, and makes many objects that all stay."""
+    gc.set_threshold(_YOUNG_OBJECTS)
+    atexit.register(gc.freeze)
+    _keep_bytecode()
+
+
+def _keep_bytecode() -> None:
     """Under PYTHONDONTWRITEBYTECODE, Nox and jaxci would be compiled again at every start."""
     if sys.dont_write_bytecode and not sys.pycache_prefix and "--dry-run" not in sys.argv:
         user = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "jaxci")
