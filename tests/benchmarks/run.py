@@ -32,7 +32,7 @@ def parse():
         "--edit", help="the source file to add a line to; default: the first __init__.py"
     )
     parser.add_argument(
-        "--keyword", default="test_adaptive_grad_clip", help="the -k over the whole suite"
+        "--keyword", default="test_clip_by_block_rms", help="the -k over the whole suite"
     )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=MEASURES, default=MEASURES)

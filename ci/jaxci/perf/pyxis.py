@@ -8,9 +8,6 @@ from jaxci.results.record import Record
 from jaxci.system.errors import PerfError
 from jaxci.system.runner import Command
 
-# Docker knows that this name is not the registry's address. Enroot asks the host that it is given.
-_HOSTS = {"docker.io": "registry-1.docker.io"}
-
 
 def options(image: str, mounts: Sequence[Mount], record: Record) -> Callable[[Command], list[str]]:
     """srun's, for a command. The container has a name, so that only one step pulls the image."""
@@ -44,7 +41,7 @@ def for_enroot(image: str) -> str:
     name, pinned, digest = image.partition("@sha256:")
     host, slash, rest = name.partition("/")
     if slash and "#" not in name and (host == "localhost" or set(host) & set(".:")):
-        name = f"{_HOSTS.get(host, host)}#{rest}"
+        name = f"{host}#{rest}"
     if not pinned:
         return name
     # To older Enroots an @ ends a user's name. Every one takes a digest in the place of the tag.
