@@ -3,10 +3,27 @@ import shutil
 
 import pytest
 
+from jaxci.backends import catalogue
+from jaxci.system import files
+from support import PYTHON
 from support import index as index_server
 from support.running import LIBRARY, Workspace
 
 pytest_plugins = ["support.bazel"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run tests/stack and the slow tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    """`.ci/run` runs every test, and a path runs every test under it."""
+    is_named = config.args_source == pytest.Config.ArgsSource.ARGS
+    if config.getoption("--all") or is_named or os.environ.get("SELFTEST_REQUIRES_STACK"):
+        return
+    for item in items:
+        if item.path.parent.name == "stack" or item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.skip(reason="it is slow: `-- --all` runs it"))
 
 
 def pytest_configure():
@@ -28,6 +45,10 @@ def empty(tmp_path_factory, shared_cache):
     path = tmp_path_factory.getbasetemp() / "my projèct"
     shutil.rmtree(path, ignore_errors=True)
     path.mkdir()
+    # Another test's failures would otherwise change the order of this one's tests.
+    for backend in catalogue.BUNDLED:
+        key = files.digest([path.resolve(), f"test-{PYTHON}-{backend}"])
+        shutil.rmtree(shared_cache / "jaxci-1/history" / key, ignore_errors=True)
     return Workspace(path, shared_cache)
 
 

@@ -99,6 +99,7 @@ def test_a_file_that_is_not_in_the_record_fails(project, native):
     project.run(BUILD).failed("demo/added.py does not match its RECORD")
 
 
+@pytest.mark.slow
 def test_the_published_jaxlib_and_rocm_wheels_pass(project, shared_cache):
     (project.path / "dist").mkdir()
     names = ("jaxlib", "jax-rocm7-plugin", "jax-rocm7-pjrt")

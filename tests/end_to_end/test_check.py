@@ -5,6 +5,8 @@ import pytest
 from support import PYTHON
 from support.running import JAXCI, without_network
 
+pytestmark = pytest.mark.slow
+
 KERNEL = """\
     import jax, pytest
     import demo

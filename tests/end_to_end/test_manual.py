@@ -11,7 +11,7 @@ from support import JAX, manual
 from support.running import JAXCI, TEST, commit_all, without_network
 from support.wheels import make_wheel
 
-pytestmark = pytest.mark.xdist_group("manual")
+pytestmark = pytest.mark.slow
 
 # test_installs.py and .ci/run run these. The last stands for any arguments.
 ELSEWHERE = r"^\./ci/nox|…"

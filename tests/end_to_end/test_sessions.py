@@ -50,7 +50,9 @@ def test_register_in_ones_own_noxfile(project):
 def test_the_test_session_and_a_forced_python(project):
     project.configure(f'[tool.jaxci]\npythons = ["3.77", "{PYTHON}"]')
     for session, nox in (("test", []), ("test-3.77-cpu", ["-P", PYTHON])):
-        run = project.finish(project.start(session, nox=nox), TEST).passed()
+        run = project.finish(
+            project.start(session, nox=nox, JAXCI_HERMETIC_PYTHON_VERSION=""), TEST
+        ).passed()
         assert run.record["interpreter"]["name"] == PYTHON
         (run.folder / "record.json").unlink()
 

@@ -178,6 +178,8 @@ class Workspace:
             "PYTHONPATH": str(REPOSITORY / "ci"),
             "JAXCI_CACHE_DIR": str(self.cache),
             "JAXCI_JAX_VERSION": JAX,
+            # For the sessions that would take the Python which runs these tests.
+            "JAXCI_HERMETIC_PYTHON_VERSION": PYTHON,
             "JAXCI_WORKERS": "1",
         }
 

@@ -100,13 +100,15 @@ def _attend(connection: socket.socket, env: dict[str, str], cwd: str, ping: floa
                 connection.sendall(b"alive\n")
 
     threading.Thread(target=keep_alive, daemon=True).start()
+    had_terminal = os.isatty(0)
     previous = signal.signal(signal.SIGINT, lambda *_: None)
     try:
         status = subprocess.call(shell(env), cwd=cwd, env=env)
     finally:
         ended.set()
         signal.signal(signal.SIGINT, previous)
-    return status == -signal.SIGHUP
+    # A shell can see its input end, and leave as if asked to, before the hangup reaches it.
+    return status == -signal.SIGHUP or os.isatty(0) != had_terminal
 
 
 def main(args: Sequence[str]) -> None:
