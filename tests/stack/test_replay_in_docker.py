@@ -1,0 +1,34 @@
+"""A cell that fails in a container: joined there while it is halted, and replayed in its image."""
+
+import shlex
+
+import pytest
+
+from support import docker
+from support.running import commit_all
+from support.terminal import terminal
+
+pytestmark = pytest.mark.xdist_group("docker")
+engine, image = docker.engine, docker.image
+TEST = f"test-{docker.PYTHON}-cpu"
+
+
+def test_it_is_joined_and_then_replayed_in_the_same_image(project, engine, image):
+    commit_all(project.path)
+    project.write({"demo/__init__.py": "ANSWER = 43\n"})
+    project.env |= engine.settings(image)
+    job = project.start(TEST, JAXCI_HALT="on-error")
+    way_in = next(line for line in job.stdout if " exec -it " in line)
+    with terminal(shlex.split(way_in), project.path, project.env) as shell:
+        shell.expect("after an error: of 1 test, 1 failed")
+        shell.type("python -c 'import demo; print(\"it is\", demo.ANSWER)'; exit")
+        shell.expect("it is 43")
+        assert shell.status() == 0
+    run = project.finish(job, TEST).failed("assert 43 == 42")
+
+    project.write({"demo/__init__.py": "ANSWER = 42\n"})
+    here = {"JAXCI_RUN_DOCKER_CONTAINER": "0", "JAXCI_DOCKER_IMAGE": "localhost/another"}
+    replay = project.run("reproduce", run.folder, "--failed", **here).failed("assert 43 == 42")
+    assert run.record["container"]["id"] in replay.stdout
+    assert "nothing that the record holds differs\nreproduced: the same 1 test" in replay.stdout
+    assert engine.containers() == []
