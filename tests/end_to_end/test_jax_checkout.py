@@ -15,6 +15,7 @@ import jax, portpicker
 def test_the_wheel_in_jaxs_environment():
     assert jax.__file__.startswith(sys.prefix)
     assert os.environ["JAX_SKIP_SLOW_TESTS"] == "true"
+    assert not jax.config.jax_platforms
     assert jax.numpy.ones(1).dtype == "float64"
 """
 
