@@ -8,9 +8,7 @@ from jaxci import guest
 from jaxci.results.record import Record
 from jaxci.system.errors import RecordError
 from jaxci.system.redaction import MASK
-
-# So few tests are not worth starting workers for.
-_FEW = 8
+from jaxci.testing.phase import FEW
 
 
 def moved(text: str, record: Record, home: Path | str) -> str:
@@ -29,4 +27,4 @@ def only_failed(record: Record, path: Path) -> tuple[list[str], str]:
         )
     # Where a parameter was masked, all the cases of that test run.
     names = [case.id.partition("[")[0] if MASK in case.id else case.id for case in record.failures]
-    return [f"{guest.ONLY_OPTION}={path}", *["-n0"] * (len(names) <= _FEW)], json.dumps(names)
+    return [f"{guest.ONLY_OPTION}={path}", *["-n0"] * (len(names) <= FEW)], json.dumps(names)

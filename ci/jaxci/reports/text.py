@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from jaxci.system.github import COLOUR
 from jaxci.system.redaction import redact
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _CONTROL = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 )
@@ -14,7 +14,7 @@ _LONGEST_LINE = 300
 
 def visible(text: str) -> str:
     """Without colours and secrets, and with control characters spelt out."""
-    plain = _COLOUR.sub("", redact(text)).replace("\r\n", "\n")
+    plain = COLOUR.sub("", redact(text)).replace("\r\n", "\n")
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], plain)
 
 

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from jaxci.results import cases
 from jaxci.results.cases import Case
 from jaxci.system import files
+from jaxci.system.github import COLOUR
 from jaxci.system.redaction import redact
 
 DECLARATION = '<?xml version="1.0" encoding="utf-8"?>\n'
 _ELEMENTS = {"failed": "failure", "crashed": "error", "timed_out": "error", "skipped": "skipped"}
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class Totals(NamedTuple):
@@ -77,5 +77,5 @@ def _element(tag: str, case: Case) -> str:
 
 
 def _escape(text: str) -> str:
-    text = _COLOUR.sub("", redact(text))
+    text = COLOUR.sub("", redact(text))
     return html.escape(_NOT_XML.sub(lambda found: ascii(found[0])[1:-1], text))

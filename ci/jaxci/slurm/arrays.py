@@ -197,12 +197,8 @@ def _collect(told: Handoff, index: int, blank: Record, job: Job, scratch: Path) 
         message = f"Slurm job {job.id}_{index} ended ({task.state}) without a result"
         error = SlurmError(message, hint=hint, output=output)
         found = _leave(told, index, blank, error)
-    elif found.error:
-        cause = f" (Slurm: {task.state})" * (found.outcome == "interrupted")
-        said = found.error
-        error = JaxciError(
-            said["message"] + cause, hint=said["hint"], output=said.get("output", "")
-        )
+    elif (error := recording.error_of(found)) and found.outcome == "interrupted":
+        error.message += f" (Slurm: {task.state})"
     passed = found.outcome == "passed"
     mark = console.paint("✓", "green") if passed else console.paint("✗", "red")
     name = f"shard {index}/{told.shards}" if told.shards > 1 else blank.session

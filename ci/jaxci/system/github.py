@@ -13,7 +13,7 @@ LARGEST_SUMMARY = 1 << 20
 _CUT = "\n\n… the rest is left out, since a step summary holds 1 MiB.\n"
 # The runner takes `::NAME::` after any indent, and the older `##[NAME]` anywhere in a line.
 _COMMAND = re.compile(r"(?:^|(?<=[\r\n]))[^\S\r\n]*:(?=:[^\r\n]*::)|##(?=\[)")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _MARKDOWN = re.compile(r"[\\`*_\[\]|~$!#@]|:(?=//|\w+:)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= )")
 _IN_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
@@ -82,4 +82,4 @@ def set_outputs(outputs: Mapping[str, str]) -> None:
 
 def _plain(words: str) -> str:
     # Before any escaping, after which a secret would no longer be recognised.
-    return redact(_COLOUR.sub("", words))
+    return redact(COLOUR.sub("", words))

@@ -17,7 +17,7 @@ from jaxci.testing.monitor import Monitor
 _GOOD_STATUSES = (0, 5)
 _USAGE_ERROR = 4
 # So few tests are not worth starting workers for.
-_FEW = 8
+FEW = 8
 
 
 @dataclass
@@ -58,7 +58,7 @@ def run(launcher: Launcher, launch: Launch, retries: int, result: PhaseResult) -
 
 def _try_again(launcher: Launcher, launch: Launch, names: list[str], result: PhaseResult) -> None:
     again = PhaseResult()
-    workers = launch.workers if len(names) > _FEW else 0
+    workers = launch.workers if len(names) > FEW else 0
     # --no-cov, or the coverage of these few tests would replace that of the run.
     more = ["--maxfail=0", *["--no-cov"] * ("pytest-cov" in launcher.venv.distributions())]
     _complete(launcher, replace(launch, workers=workers, args=[*launch.args, *more]), names, again)
