@@ -52,9 +52,9 @@ def _take_in(folder):
             for case in source.values():
                 cases.add(target, case)
         known = history.History()
-        known.learn(phase.values(), "all")
+        known.learn(phase.values(), monitor.compiling, "all")
         history.save(known, folder / "history.json")
-        history.load(folder / "history.json").early(2, ())
+        json.dumps(history.load(folder / "history.json").durations_under(["tests"]))
     peak = next(
         line for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line
     )

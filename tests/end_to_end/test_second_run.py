@@ -1,9 +1,12 @@
 """What makes a second run fast, and that none of it changes a result. Nothing here is timed."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 
+from jaxci.system import files
+from jaxci.testing import history
 from support.running import TEST
 
 COMPILES = """\
@@ -163,3 +166,72 @@ def test_the_order_never_causes_a_red(project):
     run = project.run(TEST).passed()
     assert "test_needs_it (passed in a new process" in run.output
     assert run.record["flaky"][0]["earlier"][0]["out_of_order"]
+
+
+def history_of(project):
+    key = files.digest([project.path, TEST])
+    [path] = Path(project.env["JAXCI_CACHE_DIR"]).glob(f"*/history/{key}/tests.json")
+    return path
+
+
+def test_workers_start_on_whole_files_of_equal_time(project):
+    text = """\
+        import demo, os, pytest
+        @pytest.mark.parametrize("n", range(4))
+        def test_part(n):
+            open(os.environ["PYTEST_XDIST_WORKER"] + ".ran", "a").write(__name__[-1])
+            assert demo.ANSWER
+        """
+
+    def starts():
+        for path in project.path.glob("*.ran"):
+            path.unlink()
+        assert project.run(TEST, "-n", "2").passed().counts == {"passed": 16}
+        return sorted(path.read_text()[0] for path in project.path.glob("*.ran"))
+
+    (project.path / "tests/test_demo.py").unlink()
+    project.write({f"tests/test_{name}.py": text for name in "abcd"})
+    assert starts() == ["a", "b"]
+    known = history.load(history_of(project))
+    known.durations = {name: 0.3 if "_d.py" in name else 0.1 for name in known.durations}
+    history.save(known, history_of(project))
+    assert starts() == ["a", "d"]
+
+
+def test_compiling_is_no_part_of_a_remembered_duration(project):
+    tests = """\
+        import demo, time
+        from jax._src import compilation_cache
+
+        def test_compiles():
+            assert compilation_cache._cache.get("program-1") is None
+            time.sleep(3)
+            compilation_cache._cache.put("program-1", b"compiled")
+        def test_sleeps(): time.sleep(1)
+        def test_nothing(): assert demo.ANSWER
+        """
+    project.write({"tests/test_demo.py": tests})
+    project.run(TEST).passed()
+    durations = history.load(history_of(project)).durations
+    assert max(durations, key=durations.get) == "tests/test_demo.py::test_sleeps"
+
+
+def test_calls_at_no_depth_of_the_stack_cost_a_page_fault_each(project):
+    tests = """\
+        import demo, resource
+
+        def faults_at(depth):
+            if depth:
+                return faults_at(depth - 1)
+            before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+            for _ in range(1000):
+                leaf()
+            return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+        def leaf(a=0, b=0, c=0, d=0, e=0, f=0, g=0, h=0): return demo.ANSWER
+
+        def test_depths():
+            assert max(map(faults_at, range(600))) < 500
+        """
+    project.write({"tests/test_demo.py": tests})
+    assert project.run(TEST).passed().record["flaky"] == []

@@ -24,18 +24,45 @@ def test_tests_that_take_no_time_are_still_shared_out():
     assert [len(ordering.shard(ids, dict.fromkeys(ids, 0), n, 3)) for n in (1, 2, 3)] == [2, 2, 2]
 
 
-@pytest.mark.parametrize(
-    ("early", "workers", "wanted"),
-    [
-        ("", 2, "abcdefgh"),
-        ("gxc", 1, "gcabdefh"),
-        ("hgf", 2, "hfabgcde"),
-        ("hgfedcba", 3, "hebgdafc"),
-    ],
-)
-def test_early_tests_head_the_queues_and_the_rest_keep_their_order(early, workers, wanted):
-    ids = "abcdefgh"
-    assert "".join(ids[n] for n in ordering.order(ids, early, workers)) == wanted
+def dealt(files, workers, failed=()):
+    """`files` has each file's durations, with None for a new test."""
+    known = {f"{file}::{n}": s for file, seconds in files.items() for n, s in enumerate(seconds)}
+    ids, known = list(known), {name: s for name, s in known.items() if s is not None}
+    queues = ordering.deal(ids, known, failed, workers)
+    return sorted(" ".join(ids[n].replace("::", "") for n in queue) for queue in queues)
+
+
+def test_files_stay_whole_and_in_order_where_they_fit():
+    files = {"a": [0.1] * 2, "b": [0.2] * 3, "c": [0.1] * 4}
+    assert dealt(files, 2) == ["a0 a1 c0 c1 c2 c3", "b0 b1 b2"]
+
+
+def test_a_file_that_does_not_fit_is_cut_once():
+    assert dealt({"a": [0.1] * 6, "b": [0.1] * 2}, 2) == ["a0 a1 a2 a3", "a4 a5 b0 b1"]
+
+
+def test_a_new_test_counts_as_the_others_of_its_file():
+    files = {"a": [0.3, None], "b": [0.1] * 6}
+    assert dealt(files, 2) == ["a0 a1", "b0 b1 b2 b3 b4 b5"]
+
+
+def test_failures_go_first_and_then_a_long_test_that_would_end_the_queue():
+    assert dealt({"a": [0.4, 2, 0.4, 0.4, 0.4, 0.4, 0.4, 3]}, 1, {"a::3"}) == [
+        "a3 a7 a0 a1 a2 a4 a5 a6"
+    ]
+
+
+@pytest.mark.parametrize("workers", [1, 2, 7, 64])
+@pytest.mark.parametrize("seed", range(5))
+def test_queues_are_disjoint_complete_and_even(seed, workers):
+    chance = random.Random(seed)
+    sizes = [int(chance.paretovariate(0.8)) % 900 for _ in range(60)]
+    ids = [f"{file}::{n}" for file, size in enumerate(sizes) for n in range(size)]
+    durations = {name: chance.expovariate(1) + 0.001 for name in ids}
+    queues = ordering.deal(ids, durations, (), workers)
+    assert sorted(n for queue in queues for n in queue) == list(range(len(ids)))
+    loads = [sum(durations[ids[n]] for n in queue) for queue in queues]
+    assert max(loads) <= 1.05 * sum(loads) / workers + max(durations.values())
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 import zlib
 from collections.abc import Generator
 from contextlib import suppress
@@ -27,6 +28,7 @@ class Store:
         self._path = folder
         self._events = events
         self._reads = reads
+        self._missed: dict[str, float] = {}
         self.hits = self.misses = 0
 
     def get(self, key: str) -> bytes | None:
@@ -43,6 +45,7 @@ class Store:
                 os.utime(path)
                 return stored[4:]
         self.misses += 1
+        self._missed[key] = time.monotonic()
         return None
 
     def put(self, key: str, value: bytes) -> None:
@@ -52,6 +55,8 @@ class Store:
         try:
             partial.write_bytes(_checksum(value) + value)
             partial.replace(self._file(key))
+            if missed := self._missed.pop(key, None):
+                self._events.send("stored", time.monotonic() - missed)
         except OSError:
             # A full disk costs speed, and fails no test.
             with suppress(OSError):

@@ -10,6 +10,7 @@ Each line is written at once, so a crash loses nothing that came before it.
     ["cached"]                    the test that has begun has the compilation cache
     ["overtaken"]                 its process has already run a test that was collected after it
     ["hit"]                       the first program has come from that cache
+    ["stored", SECONDS]           a program that took so long to compile has gone into it
     ["compiled", HITS, MISSES]
     ["problem", TEXT]             the run cannot be green, whatever the tests say
     ["status", PID, STATUS]       from the xdist controller: how a worker ended

@@ -118,7 +118,9 @@ class WheelFinder:
             if source and not self.is_test_code(source.with_suffix(".py")):
                 module = self.site.joinpath(*user.split("."))
                 for path in (module.with_suffix(".py"), module / "__init__.py"):
-                    if path.is_file() and statement.search(path.read_bytes()):
+                    text = path.read_bytes() if path.is_file() else b""
+                    # The plain search is many times quicker, and JAX has hundreds of modules.
+                    if name.encode() in text and statement.search(text):
                         return user
         return None
 

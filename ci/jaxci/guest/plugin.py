@@ -14,7 +14,9 @@ import pytest
 from . import ONLY_OPTION, PLAN_VARIABLE, imports, isolation
 from .collecting import Indexer, QuietCollector
 from .compiling import CompilationCache
+from .dealing import Dealing
 from .events import Events
+from .frames import RoomForFrames
 from .origins import Origins
 from .reporting import Reporting
 from .selection import Selection
@@ -26,6 +28,14 @@ _PLAN: dict[str, Any] = json.loads(Path(os.environ[PLAN_VARIABLE]).read_bytes())
 _EVENTS = Events(Path(_PLAN["folder"]))
 isolation.begin(_PLAN, _EVENTS)
 _QUIET = QuietCollector() if "indexed" in _PLAN else None
+
+
+def _shortcuts() -> list[object]:
+    """A test that runs again gets none of them."""
+    if _QUIET is None:
+        return []
+    dealing = Dealing(_PLAN["durations"], _PLAN["failed"])
+    return [_QUIET, Indexer(_PLAN["indexed"], _EVENTS), dealing, RoomForFrames()]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -53,7 +63,7 @@ def pytest_load_initial_conftests(
         BackendWatch(_PLAN["expected"], _EVENTS),
         isolation.Supervision(_EVENTS),
         CompilationCache(_PLAN.get("compiled"), _EVENTS),
-        *([_QUIET, Indexer(_PLAN["indexed"], _EVENTS)] if _QUIET else []),
+        *_shortcuts(),
     ):
         early_config.pluginmanager.register(plugin, f"jaxci-{type(plugin).__name__}")
     # Projects ask for this name, to tell whether the fixture is there.

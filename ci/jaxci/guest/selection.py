@@ -21,9 +21,8 @@ class Selection:
         self._narrow(plan["only"])
         self._hopeless = {Path(name).absolute() for name in plan.get("hopeless", ())}
         self._shard: dict[str, Any] | None = plan.get("shard")
-        self._early: list[str] = plan.get("early", [])
-        self._workers: int = plan["workers"] or 1
-        self._watches_order = "early" in plan
+        self._failed = set(plan.get("failed", ()))
+        self._watches_order = "failed" in plan
         self._places: dict[pytest.Item, int] = {}
         self._furthest = 0
         self._events = events
@@ -89,11 +88,7 @@ class Selection:
         ]
         if self._watches_order:
             self._places = {item: place for place, item in enumerate(kept)}
-        if self._early:
-            kept = [
-                kept[n]
-                for n in ordering.order([i.nodeid for i in kept], self._early, self._workers)
-            ]
+        kept.sort(key=lambda item: item.nodeid not in self._failed)
         staying = set(kept)
         dropped = [item for item in items if item not in staying]
         items[:] = kept
@@ -114,7 +109,7 @@ class Selection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        # Work stealing and `early` bring that about, and pytest by itself never does.
+        # jaxci's scheduling brings that about, and pytest by itself never does.
         place = self._places.get(item, self._furthest)
         if place < self._furthest:
             self._events.send("overtaken")

@@ -11,39 +11,35 @@ from jaxci.system import files
 from jaxci.system.errors import SettingsError
 
 _REMEMBERED_SELECTIONS = 200
-_EARLY_AT_MOST = 200
-# A test that is quicker than this cannot keep one worker busy long after the others.
-_LONG_SECONDS = 0.5
 
 
 class History(msgspec.Struct):
     durations: dict[str, float] = {}
+    """What each test will take, now that its programs are cached."""
     failed: set[str] = set()
     failed_with_cache: set[str] = set()
     """They passed without the compilation cache, and are not given it again."""
     selections: dict[str, float] = {}
     """The total time of the tests that a set of arguments selected."""
 
-    def early(self, workers: int, within: Collection[str]) -> list[str]:
-        """The tests to start with: the last failures, then the longest under the paths `within`."""
-        prefixes = tuple(within) or ("",)
-        long = [
-            (-s, name)
-            for name, s in self.durations.items()
-            if s >= _LONG_SECONDS and name.startswith(prefixes)
-        ]
-        longest = [name for _, name in sorted(long)[: min(_EARLY_AT_MOST, 4 * workers)]]
-        return list(dict.fromkeys([*sorted(self.failed), *longest]))
+    def durations_under(self, paths: Collection[str]) -> dict[str, float]:
+        """Those of all tests, where there is no path or it is the root."""
+        prefixes = tuple(paths)
+        if not prefixes or "." in prefixes:
+            return self.durations
+        return {name: s for name, s in self.durations.items() if name.startswith(prefixes)}
 
-    def learn(self, results: Collection[Case], selection: str | None) -> None:
+    def learn(
+        self, results: Collection[Case], compiling: Mapping[str, float], selection: str | None
+    ) -> None:
         for case in results:
-            self.durations[case.id] = case.seconds
+            self.durations[case.id] = round(max(case.seconds - compiling.get(case.id, 0), 0), 4)
             (self.failed.add if case.is_bad else self.failed.discard)(case.id)
             if case.is_flaky and case.earlier[-1].with_cache:
                 self.failed_with_cache.add(case.id)
         if selection:
             self.selections.pop(selection, None)
-            self.selections[selection] = sum(case.seconds for case in results)
+            self.selections[selection] = sum(self.durations[case.id] for case in results)
             self.selections = dict(list(self.selections.items())[-_REMEMBERED_SELECTIONS:])
 
 

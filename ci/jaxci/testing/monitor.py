@@ -5,7 +5,7 @@ From outside, since a process that is stuck in native code, or dead, can report 
 
 import signal
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -53,6 +53,7 @@ class Monitor:
         self.maxfail = 0
         self.narrowed = False
         self.compiled: Counter[str] = Counter()
+        self.compiling: dict[str, float] = defaultdict(float)
         self.words: dict[str, object] = {}
         self._folder = folder
         self._timeout = timeout
@@ -158,6 +159,8 @@ class Monitor:
             process.cached = True
         elif kind == "hit":
             process.has_hit = True
+        elif kind == "stored":
+            self.compiling[process.current] += details[0]
         elif kind == "compiled":
             self.compiled.update({"hits": details[0], "misses": details[1]})
         elif kind == "end":

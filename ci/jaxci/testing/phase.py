@@ -28,6 +28,8 @@ class PhaseResult:
     narrowed: bool = False
     maxfail: int = 0
     compiled: Counter[str] = field(default_factory=Counter)
+    compiling: dict[str, float] = field(default_factory=dict)
+    """For each test, the seconds that went into programs which are now cached."""
     words: dict[str, object] = field(default_factory=dict)
 
     @property
@@ -91,6 +93,7 @@ def _complete(
         losses += monitor.losses
         result.narrowed, result.maxfail = monitor.narrowed, monitor.maxfail
         result.compiled.update(monitor.compiled)
+        result.compiling |= monitor.compiling
         result.words |= monitor.words
         result.problems += map(_problem, monitor.problems)
         result.not_run = max((monitor.selected or 0) - monitor.ran, 0)

@@ -54,7 +54,8 @@ class Shortcuts:
             "compiled": self._compiled(),
             "indexed": list(index.words),
             "hopeless": hopeless,
-            "early": self._history.early(workers, paths),
+            "failed": sorted(self._history.failed),
+            "durations": self._history.durations_under(paths) if workers else {},
             "shard": self._shard(),
         }
         return replace(launch, workers=workers, shortcuts=shortcuts)
@@ -67,7 +68,8 @@ class Shortcuts:
                 known.failed_with_cache.clear()
             for launch, result in zip(launches, results, strict=True):
                 complete = not (result.not_run or result.problems)
-                known.learn(result.cases.values(), self._selection(launch) if complete else None)
+                selection = self._selection(launch) if complete else None
+                known.learn(result.cases.values(), result.compiling, selection)
                 keywords.save(
                     self._indexes[launch.name], result.words, self.tree, self._index_path(launch)
                 )
@@ -101,8 +103,7 @@ class Shortcuts:
             return seconds
         if not paths or not all("::" in path for path in paths):
             return None
-        prefixes = tuple(paths)
-        known = [s for name, s in self._history.durations.items() if name.startswith(prefixes)]
+        known = self._history.durations_under(paths).values()
         names_functions = all(path.rpartition("::")[2].startswith("test") for path in paths)
         return sum(known) + (0 if known else len(paths)) if names_functions else None
 
