@@ -17,7 +17,7 @@ from jaxci.sources import pinned
 from jaxci.system.cache import Cache
 from jaxci.system.errors import DeviceError
 from jaxci.system.runner import Runner
-from jaxci.testing import guest_files, in_bazel, off_device, on_device
+from jaxci.testing import guest_files, off_device, on_device
 from jaxci.testing.bench import Bench
 from jaxci.venvs import tidying, toolchain
 from jaxci.wheels.supply import Supply
@@ -56,6 +56,8 @@ def run(
         if cell.job in ("build", "bazel") and not halts.goes_on("the build"):
             return
         if cell.job == "bazel":
+            from jaxci.testing import in_bazel
+
             client = Client(settings, cache, runner, record.bazel)
             workspace = Workspace(project, cell.python, client, record.sources)
             if not install_only:
@@ -86,6 +88,8 @@ def run(
 def uses_device(cell: Cell, project: Project, settings: Settings) -> bool:
     if cell.job != "bazel":
         return cell.job == "test"
+    from jaxci.testing import in_bazel
+
     table = project.bazel(project.backend(cell.backend, settings, cell.job).bazel)
     return in_bazel.runs_tests_here(table, settings)
 

@@ -12,6 +12,7 @@ from jaxci.system import invocation
 def main() -> None:
     start.hasten()
     import nox
+    import nox.virtualenv
 
     import jaxci
 
@@ -20,6 +21,8 @@ def main() -> None:
         return
     os.environ.setdefault(invocation.VARIABLE, "jaxci")
     sys.argv[1:1] = ["--noxfile", str(Path(__file__).with_name("noxfile.py"))]
+    # Or Nox would run uv before each session, to choose the maker of a venv that it never makes.
+    nox.virtualenv.OPTIONAL_VENVS = {}
     try:
         nox.main()
     except BrokenPipeError:

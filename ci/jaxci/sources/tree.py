@@ -5,6 +5,7 @@ import shutil
 import stat
 import time
 from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -35,6 +36,7 @@ class Tree:
     checkout: git.Checkout | None = None
     described: str = ""
     """HEAD by its nearest tag, from which many projects take their version."""
+    dirty: bool = False
 
     @property
     def digest(self) -> str:
@@ -96,18 +98,20 @@ def read(
     memo = cache.folder("trees", root) / "hashes.json"
     hashes = _Hashes(files.read_json_object(memo))
     scan = _Scan(root, runner, outputs, hashes)
-    found = list(scan.folder("", use_git=bool(checkout), ancestors=()))
+    questions = (("describe", "--tags", "--always"), ("status", "--porcelain", "."))
+    with ThreadPoolExecutor() as pool:
+        answers = pool.map(lambda argv: checkout and git.ask(runner, root, *argv), questions)
+        found = list(scan.folder("", use_git=bool(checkout), ancestors=()))
+        described, changed = answers
     if hashes.current != hashes.known and not runner.dry_run:
         files.write_json(memo, hashes.current)
-    described = git.ask(runner, root, "describe", "--tags", "--always") if checkout else ""
-    return Tree(root, found, checkout, (described or "").strip())
+    return Tree(root, found, checkout, (described or "").strip(), bool(changed))
 
 
-def describe(name: str, tree: Tree, runner: Runner) -> SourceRecord:
+def describe(name: str, tree: Tree) -> SourceRecord:
     if tree.checkout is None:
         return SourceRecord(name, "folder", tree.digest)
-    dirty = bool(git.ask(runner, tree.root, "status", "--porcelain", "."))
-    return SourceRecord(name, "git", tree.digest, tree.checkout.commit, dirty)
+    return SourceRecord(name, "git", tree.digest, tree.checkout.commit, tree.dirty)
 
 
 class _Hashes:

@@ -44,7 +44,7 @@ def obtain(settings: Settings, cache: Cache, runner: Runner) -> Source | None:
         if folder and not ref:
             found = tree.read(folder, runner, cache, ())
             step.detail = str(folder)
-            return Source(folder, tree.describe("xla", found, runner))
+            return Source(folder, tree.describe("xla", found))
         local = folder and git.ask(runner, folder, "rev-parse", "--verify", f"{ref}^{{commit}}")
         url = str(folder) if local else settings[declared.XLA_URL]
         wanted = UrlRef(url, local.strip() if local else ref or "")

@@ -1,5 +1,6 @@
 """Puts `jaxci.guest` into a venv, and tells its import guard what the wheels hold."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -32,7 +33,9 @@ def import_roots(venv: Venv, wheels: Iterable[str]) -> dict[str, str]:
         packages = {
             name.removesuffix("/__init__") for name in modules if name.endswith("/__init__")
         }
-        for parts in (module.split("/") for module in modules):
+        # Most modules are in a top-level package, which is their root.
+        outermost = {top if (top := m.partition("/")[0]) in packages else m for m in modules}
+        for parts in (module.split("/") for module in sorted(outermost)):
             depths = range(1, len(parts))
             depth = next((n for n in depths if "/".join(parts[:n]) in packages), len(parts))
             if parts[0] not in _NOT_THE_PRODUCT and all(map(str.isidentifier, parts[:depth])):
@@ -47,12 +50,13 @@ def holds_nothing(venv: Venv, wheel: str) -> bool:
 
 
 def describe_imports(venv: Venv, roots: dict[str, str], project: Path, seen: Path) -> str:
-    places = list(_source_folders(project))
+    places = _source_folders(project)
     sources: dict[str, Path] = {}
     beside: set[tuple[str, Path]] = set()
     for root in roots:
         relative = root.replace(".", "/")
-        for place in places:
+        places, from_the_start = itertools.tee(places)
+        for place in from_the_start:
             if (place / relative / "__init__.py").is_file():
                 sources[root] = place / relative
             elif (place / f"{relative}.py").is_file():

@@ -52,7 +52,7 @@ def run(
             "--shard splits pytest's tests", hint="Give each Bazel job its own targets."
         )
     bazel.require(record.session)
-    record.sources.append(tree.describe(project.name, workspace.tree, bazel.runner))
+    record.sources.append(tree.describe(project.name, workspace.tree))
     builds_only = settings[declared.BAZEL_MODE] == "build" and backend.platform == "cpu"
     values = workspace.blanks | _hardware_blanks(backend, hardware, settings)
     common = workspace.configs(table) + options.fill(

@@ -69,9 +69,15 @@ def canonical(name: str) -> str:
 
 
 def describe(executable: str | Path, runner: Runner) -> Interpreter | None:
-    finished = runner.query(Command([executable, "-I", "-B", "-c", _DESCRIBE], Path.cwd()))
+    # Every run asks, so it starts no Python where it can, and otherwise one without `site`.
+    lines: list[str] = []
+    if os.path.realpath(executable) == os.path.realpath(sys.executable):
+        exec(_DESCRIBE, {"print": lines.append})
+    else:
+        command = Command([executable, "-ISBc", _DESCRIBE], Path.cwd())
+        lines += runner.query(command).stdout.splitlines()
     with suppress(ValueError, IndexError):
-        implementation, path, *facts = json.loads(finished.stdout.splitlines()[-1])
+        implementation, path, *facts = json.loads(lines[-1])
         if implementation == "cpython":
             return Interpreter(Path(path), *facts)
     return None

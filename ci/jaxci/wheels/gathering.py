@@ -109,7 +109,7 @@ class Gatherer:
     def _record_tree(self) -> None:
         if self.project.kind == "jax" and any(source.name == "jax" for source in self.sources):
             return
-        described = tree.describe(self.project.name, self._tree, self.runner)
+        described = tree.describe(self.project.name, self._tree)
         described.kind = "bundled" if self.project.kind == "bundled" else described.kind
         self.sources.insert(0, described)
 
@@ -132,7 +132,7 @@ class Gatherer:
         if member.name != "jax":
             if self.project.kind == "bundled" and len(self.sources) == 1:
                 home = workspace.tree
-                self.sources.append(tree.describe(home.root.name, home, self.runner))
+                self.sources.append(tree.describe(home.root.name, home))
             return self.jax.native.build_member(member.name)
         if workspace.project.kind != "jax":
             return self.builder.build(Build("jax", self._jax_sdist()), self._jax_for_build)
