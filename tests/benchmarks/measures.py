@@ -41,9 +41,10 @@ def overhead(arena, tests, options):
     """What a command takes beyond its pytest process, on one test, with nothing changed."""
     args = _warm_up(arena, tests)
     extra = defaultdict(list)
-    for _ in range(max(options.rounds, 7)):
+    for _ in range(max(options.rounds, 15)):
         run = arena.jaxci(*args)
         extra["jaxci"].append(run.seconds - run.record["steps"][-1]["seconds"])
+        extra["an empty Nox session"].append(arena.empty_session())
         # The process takes longer than pytest's own clock says, by as much under any runner.
         bare = arena.peer("pytest", *args, workers="0")
         unclocked = bare.seconds - bare.record["own"]

@@ -22,6 +22,10 @@ def test(session):
     session.chdir({project!r})
     session.install("-r", {pins!r}, ".")
     session.run("pytest", *session.posargs)
+
+@nox.session(venv_backend="none", default=False)
+def empty(session):
+    pass
 """
 _TOX = """\
 [tox]
@@ -130,7 +134,8 @@ class Arena:
         seconds = self._call([*JAXCI, "-s", TEST, "--", *args], self._own)
         folder = self.project / "test-artifacts" / TEST
         record = json.loads((folder / "record.json").read_text())
-        self.test_env = record["test_env"]
+        # Bare pytest must be free to show a failure that jaxci's choice of platform causes.
+        self.test_env = {k: v for k, v in record["test_env"].items() if k != "JAX_PLATFORMS"}
         return Result(seconds, _outcomes(folder / "junit.xml"), record)
 
     def peer(self, name, *args, workers="auto"):
@@ -144,6 +149,11 @@ class Arena:
         result = Result(seconds, _outcomes(junit))
         result.record = {"own": float(ElementTree.parse(junit).find("testsuite").get("time"))}
         return result
+
+    def empty_session(self):
+        """The seconds that Nox takes by itself, which jaxci can never be under."""
+        argv = [sys.executable, "-m", "nox", "-f", self.folder / "noxfile.py", "-s", "empty"]
+        return self._call(argv, self.env, check=True)
 
     def _call(self, argv, env, check=False):
         with (self.folder / "output").open("w") as output:
