@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from support import JAX
+from support import JAX, PYTHON, machines
 from support.running import BUILD, TEST, commit_all, git
 from support.wheels import published, unpack
 
@@ -17,6 +17,16 @@ def test_the_wheel_in_jaxs_environment():
     assert os.environ["JAX_SKIP_SLOW_TESTS"] == "true"
     assert not jax.config.jax_platforms
     assert jax.numpy.ones(1).dtype == "float64"
+"""
+# As JAX's logging_test.py does.
+LOGGING = """\
+import os, subprocess, sys
+import jax
+
+def test_starting_jax_logs_something():
+    argv = [sys.executable, "-P", "-c", "import jax; jax.devices()"]
+    env = os.environ | {"JAX_LOGGING_LEVEL": "INFO"}
+    assert "INFO" in subprocess.run(argv, env=env, capture_output=True, text=True).stderr
 """
 
 
@@ -54,6 +64,24 @@ def test_the_checkouts_wheel_is_tested_on_the_released_jaxlib(checkout):
 
     checkout.write({"jax/__init__.py": "raise ImportError('broken')"})
     checkout.run(TEST, JAXCI_ENABLE_X64="on").failed("ImportError: broken")
+
+
+def test_on_a_gpu_jax_chooses_its_backend_and_is_still_held_to_the_device(
+    checkout, index, tmp_path
+):
+    machines.nvidia_tree(tmp_path / "root", 1)
+    machines.plugin_pair(index.folder, "jax-cuda12", "cuda")
+    checkout.write({"tests/a_test.py": LOGGING})
+    checkout.env |= {
+        "JAXCI_DEVICE_ROOT": str(tmp_path / "root"),
+        "JAXCI_DEVICE_LOCK_DIR": str(tmp_path / "locks"),
+        "JAXCI_PLUGIN_INDEX": index.url,
+        "JAXCI_CUDA_LIBRARIES": "system",
+        "FAKE_DEVICES": "1",
+    }
+    session = f"test-{PYTHON}-cuda"
+    assert checkout.run(session).passed().counts == {"passed": 1}
+    checkout.run(session, FAKE_MODE="broken").failed("expected cuda", "libvendor.so.1: cannot open")
 
 
 def test_release_stamping(checkout):

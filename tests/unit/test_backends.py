@@ -216,3 +216,4 @@ def test_jaxs_gpu_environment(jax_phases, name):
         assert sum(arg.startswith("--deselect=") for arg in phase.args) == 3
         assert phase.env["XLA_FLAGS"].endswith("--mine")
         assert phase.env["XLA_PYTHON_CLIENT_ALLOCATOR"] in ("platform", "address")
+        assert phase.env["JAX_PLATFORMS"] == ""
