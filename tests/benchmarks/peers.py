@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from pathlib import Path
 from xml.etree import ElementTree
 
 from uv import find_uv_bin
@@ -83,6 +84,8 @@ class Arena:
             "".join(f"{n}=={v}\n" for n, v in self.record["packages"].items() if n not in built)
         )
         python = self.record["interpreter"]["executable"]
+        # tox looks on PATH for the Python that builds, and stops at an unselected pyenv's shim.
+        self.env["PATH"] = f"{Path(python).parent}{os.pathsep}{self.env['PATH']}"
         uv, ready = find_uv_bin(), folder / "ready"
         self._call([uv, "venv", "--python", python, ready], self.env, check=True)
         flags = ["--no-deps", "--compile-bytecode", "-r", pins, "-e", self.project]
