@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 from uv import find_uv_bin
 
 from support import PYTHON, REPOSITORY
-from support.running import JAXCI, TEST, clean_environment
+from support.running import JAXCI, TEST, clean_environment, git
 
 _NOXFILE = """\
 import nox
@@ -59,6 +59,9 @@ class Arena:
         self.folder, self.project, self.peers = folder, folder / "project", peers
         ignored = shutil.ignore_patterns("test-artifacts", ".nox", ".tox", ".venv")
         shutil.copytree(source, self.project, symlinks=True, ignore=ignored)
+        if (self.project / ".git").is_dir():
+            # This refreshes the index. Until then, each question has git hash every copied file.
+            git(self.project, "status")
         inits = (
             p
             for pattern in ("*/__init__.py", "src/*/__init__.py")
