@@ -52,6 +52,13 @@ def test_a_project_that_switches_plugins_off(project):
     assert project.run(TEST, JAXCI_WORKERS=2).passed().counts == {"passed": 1}
 
 
+def test_the_oldest_pytest_and_xdist(project):
+    project.configure('[dependency-groups]\ntest = ["pytest==7.4.0", "pytest-xdist==3.2.0"]')
+    project.write({"tests/test_more.py": "import os\ndef test_crashes(): os.abort()"})
+    run = project.run(TEST, "-n", "2").failed("test_crashes (SIGABRT)")
+    assert (run.counts, run.record["packages"]["pytest"]) == ({"passed": 1, "crashed": 1}, "7.4.0")
+
+
 def test_helpers_that_need_the_project_on_the_path_get_a_hint(project):
     test = "from tests import helpers\n" + LIBRARY["tests/test_demo.py"]
     project.write({"tests/helpers.py": "", "tests/test_demo.py": test})

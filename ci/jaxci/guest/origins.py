@@ -63,7 +63,7 @@ class Origins:
             with suppress(Exception):
                 importlib.import_module(name)
 
-    @pytest.hookimpl(tryfirst=True)
+    @pytest.hookimpl(tryfirst=True, optionalhook=True)
     def pytest_collect_directory(self, path: Path) -> None:
         if any(map(path.is_relative_to, self._selected)):
             self._import_package(path)
