@@ -4,7 +4,6 @@ import shutil
 import pytest
 
 from jaxci.backends import catalogue
-from jaxci.system import files
 from support import PYTHON
 from support import index as index_server
 from support.running import LIBRARY, Workspace
@@ -45,11 +44,11 @@ def empty(tmp_path_factory, shared_cache):
     path = tmp_path_factory.getbasetemp() / "my projèct"
     shutil.rmtree(path, ignore_errors=True)
     path.mkdir()
+    workspace = Workspace(path, shared_cache)
     # Another test's failures would otherwise change the order of this one's tests.
     for backend in catalogue.BUNDLED:
-        key = files.digest([path.resolve(), f"test-{PYTHON}-{backend}"])
-        shutil.rmtree(shared_cache / "jaxci-1/history" / key, ignore_errors=True)
-    return Workspace(path, shared_cache)
+        shutil.rmtree(workspace.history(f"test-{PYTHON}-{backend}"), ignore_errors=True)
+    return workspace
 
 
 @pytest.fixture
@@ -65,9 +64,9 @@ def index(tmp_path):
 
 
 @pytest.fixture
-def machine(project, index, tmp_path):
+def machine(empty, index, tmp_path):
     """The root of a made-up device tree, for a project whose plugins come from `index` alone."""
-    project.env |= {
+    empty.env |= {
         "JAXCI_DEVICE_ROOT": str(tmp_path / "root"),
         "JAXCI_DEVICE_LOCK_DIR": str(tmp_path / "locks"),
         "JAXCI_PLUGIN_INDEX": index.url,

@@ -66,19 +66,11 @@ def test_the_checkouts_wheel_is_tested_on_the_released_jaxlib(checkout):
     checkout.run(TEST, JAXCI_ENABLE_X64="on").failed("ImportError: broken")
 
 
-def test_on_a_gpu_jax_chooses_its_backend_and_is_still_held_to_the_device(
-    checkout, index, tmp_path
-):
-    machines.nvidia_tree(tmp_path / "root", 1)
+def test_on_a_gpu_jax_chooses_its_backend_and_is_still_held_to_the_device(checkout, machine, index):
+    machines.nvidia_tree(machine, 1)
     machines.plugin_pair(index.folder, "jax-cuda12", "cuda")
     checkout.write({"tests/a_test.py": LOGGING})
-    checkout.env |= {
-        "JAXCI_DEVICE_ROOT": str(tmp_path / "root"),
-        "JAXCI_DEVICE_LOCK_DIR": str(tmp_path / "locks"),
-        "JAXCI_PLUGIN_INDEX": index.url,
-        "JAXCI_CUDA_LIBRARIES": "system",
-        "FAKE_DEVICES": "1",
-    }
+    checkout.env |= {"JAXCI_CUDA_LIBRARIES": "system", "FAKE_DEVICES": "1"}
     session = f"test-{PYTHON}-cuda"
     assert checkout.run(session).passed().counts == {"passed": 1}
     checkout.run(session, FAKE_MODE="broken").failed("expected cuda", "libvendor.so.1: cannot open")

@@ -1,11 +1,9 @@
 """What makes a second run fast, and that none of it changes a result. Nothing here is timed."""
 
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from jaxci.system import files
 from jaxci.testing import history
 from support.running import TEST
 
@@ -169,9 +167,7 @@ def test_the_order_never_causes_a_red(project):
 
 
 def history_of(project):
-    key = files.digest([project.path, TEST])
-    [path] = Path(project.env["JAXCI_CACHE_DIR"]).glob(f"*/history/{key}/tests.json")
-    return path
+    return project.history(TEST) / "tests.json"
 
 
 def test_workers_start_on_whole_files_of_equal_time(project):

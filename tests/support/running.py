@@ -12,6 +12,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from jaxci.settings import declared
+from jaxci.system.files import digest
 from support import JAX, PYTHON, REPOSITORY
 
 TEST = f"test-{PYTHON}-cpu"
@@ -185,6 +186,11 @@ class Workspace:
 
     def write(self, files):
         write(self.path, files)
+
+    def history(self, session):
+        """The folder of what jaxci remembers about this session's tests."""
+        key = digest([self.path.resolve(), session])
+        return Path(self.env["JAXCI_CACHE_DIR"], "jaxci-1/history", key)
 
     def configure(self, text):
         with (self.path / "pyproject.toml").open("a") as file:
