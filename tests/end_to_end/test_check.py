@@ -4,8 +4,11 @@ import pytest
 
 from support import PYTHON
 from support.running import JAXCI, without_network
+from support.vendors import require_on_index
 
 pytestmark = pytest.mark.slow
+
+PLUGINS = {"tpu": "libtpu", "cuda": "jax-cuda12-plugin", "rocm": "jax-rocm7-plugin"}
 
 KERNEL = """\
     import jax, pytest
@@ -31,6 +34,7 @@ KERNEL = """\
 def check(project, backend, **env):
     """Downloads first, so that the plugin itself is loaded with no network."""
     session = f"check-{PYTHON}-{backend}"
+    require_on_index(PLUGINS[backend], project.env)
     project.run(session, nox=["--install-only"], **env).passed()
     return project.run(session, command=[*without_network(), *JAXCI], UV_OFFLINE=1, **env)
 

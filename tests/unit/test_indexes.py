@@ -12,7 +12,8 @@ from jaxci.venvs.installer import find_uv
 from jaxci.venvs.request import Download, Request
 from jaxci.venvs.uv_installer import UvInstaller
 from support.index import serving
-from support.running import write
+from support.running import clean_environment, write
+from support.vendors import require_on_index
 
 
 @pytest.fixture
@@ -79,3 +80,13 @@ def test_an_index_that_wants_a_login_has_not_said_that_there_is_no_solution(tmp_
 
         assert refusal(server.url) is NoSolutionError
         assert refusal(server.url.replace("me:secret@", "")) is InstallError
+
+
+def test_a_test_skips_only_for_a_package_that_the_index_says_it_lacks(index):
+    environ = clean_environment() | {"UV_DEFAULT_INDEX": index.url, "UV_HTTP_RETRIES": "0"}
+    with pytest.raises(pytest.skip.Exception, match="has no acme-pjrt"):
+        require_on_index("acme-pjrt", environ)
+    for status in (401, 500):
+        index.fault = lambda _, status=status: status
+        with pytest.raises(AssertionError, match=str(status)):
+            require_on_index("acme-pjrt", environ)
