@@ -23,8 +23,10 @@ if not Path(sys.prefix, "jaxci-ready").exists():
     os.environ["_JAXCI_PROGRAM"] = "nox"
     os.execv(sys.executable, [sys.executable, str(ROOT / "ci" / "nox"), *sys.argv[1:]])
 
+from jaxci.projects import discovery  # noqa: E402
+
 start.hasten()
-jaxci.register(start.folder())
+jaxci.register(discovery.enclosing(start.folder()))
 
 
 def _install_tools(session: nox.Session) -> None:

@@ -45,9 +45,10 @@ def empty(tmp_path_factory, shared_cache):
     shutil.rmtree(path, ignore_errors=True)
     path.mkdir()
     workspace = Workspace(path, shared_cache)
-    # Another test's failures would otherwise change the order of this one's tests.
+    # Another test's durations and failures would otherwise be taken for this one's.
     for backend in catalogue.BUNDLED:
-        shutil.rmtree(workspace.history(f"test-{PYTHON}-{backend}"), ignore_errors=True)
+        for folder in (workspace.history, workspace.pytest_state):
+            shutil.rmtree(folder(f"test-{PYTHON}-{backend}"), ignore_errors=True)
     return workspace
 
 

@@ -15,9 +15,9 @@ from jaxci.settings import declared
 from jaxci.settings.values import Settings
 from jaxci.sources import pinned
 from jaxci.system.cache import Cache
-from jaxci.system.errors import DeviceError
+from jaxci.system.errors import DeviceError, ProjectError, SettingsError
 from jaxci.system.runner import Runner
-from jaxci.testing import guest_files, off_device, on_device
+from jaxci.testing import guest_files, off_device, on_device, planning
 from jaxci.testing.bench import Bench
 from jaxci.venvs import tidying, toolchain
 from jaxci.wheels.supply import Supply
@@ -53,6 +53,9 @@ def run(
         project, jax = pinned.for_cell(project, settings, cache, runner)
         record.sources += [jax.record] if jax else []
         halts.cwd = project.root
+        if cell.job in ("test", "check") and not install_only:
+            with runner.journal.unless_dry_run(SettingsError, ProjectError):
+                planning.check_selection(project, settings, pytest_args)
         if cell.job in ("build", "bazel") and not halts.goes_on("the build"):
             return
         if cell.job == "bazel":
@@ -82,7 +85,9 @@ def run(
                 elif cell.job == "check":
                     off_device.run(bench, target, pytest_args, recording)
                 else:
-                    on_device.run(bench, devices, pytest_args, gathered, recording)
+                    on_device.run(
+                        bench, devices, pytest_args, gathered.own, supply.required, recording
+                    )
 
 
 def uses_device(cell: Cell, project: Project, settings: Settings) -> bool:

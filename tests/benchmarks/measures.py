@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from statistics import median
 
-from jaxci.guest import ordering
+from jaxci.guest import sharding
 from jaxci.testing import history
 
 _SHARDS = 8
@@ -26,23 +26,12 @@ def speed(arena, tests, options):
     return _table(runs)
 
 
-def keyword(arena, tests, options):
-    runs, args = defaultdict(list), ["-k", options.keyword]
-    arena.jaxci(*args)
-    default = ["tests", "examples"] if arena.record["project"]["kind"] == "jax" else []
-    for _ in range(options.rounds):
-        runs["pytest"].append(arena.peer("pytest", *default, *args))
-        runs["pytest -n 0"].append(arena.peer("pytest", *default, *args, workers="0"))
-        runs["jaxci, second time"].append(arena.jaxci(*args))
-    return _table(runs)
-
-
 def overhead(arena, tests, options):
     """What a command takes beyond its pytest process, on one test, with nothing changed."""
     args = _warm_up(arena, tests)
     extra = defaultdict(list)
     for _ in range(max(options.rounds, 15)):
-        run = arena.jaxci(*args)
+        run = arena.jaxci(*args, workers="0")
         extra["jaxci"].append(run.seconds - run.record["steps"][-1]["seconds"])
         extra["an empty Nox session"].append(arena.empty_session())
         # The process takes longer than pytest's own clock says, by as much under any runner.
@@ -66,7 +55,7 @@ def shards(arena, tests, options):
     # No split can beat the longest test.
     ideal = max(sum(durations.values()) / _SHARDS, *durations.values())
     for name, known in (("with durations", durations), ("without", {})):
-        parts = (ordering.shard(durations, known, n + 1, _SHARDS) for n in range(_SHARDS))
+        parts = (sharding.shard(durations, known, n + 1, _SHARDS) for n in range(_SHARDS))
         slowest = max(sum(durations[test] for test in part) for part in parts)
         over = f"{slowest / ideal - 1:.1%} over the ideal"
         print(f"slowest of {_SHARDS}, {name:<16}{slowest:7.2f} s  {over}")
@@ -78,7 +67,7 @@ def _warm_up(arena, tests):
     arena.jaxci("--collect-only", "-q", *tests)
     log = next(arena.project.glob("test-artifacts/test-*/log.txt")).read_text()
     one = re.findall(r"(?m)^\S+\.py::\S+$", log)[:1]
-    arena.jaxci(*one)
+    arena.jaxci(*one, workers="0")
     for peer in ("pytest", *arena.peers):
         arena.peer(peer, "--collect-only", *tests, workers="0")
     return one

@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 from uv import find_uv_bin
 
 from support import PYTHON, REPOSITORY
+from support.differential import outcomes
 from support.running import JAXCI, TEST, clean_environment, git
 
 _NOXFILE = """\
@@ -55,7 +56,8 @@ class Result:
 
 
 class Arena:
-    def __init__(self, source, folder, edited, peers):
+    def __init__(self, source, folder, edited, peers, workers):
+        self.workers = workers
         self.folder, self.project, self.peers = folder, folder / "project", peers
         ignored = shutil.ignore_patterns("test-artifacts", ".nox", ".tox", ".venv")
         shutil.copytree(source, self.project, symlinks=True, ignore=ignored)
@@ -73,9 +75,8 @@ class Arena:
             else next(p for p in inits if p.parent.name not in ("tests", "examples"))
         )
         self.env = clean_environment() | {"JAXCI_CACHE_DIR": str(folder / "cache")}
-        self.env |= {
-            name: os.environ[name] for name in ("JAXCI_JAX_VERSION",) if name in os.environ
-        }
+        chosen = ("JAXCI_JAX_VERSION", "JAXCI_JAXLIB_FROM")
+        self.env |= {name: os.environ[name] for name in chosen if name in os.environ}
         self._own = self.env | {"PYTHONPATH": str(REPOSITORY / "ci")}
 
         self._call([*JAXCI, "--install-only", "-s", TEST], self._own, check=True)
@@ -123,6 +124,7 @@ class Arena:
         return {
             "python": self.record["interpreter"]["version"],
             "cores": os.cpu_count(),
+            "workers": self.workers,
             **versions,
         }
 
@@ -136,23 +138,24 @@ class Arena:
             for path in self.folder.glob(f"cache/*/{kind}"):
                 shutil.rmtree(path)
 
-    def jaxci(self, *args):
-        seconds = self._call([*JAXCI, "-s", TEST, "--", *args], self._own)
+    def jaxci(self, *args, workers=""):
+        argv = [*JAXCI, "-s", TEST, "--", "-n", workers or self.workers, *args]
+        seconds = self._call(argv, self._own)
         folder = self.project / "test-artifacts" / TEST
         record = json.loads((folder / "record.json").read_text())
         # Bare pytest must be free to show a failure that jaxci's choice of platform causes.
         self.test_env = {k: v for k, v in record["test_env"].items() if k != "JAX_PLATFORMS"}
-        return Result(seconds, _outcomes(folder / "junit.xml"), record)
+        return Result(seconds, outcomes(folder / "junit.xml"), record)
 
-    def peer(self, name, *args, workers="auto"):
+    def peer(self, name, *args, workers=""):
         """With the variables that the tests got from jaxci, as JAX's own script sets them."""
         junit = self.folder / "junit.xml"
         junit.unlink(missing_ok=True)
-        argv = [*self._commands[name], "-n", workers, f"--junitxml={junit}", *args]
+        argv = [*self._commands[name], "-n", workers or self.workers, f"--junitxml={junit}", *args]
         seconds = self._call(argv, self.env | self.test_env)
         if not junit.exists():
             sys.exit(f"{name} ran no tests:\n{(self.folder / 'output').read_text()[-3000:]}")
-        result = Result(seconds, _outcomes(junit))
+        result = Result(seconds, outcomes(junit))
         result.record = {"own": float(ElementTree.parse(junit).find("testsuite").get("time"))}
         return result
 
@@ -168,22 +171,3 @@ class Arena:
         if check and status:
             sys.exit((self.folder / "output").read_text()[-3000:])
         return time.perf_counter() - began
-
-
-def _outcomes(junit):
-    """By test. Pytest and jaxci name a file that skips itself differently, so those count apart."""
-    found = {}
-    for case in ElementTree.parse(junit).iter("testcase"):
-        tags = {child.tag for child in case}
-        outcome = (
-            "failed"
-            if tags & {"failure", "error"}
-            else "skipped"
-            if "skipped" in tags
-            else "passed"
-        )
-        classname, name = case.get("classname"), case.get("name")
-        is_file = not classname or name == case.get("file")
-        key = (classname or name) if is_file else f"{classname}::{name}"
-        found[key] = "failed" if found.get(key) == "failed" else outcome
-    return found

@@ -21,7 +21,7 @@ OPTAX_TESTS = [
     "optax/tree_utils/_tree_math_test.py",
     "optax/projections/_projections_test.py",
 ]
-MEASURES = ("speed", "overhead", "keyword", "shards", "scaling")
+MEASURES = ("speed", "overhead", "shards", "scaling")
 
 
 def parse():
@@ -31,9 +31,7 @@ def parse():
     parser.add_argument(
         "--edit", help="the source file to add a line to; default: the first __init__.py"
     )
-    parser.add_argument(
-        "--keyword", default="test_clip_by_block_rms", help="the -k over the whole suite"
-    )
+    parser.add_argument("-n", default=str(os.cpu_count()), help="workers, for every runner")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=MEASURES, default=MEASURES)
     parser.add_argument(
@@ -58,7 +56,7 @@ def main():
                 source = folder / "optax"
                 unpack(published(folder / "cache", "optax", OPTAX, sdist=True), source)
             tests = options.tests or ([] if options.project else OPTAX_TESTS)
-            arena = Arena(source.resolve(), folder, options.edit, options.peers)
+            arena = Arena(source.resolve(), folder, options.edit, options.peers, options.n)
             print(json.dumps(arena.described()), flush=True)
         agreed = True
         for measure in (measure for measure in MEASURES if measure in options.only):

@@ -39,7 +39,8 @@ def _write_events(path, size):
                 else {}
             )
             file.writelines(
-                json.dumps(e) + "\n" for e in (["begin", name], ["cached"], ["case", case, "test"])
+                json.dumps(e) + "\n"
+                for e in (["begin", name], ["cached"], ["case", case, "test", ""])
             )
 
 
@@ -52,7 +53,7 @@ def _take_in(folder):
             for case in source.values():
                 cases.add(target, case)
         known = history.History()
-        known.learn(phase.values(), monitor.compiling, "all")
+        known.learn(phase.values(), monitor.compiling)
         history.save(known, folder / "history.json")
         json.dumps(history.load(folder / "history.json").durations_under(["tests"]))
     peak = next(

@@ -107,9 +107,29 @@ def test_attempts_are_bounded(project, workers):
     assert run.counts["crashed"] + run.record["phases"][0]["not_run"] == 40
 
 
-def test_a_crash_after_the_last_test_is_not_green(project):
-    project.write({"conftest.py": "import atexit, os\natexit.register(os.abort)"})
-    assert project.run(TEST).failed("pytest ended with SIGABRT").counts == {"passed": 1}
+@pytest.mark.parametrize(
+    ("workers", "said"), [(1, "pytest ended with SIGABRT"), (2, "(SIGABRT) after its last test")]
+)
+def test_a_crash_after_the_last_test_is_not_green(project, workers, said):
+    test = "import atexit, demo, os\ndef test_loads(): atexit.register(os.abort)"
+    project.write({"tests/test_demo.py": test})
+    assert project.run(TEST, JAXCI_WORKERS=workers).failed(said).counts == {"passed": 1}
+
+
+@pytest.mark.parametrize("waits", ["def test_waits(): ", ""])
+def test_what_the_request_for_a_stack_wakes_has_timed_out(project, waits):
+    project.write({"tests/test_waits.py": f"import ctypes\n{waits}ctypes.CDLL(None).pause()"})
+    run = project.run(TEST, JAXCI_TEST_TIMEOUT=2).failed("timed out: tests/test_waits.py")
+    assert run.counts == {"passed": 1, "timed_out": 1}
+    assert "test_waits.py" in run.record["failures"][0]["output"]
+
+
+def test_a_retry_does_not_excuse_the_coverage(project):
+    project.configure('[dependency-groups]\ntest = ["pytest-cov"]')
+    flaky = "def test_flaky(): assert open('started').read().count('test_flaky') > 1"
+    project.write({"tests/test_demo.py": HEAD + flaky, "demo/unused.py": "X = 1"})
+    run = project.run(TEST, "--cov=demo", "--cov-fail-under=90", JAXCI_TEST_RETRIES=1)
+    assert run.failed("a plugin has failed the run").counts == {"passed": 1}
 
 
 def test_retries_report_a_flaky_test_and_do_not_hide_a_broken_one(project):

@@ -82,6 +82,20 @@ def test_a_preset_list_is_shared_out_and_both_phases_run(rocm):
     assert run.wheel("jax-rocm7-pjrt")["version"] == f"{JAX}.post1+rocm7.2.0"
 
 
+def test_coverage_is_that_of_both_phases(rocm):
+    rocm.configure('[dependency-groups]\ntest = ["pytest-cov"]')
+    tests = """\
+        import demo, pytest
+        def test_one(): assert demo.one()
+        @pytest.mark.multiaccelerator
+        def test_many(): assert demo.many()
+        """
+    code = "def one():\n    return 1\ndef many():\n    return 2\n"
+    rocm.write({"tests/test_demo.py": tests, "demo/__init__.py": code})
+    rocm.run(ROCM, "--cov=demo", "--cov-fail-under=100").passed()
+    rocm.run(ROCM, "--cov=demo", "--cov-fail-under=100", "-k", "one").failed("100% not reached")
+
+
 def test_a_replacement_worker_takes_the_dead_ones_chip_and_the_next_phase_still_runs(tpu):
     crash = """
     def test_crashes():

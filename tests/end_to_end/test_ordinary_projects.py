@@ -1,6 +1,21 @@
 """Things that real projects do, which must work without any configuration of jaxci."""
 
-from support.running import BUILD, LIBRARY, PYPROJECT, SETUPTOOLS, TEST, commit_all, git
+import subprocess
+
+import pytest
+
+from support import PYTHON
+from support.running import (
+    BUILD,
+    JAXCI,
+    LIBRARY,
+    PYPROJECT,
+    SETUPTOOLS,
+    TEST,
+    clean_environment,
+    commit_all,
+    git,
+)
 from support.wheels import make_wheel
 
 
@@ -63,3 +78,48 @@ def test_helpers_that_need_the_project_on_the_path_get_a_hint(project):
     test = "from tests import helpers\n" + LIBRARY["tests/test_demo.py"]
     project.write({"tests/helpers.py": "", "tests/test_demo.py": test})
     project.run(TEST).failed('pythonpath = ["."]')
+
+
+def test_from_a_folder_without_tests_the_whole_project_is_tested(project):
+    assert project.run(TEST, cwd="demo").passed().counts == {"passed": 1}
+
+
+def test_a_wheel_that_excludes_the_cells_python_fails(project):
+    project.configure(f'requires-python = "<{PYTHON}"\n[tool.jaxci]\npythons = ["{PYTHON}"]')
+    project.run(TEST).failed(f"requires Python <{PYTHON}, and this cell has {PYTHON}.")
+
+
+def test_a_wrong_path_fails_before_the_build(project):
+    run = project.run(TEST, "-x", "tests/test_deno.py").failed("Did you mean tests/test_demo.py?")
+    assert run.record["steps"] == []
+
+
+def test_a_conftest_that_cannot_be_imported_is_named(project):
+    project.write({"tests/conftest.py": "import absent"})
+    run = project.run(TEST).failed(
+        "tests/conftest.py could not be imported (ModuleNotFoundError: No module named 'absent')"
+    )
+    assert "import absent" in run.record["error"]["output"]
+
+
+@pytest.mark.parametrize(
+    ("flag", "said"), [("--pdb", "of 2 tests, 1 failed, and 1 did"), ("--trace", "2 tests did")]
+)
+def test_quitting_the_debugger(project, flag, said):
+    project.write({"tests/test_a.py": "def test_fails(): assert 0"})
+    done = subprocess.run(
+        [*JAXCI, "-s", TEST, "--", flag],
+        cwd=project.path,
+        env=project.env,
+        input="q\ny\n",
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1
+    assert f"pytest was stopped (Quitting debugger): {said} not run" in done.stderr
+
+
+def test_the_recorded_command_runs_by_hand(project):
+    [phase] = project.run(TEST, "-k", "answer").passed().record["phases"]
+    said = subprocess.check_output(phase["command"], cwd=project.path, env=clean_environment())
+    assert b"1 passed" in said

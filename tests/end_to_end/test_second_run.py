@@ -1,10 +1,9 @@
 """What makes a second run fast, and that none of it changes a result. Nothing here is timed."""
 
-import subprocess
-
 import pytest
 
 from jaxci.testing import history
+from support.differential import outcomes
 from support.running import TEST
 
 COMPILES = """\
@@ -20,10 +19,6 @@ COMPILES = """\
     def test_ahead_of_time():
         assert "multiply" in jax.jit(lambda x: x * 7).lower(1).compile().as_text()
     """
-NOTES_ITS_IMPORT = """\
-import demo, os
-open("imported", "a").write(os.path.basename(__file__)[5] + " ")
-"""
 
 
 @pytest.fixture
@@ -49,73 +44,80 @@ def test_programs_are_kept_over_an_edit_and_never_for_other_flags(project):
     assert programs(project.run(TEST, JAXCI_COMPILE_CACHE=0)) is None
 
 
-def test_the_cache_never_causes_a_red_and_hides_nothing(project):
+MINDS_THE_CACHE = """\
+    import demo, jax, os
+    from jax._src import compilation_cache
+
+    def test_earlier(): demo.READY = True
+    def test_minds_the_cache():
+        {first}
+        assert compilation_cache._cache is None
+    def test_later(): assert demo.ANSWER
+    def test_broken(): assert not os.getenv("BROKEN")
+    """
+
+
+@pytest.mark.parametrize(("first", "workers"), [("pass", 1), ("assert demo.READY", 2)])
+def test_the_cache_never_causes_a_red_and_hides_nothing(project, first, workers):
+    project.write({"tests/test_demo.py": MINDS_THE_CACHE.format(first=first)})
+    run = project.run(TEST, "-x", "--junitxml=own.xml", BROKEN=1, JAXCI_WORKERS=workers)
+    assert run.failed("passed without the compilation cache").counts == {"passed": 3, "failed": 1}
+    [flaky], [failure] = run.record["flaky"], run.record["failures"]
+    assert flaky["earlier"][0]["with_cache"]
+    assert failure["id"] == "tests/test_demo.py::test_broken"
+    assert outcomes(project.path / "own.xml") == outcomes(run.folder / "junit.xml")
+    assert project.run(TEST).passed().record["flaky"] == []
+
+
+def test_a_tests_own_failure_is_tried_without_the_cache_and_spoils_no_report(project):
+    tests = "import demo, jax\ndef test_fine(): assert demo\ndef test_broken(): assert not demo\n"
+    project.write({"tests/test_demo.py": tests})
+    run = project.run(TEST, "--junitxml=own.xml").failed("also when run again without the comp")
+    assert len(run.record["failures"][0]["earlier"]) == 1
+    assert sorted(outcomes(project.path / "own.xml").values()) == ["failed", "passed"]
+
+
+def test_a_flaky_test_is_not_taken_for_the_caches_doing(project):
+    tests = """\
+        import demo, jax, os
+        def test_fails_once():
+            assert jax.jit(lambda x: x * demo.ANSWER)(1)
+            is_first = not os.path.exists("tried")
+            open("tried", "w").close()
+            assert not is_first
+        """
+    project.write({"tests/test_demo.py": tests})
+    run = project.run(TEST).failed("it passes by itself")
+    assert (run.counts, run.record["flaky"]) == ({"failed": 1}, [])
+
+
+def test_a_failure_that_only_an_empty_cache_causes_is_overturned(project):
     tests = """\
         import demo, jax
         from jax._src import compilation_cache
 
-        def test_minds_the_cache():
-            assert compilation_cache._cache is None
-        def test_later(): assert demo.ANSWER
-        def test_broken(): assert not demo.ANSWER
+        def test_minds_a_miss():
+            store = compilation_cache._cache
+            assert jax.jit(lambda x: x * demo.ANSWER - 5)(1)
+            assert not (store and store.misses)
         """
     project.write({"tests/test_demo.py": tests})
-    run = project.run(TEST, "-x").failed(
-        "passed without the compilation cache", "again without the comp"
-    )
-    assert run.counts == {"passed": 2, "failed": 1}
-    [flaky], [failure] = run.record["flaky"], run.record["failures"]
-    assert flaky["earlier"][0]["with_cache"]
-    assert (failure["id"], len(failure["earlier"])) == ("tests/test_demo.py::test_broken", 1)
-    assert project.run(TEST, "-k", "not broken").passed().record["flaky"] == []
+    assert project.run(TEST).passed().record["flaky"][0]["earlier"][0]["with_cache"]
 
 
-def test_a_keyword_imports_only_the_files_that_can_match(project):
-    def imported(*args, **env):
-        (project.path / "imported").unlink(missing_ok=True)
-        run = project.run(TEST, *args, **env).passed()
-        return "".join(sorted((project.path / "imported").read_text().split())), run.counts[
-            "passed"
-        ]
-
-    def add(name, text):
-        project.write({f"tests/test_{name}.py": NOTES_ITS_IMPORT + text})
-
-    (project.path / "tests/test_demo.py").unlink()
-    project.write({".gitignore": "imported\n"})
-    subprocess.run(["git", "init", "-q"], cwd=project.path, check=True)
-    add("a", "def test_apple(): assert demo\n")
-    add("b", "def test_bean(): assert demo\n")
-    add("c", "def test_cherry(): assert demo\n")
-    assert imported("-k", "apple") == ("abc", 1)
-    assert imported("-k", "apple") == ("a", 1)
-    assert imported("-k", "BEAN or apple") == ("ab", 2)
-
-    add("b", "def test_baked_apple(): assert demo\n")
-    assert imported("-k", "apple") == ("ab", 2)
-    assert imported("-k", "apple", SOMETHING="new") == ("abc", 2)
-
-    add("c", "from test_b import *\n")
-    imported("-k", "plum or apple")
-    add("b", "def test_plum(): assert demo\n")
-    assert imported("-k", "plum") == ("abc", 2)
-
-    marking = "def pytest_collection_modifyitems(items): items[0].extra_keyword_matches.add('plum')"
-    project.write({"conftest.py": marking})
-    assert imported("-k", "plum") == ("abc", 3)
-    assert imported("-k", "plum") == ("abc", 3)
-
-
-def test_failures_go_first_and_a_small_selection_gets_no_workers(project):
-    tests = "import demo\ndef test_fine(): assert demo\ndef test_last_failure(): assert not demo\n"
+def test_the_order_and_the_command_are_the_same_after_a_failure(project):
+    tests = "import demo\ndef test_fine(): assert demo\ndef test_last(): assert not demo\n"
     project.write({"tests/test_demo.py": tests})
-    project.run(TEST, JAXCI_WORKERS="").failed()
-    run = project.run(TEST, JAXCI_WORKERS="").failed()
-    assert run.record["phases"][0]["workers"] == 0
-    assert [case.get("name") for case in run.junit.iter("testcase")] == [
-        "test_last_failure",
-        "test_fine",
-    ]
+    project.configure('[dependency-groups]\ntest = ["pytest-xdist"]')
+    first, second = (project.run(TEST, JAXCI_WORKERS="").failed() for _ in range(2))
+    assert first.record["phases"] == second.record["phases"]
+
+    def order(run):
+        return [case.get("name") for case in run.junit.iter("testcase")]
+
+    assert order(second) == order(project.run(TEST)) == ["test_fine", "test_last"]
+    assert order(project.run(TEST, "--ff")) == ["test_last", "test_fine"]
+    assert order(project.run(TEST, "--lf")) == ["test_last"]
 
 
 @pytest.mark.parametrize("shared_durations", [False, True])
@@ -142,8 +144,35 @@ def test_shards_agree_though_their_histories_differ(project, shared_durations):
         *(f"test_part[{n}]" for n in range(7)),
         "tests/test_gone.py",
     ]
-    assert runs[0].record["shard"]["durations"] == runs[1].record["shard"]["durations"]
+    assert runs[0].record["shard"] == runs[1].record["shard"] | {"index": 1}
     assert runs[0].counts["passed"] == (1 if shared_durations else 4)
+
+
+def test_shards_that_collect_different_tests_make_the_report_red(project):
+    tests = """\
+        import demo, os, pytest
+        @pytest.mark.parametrize("n", range(int(os.environ["SIZES"])))
+        def test_size(n): assert demo.ANSWER
+        """
+    project.write({"tests/test_demo.py": tests})
+
+    def report(*sizes):
+        for index, size in enumerate(sizes, 1):
+            env = {"SIZES": size, "JAXCI_ARTIFACTS_DIR": f"test-artifacts/{index}"}
+            project.run(TEST, "--shard", f"{index}/2", **env).passed()
+        return project.run("report", "test-artifacts")
+
+    report(3, 3).passed()
+    report(2, 3).failed("the shards differ in the tests that they collected")
+
+
+def test_a_check_runs_its_shard(project):
+    tests = "import pytest\n@pytest.mark.jaxci_compile\n@pytest.mark.parametrize('n', range(4))\n"
+    project.write(
+        {"tests/test_demo.py": f"{tests}def test_n(n, jaxci_target): assert jaxci_target"}
+    )
+    record = project.run(TEST.replace("test", "check"), "--shard", "2/2").passed().record
+    assert (record["phases"][1]["tests"]["passed"], record["shard"]["index"]) == (2, 2)
 
 
 @pytest.mark.parametrize("shard", ["0/2", "3/2", "1", ""])
@@ -151,31 +180,16 @@ def test_a_wrong_shard(project, shard):
     project.run(TEST, "--shard", shard).failed("--shard: JAXCI_SHARD cannot be", "I/N")
 
 
-def test_the_order_never_causes_a_red(project):
-    tests = """\
-        import demo, os
-        def test_needs_it(): assert demo.ANSWER
-        def test_spoils_it():
-            demo.ANSWER = 0
-            assert not os.getenv("FAIL")
-        """
-    project.write({"tests/test_demo.py": tests})
-    assert project.run(TEST, FAIL=1).failed().counts == {"passed": 1, "failed": 1}
-    run = project.run(TEST).passed()
-    assert "test_needs_it (passed in a new process" in run.output
-    assert run.record["flaky"][0]["earlier"][0]["out_of_order"]
-
-
 def history_of(project):
     return project.history(TEST) / "tests.json"
 
 
-def test_workers_start_on_whole_files_of_equal_time(project):
+def test_durations_choose_a_files_worker_which_keeps_pytests_order(project):
     text = """\
         import demo, os, pytest
         @pytest.mark.parametrize("n", range(4))
         def test_part(n):
-            open(os.environ["PYTEST_XDIST_WORKER"] + ".ran", "a").write(__name__[-1])
+            open(os.environ["PYTEST_XDIST_WORKER"] + ".ran", "a").write(f"{__name__[-1]}{n} ")
             assert demo.ANSWER
         """
 
@@ -183,7 +197,12 @@ def test_workers_start_on_whole_files_of_equal_time(project):
         for path in project.path.glob("*.ran"):
             path.unlink()
         assert project.run(TEST, "-n", "2").passed().counts == {"passed": 16}
-        return sorted(path.read_text()[0] for path in project.path.glob("*.ran"))
+        ran = [path.read_text().split() for path in project.path.glob("*.ran")]
+        for tests in ran:
+            assert tests == [
+                f"{file}{n}" for file in sorted({t[0] for t in tests}) for n in range(4)
+            ]
+        return sorted(tests[0][0] for tests in ran)
 
     (project.path / "tests/test_demo.py").unlink()
     project.write({f"tests/test_{name}.py": text for name in "abcd"})

@@ -192,14 +192,18 @@ class Workspace:
         key = digest([self.path.resolve(), session])
         return Path(self.env["JAXCI_CACHE_DIR"], "jaxci-1/history", key)
 
+    def pytest_state(self, session=TEST):
+        """The folder of pytest's own cache, which `--lf` goes by."""
+        return self.history(session).parent.with_name("pytest") / self.history(session).name
+
     def configure(self, text):
         with (self.path / "pyproject.toml").open("a") as file:
             file.write(f"\n{textwrap.dedent(text)}\n")
 
-    def start(self, session, *args, command=JAXCI, nox=(), **env):
+    def start(self, session, *args, command=JAXCI, nox=(), cwd=".", **env):
         return subprocess.Popen(
             [*command, *nox, "-s", session, "--", *map(str, args)],
-            cwd=self.path,
+            cwd=self.path / cwd,
             env=self.env | {name: str(value) for name, value in env.items()},
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

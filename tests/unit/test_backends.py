@@ -7,6 +7,7 @@ from jaxci.projects import discovery
 from jaxci.settings import values
 from jaxci.system import resources
 from jaxci.system.errors import DeviceError, JaxciError
+from jaxci.system.journal import Journal
 from jaxci.system.resources import Resources
 from jaxci.testing import planning, variables, workers
 from jaxci.wheels import consistency, members
@@ -189,7 +190,7 @@ def jax_phases(cell, tmp_path):
     def phases(name, **environ):
         loaded = cell(name, **environ)
         env = variables.for_tests(*loaded, loaded[1].platform)
-        return planning.launches(*loaded, [], env, ["0", "1"], 0)
+        return planning.Planner(*loaded, Journal(), (), (), ["0", "1"], 0).launches([], env)
 
     return phases
 

@@ -30,11 +30,20 @@ def test_the_three_kinds(tmp_path, load):
         ("", "3.11 3.12 3.13 3.14 3.14t"),
         ('requires-python = ">=3.9,<3.13"', "3.10 3.11 3.12"),
         ('requires-python = ">=3.13.2"', "3.13 3.14 3.14t"),
+        ('[tool.poetry.dependencies]\npython = ">=3.9,<3.12"', "3.10 3.11"),
+        ('[tool.poetry.dependencies]\npython = "~3.11 || ^3.14"', "3.11 3.14 3.14t"),
         ('[tool.jaxci]\npythons = ["3.15", "3.13t"]', "3.15 3.13t"),
     ],
 )
 def test_pythons(load, more, pythons):
     assert load(more).pythons == tuple(pythons.split())
+
+
+def test_a_subfolder_belongs_to_the_nearest_project_of_its_repository(tmp_path, load):
+    inner = {"a/b/pyproject.toml": "[tool.ruff]", "c/setup.py": "", "c/d/x": "", "e/.git/x": ""}
+    load(files=inner)
+    found = [discovery.enclosing(tmp_path / name) for name in ("a/b", "c/d", "e")]
+    assert found == [tmp_path, tmp_path / "c", tmp_path / "e"]
 
 
 def test_pythons_from_setup_py(load):

@@ -200,6 +200,11 @@ def test_every_shard_must_be_there(tmp_path):
         ({"shard": {"index": 2, "count": 2, "durations": "other"}}, "file of durations"),
         ({"sources": [SourceRecord("demo", "git", "edited")]}, "the sources of demo"),
         ({"wheels": [WheelRecord("jaxlib", "0.9", "release", "")]}, "the jaxlib wheel"),
+        (
+            {"test_env": {"JAX_ENABLE_X64": "1", "CUDA_VISIBLE_DEVICES": "1"}},
+            "in JAX_ENABLE_X64, so",
+        ),
+        ({"packages": {"numpy": "2.0"}}, "the version of numpy"),
         ({}, "1 test ran in more than one shard"),
     ],
 )

@@ -6,7 +6,7 @@ import os
 import sys
 import time
 import zlib
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -24,7 +24,11 @@ _MINIMUM_TIME = "jax_persistent_cache_min_compile_time_secs"
 class Store:
     """JAX's own store writes in place, so a killed or concurrent writer can leave half an entry."""
 
-    def __init__(self, folder: Path, events: Events, *, reads: bool) -> None:
+    def __init__(
+        self, folder: Path, events: Events, *, reads: bool, hidden: Iterable[str] = ()
+    ) -> None:
+        """The `hidden` keys miss once, so that a test meets the cache as it was before."""
+        self._hidden = set(hidden)
         self._path = folder
         self._events = events
         self._reads = reads
@@ -36,7 +40,7 @@ class Store:
             return None
         with suppress(OSError):
             path = self._file(key)
-            stored = path.read_bytes() if self._reads else b""
+            stored = path.read_bytes() if self._reads and key not in self._hidden else b""
             if len(stored) > 4 and stored[:4] == _checksum(stored[4:]):
                 if not self.hits:
                     self._events.send("hit")
@@ -45,6 +49,8 @@ class Store:
                 os.utime(path)
                 return stored[4:]
         self.misses += 1
+        self._hidden.discard(key)
+        self._events.send("missed", key)
         self._missed[key] = time.monotonic()
         return None
 
@@ -84,7 +90,9 @@ def _is_ahead_of_time() -> bool:
 
 class CompilationCache:
     def __init__(self, plan: dict[str, Any] | None, events: Events) -> None:
-        self._store = plan and Store(Path(plan["folder"]), events, reads=plan["reads"])
+        self._store = plan and Store(
+            Path(plan["folder"]), events, reads=plan["reads"], hidden=plan.get("hidden", ())
+        )
         self._patterns: list[str] = plan["uncached"] if plan else []
         self._known = set(plan["failed_with_it"]) if plan else set()
         self._events = events

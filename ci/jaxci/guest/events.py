@@ -5,13 +5,19 @@ Each line is written at once, so a crash loses nothing that came before it.
     ["process", WORKER]           first; WORKER is "" outside an xdist worker
     ["begin", ID]                 a test, or the import of a file, has started
     ["end"]                       that import is over
-    ["case", {...}, KIND]         that "test" is over; or "collection" has failed or skipped a file
-    ["selected", COUNT, MAXFAIL, WHETHER_PATHS_WERE_GIVEN]
+    ["case", {...}, KIND, PLACE]  that "test" is over; or "collection" has failed or skipped a file.
+                                  PLACE is the file and line at which it failed, if it did
+    ["workers", COUNT]            from the first process: how many it starts
+    ["seeds", ARGUMENTS]          those that repeat the plugins' random choices
+    ["collected", DIGEST]         of the ids that the shards are cut from
+    ["selected", COUNT, MAXFAIL, WHETHER_PATHS_WERE_GIVEN, DIGEST]
     ["cached"]                    the test that has begun has the compilation cache
-    ["overtaken"]                 its process has already run a test that was collected after it
     ["hit"]                       the first program has come from that cache
+    ["missed", KEY]               the test has asked it for a program that it lacks
     ["stored", SECONDS]           a program that took so long to compile has gone into it
     ["compiled", HITS, MISSES]
+    ["stopped", REASON]           by `pytest.exit()`, or by quitting the debugger
+    ["objection"]                 a plugin has failed the run, apart from any test
     ["problem", TEXT]             the run cannot be green, whatever the tests say
     ["status", PID, STATUS]       from the xdist controller: how a worker ended
     ["finish"]                    the session has ended in order
@@ -30,8 +36,6 @@ from pathlib import Path
 STACK_SIGNAL = signal.SIGUSR2
 LOST = "lost"
 """The file of the ids that have taken a process down, one JSON string a line."""
-INDEX = "index.json"
-"""The file of the words in each test file that was collected."""
 
 
 class Events:

@@ -1,8 +1,10 @@
 """Makes the wheels' packages come from the venv, and proves afterwards that they did.
 
 Keeping the project off `sys.path` is not enough: pytest's import modes, `pythonpath`, a conftest
-or a test's own subprocess all put it back. So a finder goes first in every Python of the venv.
-Only test code inside a package still comes from the source tree.
+or a test's own subprocess all put it back. So every Python of the venv has its `PathFinder` look
+for those packages in the venv alone. Import hooks, such as pytest's, jaxtyping's, typeguard's and
+beartype's, all get their files from that class, so they work on the wheel in whatever order they
+are installed. Only test code inside a package still comes from the source tree.
 """
 
 from __future__ import annotations
@@ -14,16 +16,18 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatch
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from types import FrameType
+from types import FrameType, ModuleType
 
-from . import IMPORTS_VARIABLE
+from . import IMPORTS_VARIABLE, coverage_paths
 
 _TEST_FOLDERS = {"tests", "test"}
+_find_on_path = PathFinder.find_spec
+_active: ImportGuard | None = None
 
 
-class WheelFinder:
+class ImportGuard:
     def __init__(self, description: str) -> None:
         described = json.loads(Path(description).read_bytes())
         self.site = Path(described["site"])
@@ -35,30 +39,34 @@ class WheelFinder:
         self.seen: Path | None = Path(described["seen"])
         self.test_patterns: Sequence[str] = ("test_*.py", "*_test.py")
         self.is_selected: Callable[[Path], bool] = lambda _: False
-
-    def go_first(self) -> None:
-        sys.meta_path[:] = [self, *(finder for finder in sys.meta_path if finder is not self)]
+        self.aliases: dict[str, str] = {}
+        """Other top-level names under which pytest imports parts of the wheels."""
 
     def find_spec(
-        self, name: str, path: Sequence[str] | None = None, target: object = None
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name in self.wheels:
-            return self._find(name, [str(self.site.joinpath(*name.split(".")[:-1]))])
-        if name in self.unshipped:
-            spec = self._find(name, path)
-            places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
+        """Takes the place of `PathFinder.find_spec`."""
+        top, dot, rest = name.partition(".")
+        in_wheel = self.aliases.get(top, top) + dot + rest
+        installed = [str(self.site.joinpath(*in_wheel.split(".")[:-1]))]
+        if in_wheel in self.wheels or name in self.aliases:
+            return _find_on_path(name, installed, target)
+        source = self.source_of(in_wheel)
+        if source and self.is_test_code(source.with_suffix(".py")):
+            shipped = _find_on_path(name, installed, target)
+            if shipped and not self.is_selected(source.with_suffix(".py")):
+                return shipped
+            spec = _find_on_path(name, [str(source.parent)], target)
+            if spec and not shipped:
+                self._refuse_to_wheels(name)
+            return spec or shipped or _find_on_path(name, path, target)
+        spec = _find_on_path(name, path, target)
+        if spec and name in self.unshipped:
+            places = [spec.origin, *(spec.submodule_search_locations or ())]
             if any(place and self._in_sources(Path(place)) for place in places):
                 self._refuse_to_wheels(name)
-            return None
-        source = self.source_of(name)
-        if source is None or not self.is_test_code(source.with_suffix(".py")):
-            return None
-        shipped = self._find(name, [str(self.site.joinpath(*name.split(".")[:-1]))])
-        if shipped and not self.is_selected(source.with_suffix(".py")):
-            return shipped
-        spec = self._find(name, [str(source.parent)])
-        if spec and not shipped:
-            self._refuse_to_wheels(name)
+        if spec and name == coverage_paths.MODULE:
+            coverage_paths.translate_on_import(spec, self.source_file)
         return spec
 
     def source_of(self, name: str) -> Path | None:
@@ -67,6 +75,19 @@ class WheelFinder:
             if name.startswith(f"{root}."):
                 return folder.joinpath(*name[len(root) + 1 :].split("."))
         return None
+
+    def installed_copies(self) -> Iterator[tuple[Path, Path]]:
+        """Each outermost package or module, in the venv and in the sources."""
+        for root, source in self.sources.items():
+            yield self.site.joinpath(*root.split(".")[:-1], source.name), source
+
+    def source_file(self, path: str) -> str:
+        """The file of the sources that an installed one was made from, or else `path` itself."""
+        for installed, source in self.installed_copies():
+            if Path(path).is_relative_to(installed := installed.resolve()):
+                original = source / Path(path).relative_to(installed)
+                return str(original.resolve()) if original.exists() else path
+        return path
 
     def module_at(self, path: Path) -> str | None:
         """The name in the wheels of a file or folder of the sources."""
@@ -86,8 +107,10 @@ class WheelFinder:
     def note_imported(self) -> None:
         """Leaves a mark for each wheel that has been imported so far, and none later."""
         if self.seen and self.seen.is_dir():
-            for wheel in {wheel for root, wheel in self.wheels.items() if root in sys.modules}:
-                (self.seen / wheel).touch()
+            aliased = [f"{name}." for alias, name in self.aliases.items() if alias in sys.modules]
+            for root, wheel in self.wheels.items():
+                if root in sys.modules or any(name.startswith(f"{root}.") for name in aliased):
+                    (self.seen / wheel).touch()
         self.seen = None
 
     def strays(self) -> Iterator[str]:
@@ -127,20 +150,9 @@ class WheelFinder:
     def _in_sources(self, path: Path) -> bool:
         return path.resolve().is_relative_to(self.project) and not path.is_relative_to(self.site)
 
-    def _find(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
-        """Asks the other finders, so that pytest's still rewrites assertions."""
-        for finder in sys.meta_path:
-            if finder is not self and hasattr(finder, "find_spec"):
-                spec = finder.find_spec(name, path)
-                if spec is not None:
-                    return spec
-        return None
-
     def _refuse_to_wheels(self, name: str) -> None:
         """A wheel must not lean on a module that was left out of it: its users have no sources."""
-        frame: FrameType | None = sys._getframe(2)
-        while frame and frame.f_code.co_filename.startswith("<frozen importlib"):
-            frame = frame.f_back
+        frame = _importer_of(name)
         if frame is None or not frame.f_code.co_filename.startswith(f"{self.site}/"):
             return
         importer = f"{frame.f_globals.get('__name__')}."
@@ -150,18 +162,35 @@ class WheelFinder:
             raise ModuleNotFoundError(message, name=name)
 
 
-def install() -> WheelFinder | None:
+def _importer_of(name: str) -> FrameType | None:
+    """The frame whose `import` statement is looking for `name`, above any import hooks."""
+
+    def is_importlib(frame: FrameType) -> bool:
+        return frame.f_code.co_filename.startswith("<frozen importlib")
+
+    frame: FrameType | None = sys._getframe()
+    while frame and not is_importlib(frame):
+        frame = frame.f_back
+    if frame is None or frame.f_locals.get("name") != name:
+        return None
+    while frame and is_importlib(frame):
+        frame = frame.f_back
+    return frame
+
+
+def install() -> ImportGuard | None:
     """Called by a `.pth` file when Python starts. Outside a run of jaxci it does nothing."""
-    for finder in sys.meta_path:
-        if isinstance(finder, WheelFinder):
-            return finder
+    global _active
+    if _active:
+        return _active
     description = os.environ.get(IMPORTS_VARIABLE)
     if not description or not Path(description).exists():
         return None
-    finder = WheelFinder(description)
+    guard = ImportGuard(description)
     # A test can start a Python of another venv that jaxci made, which has other wheels.
-    if not Path(__file__).is_relative_to(finder.site):
+    if not Path(__file__).is_relative_to(guard.site):
         return None
-    finder.go_first()
-    atexit.register(finder.note_imported)
-    return finder
+    PathFinder.find_spec = guard.find_spec  # type: ignore[method-assign, assignment]
+    atexit.register(guard.note_imported)
+    _active = guard
+    return guard

@@ -19,6 +19,8 @@ from .events import LOST, Events, last_begun
 
 # Pytest makes one for standard output and one for standard error.
 _CAPTURE_FILES = 2
+# xdist kills a worker that takes 10 seconds to exit, which a large one can on a busy machine.
+_EXIT_SECONDS = 120
 
 
 def begin(plan: dict[str, Any], events: Events) -> None:
@@ -75,16 +77,25 @@ def _name_capture_files(events: Events) -> None:
 class Supervision:
     def __init__(self, events: Events) -> None:
         self._events = events
+        self._workers: list[Any] = []
 
     def pytest_sessionstart(self) -> None:
         # Again: pytest's own faulthandler plugin has pointed it at standard error.
         self._events.catch_stacks()
 
     @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_setupnodes(self, specs: list[object]) -> None:
+        self._events.send("workers", len(specs))
+
+    @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any, error: object) -> None:
         """In the controller, before xdist hands the dead worker's tests to the others."""
         process = getattr(getattr(node.gateway, "_io", None), "popen", None)
-        if not error or process is None:
+        if process is None:
+            return
+        if not error:
+            node.nodemanager.EXIT_TIMEOUT = _EXIT_SECONDS
+            self._workers.append(process)
             return
         with suppress(Exception):
             self._events.send("status", process.pid, process.wait(timeout=5))
@@ -94,4 +105,7 @@ class Supervision:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
+        """By now xdist has waited for its workers, and has not looked at how they ended."""
+        for process in self._workers:
+            self._events.send("status", process.pid, process.poll())
         self._events.send("finish")

@@ -1,97 +1,96 @@
-"""Fits the import guard to pytest, for tests that live inside a package, and reports strays."""
+"""Fits the import guard to pytest, which imports files by their path, and reports strays."""
 
 from __future__ import annotations
 
 import importlib
-import os
-from collections.abc import Generator
-from contextlib import suppress
+import sys
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import pytest
+from _pytest import pathlib as pytest_pathlib
 
 from .events import Events
-from .imports import WheelFinder
+from .imports import ImportGuard
 
-_IGNORE_MISMATCH = "PY_IGNORE_IMPORTMISMATCH"
 _NAMED_STRAYS = 3
+_import_path = pytest_pathlib.import_path
 
 
 class Origins:
-    def __init__(self, finder: WheelFinder, events: Events, config: pytest.Config) -> None:
-        self._finder = finder
+    def __init__(self, guard: ImportGuard, events: Events, config: pytest.Config) -> None:
+        self._guard = guard
         self._events = events
         self._reported = False
-        options = config.known_args_namespace
-        self._by_importlib = options.importmode == "importlib"
-        given = options.file_or_dir or config.getini("testpaths") or ["."]
+        here = config.invocation_params.dir
+        default = config.getini("testpaths") if here == config.rootpath else []
+        given = config.known_args_namespace.file_or_dir or default or ["."]
         self._selected = [Path(arg.partition("::")[0]).resolve() for arg in given]
-        finder.test_patterns = [Path(pattern).name for pattern in config.getini("python_files")]
-        finder.is_selected = self._is_selected
-        # Pytest has put its assertion rewriter first, which would find the source tree's copy.
-        finder.go_first()
-        self._aim_coverage(options)
-        for path in self._selected:
-            self._import_package(path if path.is_dir() else path.parent)
-
-    def _aim_coverage(self, options: Any) -> None:
-        """pytest-cov takes `--cov=NAME` for a folder where there is one, and nothing runs there."""
-
-        def installed(source: object) -> list[object]:
-            folder = Path(source).resolve() if isinstance(source, str) else None
-            packages = self._finder.sources.items()
-            inside = [root for root, path in packages if folder and path.is_relative_to(folder)]
-            return [str(self._finder.site / root.replace(".", "/")) for root in inside] or [source]
-
-        if sources := getattr(options, "cov_source", None):
-            sources[:] = [place for source in sources for place in installed(source)]
-
-    def pytest_configure(self, config: pytest.Config) -> None:
-        self._aim_coverage(config.option)
+        self._importing: set[Path] = set()
+        guard.test_patterns = [Path(pattern).name for pattern in config.getini("python_files")]
+        guard.is_selected = self._is_selected
+        for name, module in list(sys.modules.items()):
+            if name.startswith("_pytest.") and vars(module).get("import_path") is _import_path:
+                module.import_path = self._import_path  # type: ignore[attr-defined]
 
     def _is_selected(self, path: Path) -> bool:
-        if path.name == "conftest.py":
-            return True
-        return self._finder.is_test_code(path) and any(map(path.is_relative_to, self._selected))
+        is_named = path.name == "conftest.py" or path in self._importing
+        return is_named or any(map(path.is_relative_to, self._selected))
 
-    def _import_package(self, folder: Path) -> None:
-        """In importlib mode, pytest loads by path any parent package that is not yet loaded."""
-        name = self._finder.module_at(folder) if self._by_importlib else None
-        if name and (folder / "__init__.py").exists():
-            # Pytest then fails on the same import, and reports it for the file that needs it.
-            with suppress(Exception):
+    def _import_path(self, given: Any, **options: Any) -> ModuleType:
+        """Takes the place of pytest's function, so a package is imported just when it would be."""
+        __tracebackhide__ = True
+        path = Path(given).resolve()
+        name = self._guard.module_at(path)
+        if name is None:
+            return _import_path(given, **options)
+        self._importing.add(path)
+        mode = pytest_pathlib.ImportMode(options.get("mode", "prepend"))
+        by_importlib = mode is pytest_pathlib.ImportMode.importlib
+        if not options.get("consider_namespace_packages"):
+            name = self._short_name(path, name, by_importlib=by_importlib)
+        if not by_importlib:
+            try:
+                return _import_path(given, **options)
+            except pytest_pathlib.ImportPathMismatchError as error:
+                module, found, _ = error.args
+                if Path(self._guard.source_file(str(Path(found or "").resolve()))) != path:
+                    raise
+                return sys.modules[module]
+        # In this mode pytest would load the file itself, and its parents, from the sources.
+        if not self._guard.is_test_code(path):
+            return importlib.import_module(name)
+        for folder in path.parents:
+            name = name if path == folder / "__init__.py" else name.rpartition(".")[0]
+            if name and not self._guard.is_test_code(folder / "__init__.py"):
                 importlib.import_module(name)
+                break
+        return _import_path(given, **options)
 
-    @pytest.hookimpl(tryfirst=True, optionalhook=True)
-    def pytest_collect_directory(self, path: Path) -> None:
-        if any(map(path.is_relative_to, self._selected)):
-            self._import_package(path)
-
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
-        # Under --doctest-modules, pytest names a source file and gets the wheel's module for it.
-        path = collector.path
-        is_module = self._finder.module_at(path) and not self._finder.is_test_code(path)
-        excuse = (
-            is_module and isinstance(collector, pytest.File) and _IGNORE_MISMATCH not in os.environ
-        )
-        if excuse:
-            os.environ[_IGNORE_MISMATCH] = "1"
-        yield
-        if excuse:
-            del os.environ[_IGNORE_MISMATCH]
+    def _short_name(self, path: Path, name: str, *, by_importlib: bool) -> str:
+        """Pytest leaves a namespace out of a module's name. The guard then has to know that too."""
+        top = path
+        while (top.parent / "__init__.py").is_file():
+            top = top.parent
+        full = self._guard.module_at(top)
+        if not full or self._guard.is_test_code(top) or (top == path and by_importlib):
+            return name
+        namespace, dot, alias = full.rpartition(".")
+        if namespace:
+            self._guard.aliases[alias] = full
+        return name.removeprefix(namespace + dot)
 
     def pytest_collection_finish(self) -> None:
         self._report_strays()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
-        self._finder.note_imported()
+        self._guard.note_imported()
         self._report_strays()
 
     def _report_strays(self) -> None:
         if not self._reported:
-            for stray in sorted(self._finder.strays())[:_NAMED_STRAYS]:
+            for stray in sorted(self._guard.strays())[:_NAMED_STRAYS]:
                 self._reported = True
                 self._events.send("problem", stray)

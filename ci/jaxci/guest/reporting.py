@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Generator, Sequence
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -15,6 +16,8 @@ from .selection import Selection
 
 LONGEST_OUTPUT = 64 << 10
 _LONGEST_MESSAGE = 1000
+# Pytest's paths are relative to the folder that it started in.
+_START = Path.cwd()
 
 
 class Reporting:
@@ -22,6 +25,26 @@ class Reporting:
         self._events = events
         self._selection = selection
         self._reports: list[pytest.TestReport] | None = None
+        self._failures = 0
+
+    def failed_to_start(self, error: BaseException) -> None:
+        """Pytest ends with the status of a wrong argument when a conftest cannot be imported."""
+        if type(error).__name__ == "ConftestImportFailure" and (cause := error.__context__):
+            name = os.path.relpath(error.path)  # type: ignore[attr-defined]
+            said = f"{type(cause).__name__}: {cause}".partition("\n")[0]
+            self._events.send("problem", _printable(f"{name} could not be imported ({said})"))
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        if isinstance(excinfo.value, pytest.exit.Exception):
+            self._events.send("stopped", _printable(str(excinfo.value.msg)))
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._failures += report.failed
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        # That is how pytest-cov enforces its threshold.
+        if session.testsfailed > self._failures:
+            self._events.send("objection")
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
@@ -34,7 +57,7 @@ class Reporting:
         report = outcome.get_result() if outcome.excinfo is None else None
         skipped = report and report.skipped and self._selection.reports_skipped(collector.nodeid)
         if report and (report.failed or skipped):
-            self._events.send("case", _case(collector.nodeid or ".", [report]), "collection")
+            self._events.send("case", _case(collector.nodeid or ".", [report]), "collection", "")
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
@@ -45,14 +68,19 @@ class Reporting:
         reports = self._reports = []
         outcome = yield
         self._reports = None
-        # With pytest.exit() or Ctrl-C in the middle of it, a test has no result.
+        # With pytest.exit() or Ctrl-C in the middle of it, a test has no result but a failure.
         # Nor has it under --setup-only, which passes everything but the call.
-        if outcome.excinfo is None and any(r.when == "call" or not r.passed for r in reports):
-            self._events.send("case", _case(item.nodeid, reports), "test")
+        is_whole = outcome.excinfo is None and any(r.when == "call" or r.skipped for r in reports)
+        failure = next((report for report in reports if report.failed), None)
+        if is_whole or failure:
+            crash = getattr(failure and failure.longrepr, "reprcrash", None)
+            place = f"{crash.path}:{crash.lineno}" if crash else ""
+            self._events.send("case", _case(item.nodeid, reports), "test", place)
         else:
             self._events.send("end")
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._failures += report.failed
         if self._reports is not None:
             self._reports.append(report)
 
@@ -90,13 +118,12 @@ def _failure(failed: Sequence[Any], last: Any) -> dict[str, Any]:
 
 def _with_source_paths(traceback: str) -> str:
     """The tests ran the installed copy, and the file to open and edit is the project's."""
-    finder = imports.install()
-    if finder is None:
+    guard = imports.install()
+    if guard is None:
         return traceback
-    for root, source in finder.sources.items():
-        installed = finder.site.joinpath(*root.split(".")[:-1], source.name)
-        shown = os.path.relpath(source, finder.project)
-        for spelt in (os.path.relpath(installed, finder.project), str(installed)):
+    for installed, source in guard.installed_copies():
+        shown = os.path.relpath(source, _START)
+        for spelt in (os.path.relpath(installed, _START), str(installed)):
             traceback = re.sub(
                 rf"(?m)^{re.escape(spelt)}(?=[/:])", shown.replace("\\", r"\\"), traceback
             )

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from . import ONLY_OPTION, ordering
+from . import ONLY_OPTION, sharding
 from .events import LOST, Events
 
 
@@ -19,12 +21,7 @@ class Selection:
         self._quick: bool = plan["quick"]
         self._done = set(plan["done"])
         self._narrow(plan["only"])
-        self._hopeless = {Path(name).absolute() for name in plan.get("hopeless", ())}
-        self._shard: dict[str, Any] | None = plan.get("shard")
-        self._failed = set(plan.get("failed", ()))
-        self._watches_order = "failed" in plan
-        self._places: dict[pytest.Item, int] = {}
-        self._furthest = 0
+        self._shard: dict[str, Any] | None = plan["shard"]
         self._events = events
         self._lost: set[str] = set()
         self._lost_size = 0
@@ -45,7 +42,7 @@ class Selection:
 
     def reports_skipped(self, file: str) -> bool:
         shard = self._shard
-        return not shard or ordering.shard_of_file(file, shard["count"]) == shard["index"]
+        return not shard or sharding.shard_of_file(file, shard["count"]) == shard["index"]
 
     def pytest_configure(self, config: pytest.Config) -> None:
         if self._only is None and (path := config.getoption(ONLY_OPTION)):
@@ -66,8 +63,7 @@ class Selection:
             return True
         if self._quick and self._marker.encode() not in file.path.read_bytes():
             return True
-        unwanted = self._only is not None and file.nodeid not in self._only_files
-        if not unwanted and file.path not in self._hopeless:
+        if self._only is None or file.nodeid in self._only_files:
             return False
         # Pytest stops when it cannot find a test that an argument names.
         return not any(f"{file.path.name}::" in arg for arg in file.config.args)
@@ -82,13 +78,11 @@ class Selection:
         if self._only is not None:
             mine = {i.nodeid for i in kept if not self._only.isdisjoint(_names_of(i.nodeid))}
         elif self._shard:
-            mine = ordering.shard((item.nodeid for item in kept), **self._shard)
+            self._events.send("collected", _digest(sorted(item.nodeid for item in kept)))
+            mine = sharding.shard((item.nodeid for item in kept), **self._shard)
         kept = [
             i for i in kept if i.nodeid not in self._done and (mine is None or i.nodeid in mine)
         ]
-        if self._watches_order:
-            self._places = {item: place for place, item in enumerate(kept)}
-        kept.sort(key=lambda item: item.nodeid not in self._failed)
         staying = set(kept)
         dropped = [item for item in items if item not in staying]
         items[:] = kept
@@ -104,19 +98,18 @@ class Selection:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         config = session.config
         named = config.args_source == pytest.Config.ArgsSource.ARGS
-        count = len({item.nodeid for item in session.items})
-        self._events.send("selected", count, config.option.maxfail or 0, named)
+        ids = [item.nodeid for item in session.items]
+        self._events.send("selected", len({*ids}), config.option.maxfail or 0, named, _digest(ids))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        # jaxci's scheduling brings that about, and pytest by itself never does.
-        place = self._places.get(item, self._furthest)
-        if place < self._furthest:
-            self._events.send("overtaken")
-        self._furthest = max(place, self._furthest)
         if self.has_crashed(item.nodeid):
             pytest.skip("it has crashed another worker")
 
 
 def _names_of(nodeid: str) -> tuple[str, ...]:
     return nodeid, nodeid.partition("[")[0], nodeid.partition("::")[0]
+
+
+def _digest(ids: Iterable[str]) -> str:
+    return hashlib.sha256("\0".join(ids).encode(errors="replace")).hexdigest()[:24]

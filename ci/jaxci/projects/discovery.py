@@ -2,7 +2,9 @@
 
 import re
 import shlex
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
@@ -48,9 +50,31 @@ def holds_project(folder: Path) -> bool:
     return any((folder / name).is_file() for name in _PROJECT_FILES)
 
 
+def enclosing(start: Path) -> Path:
+    """The nearest project at or above `start`, within its repository; or else `start` itself."""
+    for folder in (start, *start.parents):
+        if holds_project(folder) and not _only_configures_tools(folder):
+            return folder
+        if (folder / ".git").exists():
+            break
+    return start
+
+
+def _only_configures_tools(folder: Path) -> bool:
+    """As a `pyproject.toml` in `tests` or `docs` often does."""
+    if any((folder / name).is_file() for name in (*_PROJECT_FILES[1:], "setup.cfg")):
+        return False
+    try:
+        pyproject = read_pyproject(folder)
+    except ProjectError:
+        return False
+    keys = {*pyproject, *pyproject.get("tool", {})}
+    return keys.isdisjoint(("project", "build-system", "poetry", "jaxci"))
+
+
 def states_pythons(project: Project) -> bool:
     """Otherwise it has jaxci's defaults, and may well run on others."""
-    return bool(project.config.pythons or _requires_python(project.root, project.pyproject))
+    return bool(project.config.pythons or _python_bound(project.root, project.pyproject))
 
 
 def read_pyproject(folder: Path) -> Table:
@@ -85,7 +109,7 @@ def _configure(
                 f"{_WHERE}backends names {name}, which is no backend",
                 hint=did_you_mean(name, known) or f"Declare it under [tool.jaxci.backend.{name}].",
             )
-    pythons = config.pythons or _supported(_requires_python(root, pyproject) if root else "")
+    pythons = config.pythons or _supported(_python_bound(root, pyproject) if root else None)
     backends = config.backends or known
     return config, settings, tuple(dict.fromkeys(pythons)), tuple(dict.fromkeys(backends))
 
@@ -94,6 +118,30 @@ def _as_text(value: object, kind: object) -> str:
     if isinstance(value, list):
         return (shlex.join if kind is kinds.WORDS else ",".join)(map(str, value))
     return str(int(value) if isinstance(value, bool) else value)
+
+
+class _Bound(NamedTuple):
+    text: str
+    allows: Callable[[str], bool]
+
+
+def _python_bound(root: Path, pyproject: Table) -> _Bound | None:
+    if text := _requires_python(root, pyproject):
+        try:
+            return _Bound(text, SpecifierSet(text).contains)
+        except InvalidSpecifier:
+            hint = 'Write, for one, ">=3.11".'
+            raise ProjectError(f"requires-python cannot be {text!r}", hint=hint) from None
+    match pyproject.get("tool"):
+        case {"poetry": {"dependencies": {"python": str(text)}}}:
+            from poetry.core.constraints.version import Version, parse_constraint
+
+            try:
+                constraint = parse_constraint(text)
+            except ValueError:
+                raise ProjectError(f"Poetry's python cannot be {text!r}") from None
+            return _Bound(text, lambda version: constraint.allows(Version.parse(version)))
+    return None
 
 
 def _requires_python(root: Path, pyproject: Table) -> str:
@@ -108,23 +156,17 @@ def _requires_python(root: Path, pyproject: Table) -> str:
     return ""
 
 
-def _supported(requires_python: str) -> list[str]:
-    if not requires_python:
+def _supported(bound: _Bound | None) -> list[str]:
+    if bound is None:
         return list(DEFAULT_PYTHONS)
-    try:
-        allowed = SpecifierSet(requires_python)
-    except InvalidSpecifier:
-        raise ProjectError(
-            f"requires-python cannot be {requires_python!r}", hint='Write, for one, ">=3.11".'
-        ) from None
     pythons = [
         python
         for python in (*_OLDER_PYTHONS, *DEFAULT_PYTHONS)
-        if any(f"{python.rstrip('t')}.{patch}" in allowed for patch in range(30))
+        if any(bound.allows(f"{python.rstrip('t')}.{patch}") for patch in range(30))
     ]
     if not pythons:
         raise ProjectError(
-            f"requires-python is {requires_python}, which allows none of jaxci's default Pythons",
+            f"requires-python is {bound.text}, which allows none of jaxci's default Pythons",
             hint="List the versions to test under [tool.jaxci] pythons.",
         )
     return pythons

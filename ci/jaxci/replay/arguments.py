@@ -8,7 +8,7 @@ from jaxci import guest
 from jaxci.results.record import Record
 from jaxci.system.errors import RecordError
 from jaxci.system.redaction import MASK
-from jaxci.testing.phase import FEW
+from jaxci.testing.reruns import FEW
 
 
 def moved(text: str, record: Record, home: Path | str) -> str:

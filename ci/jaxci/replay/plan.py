@@ -92,6 +92,9 @@ def make(
         args += narrowing
     if cell != was:
         env |= dict.fromkeys([declared.ACCELERATOR_COUNT.name, declared.TPU_CORES.name])
+    elif run.job == "test" and run.phases:
+        # Which tests share a process can decide their results.
+        env[declared.WORKERS.name] = str(max(1, *(phase.workers for phase in run.phases)))
     env |= {declared.SHELL.name: "1"} if wishes.shell else {}
     env |= wishes.overrides
     differences += [f"{name} is {v or 'unset'}, by --set" for name, v in wishes.overrides.items()]

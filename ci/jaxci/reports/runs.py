@@ -61,6 +61,8 @@ class Run:
     def selection(self) -> tuple[str, ...]:
         """Its pytest arguments, without those that only say where to write."""
         args, home = self.record.pytest_args, self.record.project.get("folder")
+        folder = self.setting(declared.TEST_DIR.name)
+        args = [*args, f"in {folder}"] if folder else args
         return tuple(
             arg.replace(f"{home}/", "") if home else arg
             for before, arg in zip(["", *args], args, strict=False)

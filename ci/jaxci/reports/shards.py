@@ -1,5 +1,6 @@
 """Shards stand for a whole suite only if all are there, and all were cut from the same one."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
@@ -10,6 +11,10 @@ from jaxci.system import console, files
 
 # More are summed up in the last one, since a count can be as high as 100,000.
 _MISSING_NAMED = 64
+# These variables say which devices a shard was given, or where it writes.
+_OF_THE_MACHINE = re.compile(
+    r".*(_VISIBLE_.*|_MASK|_DIR|_PATH|_FILE|_PORTS?|_ADDRESS(ES)?)|(TPU|NCCL)_.*|PYTEST_ADDOPTS"
+)
 
 
 def check(legs: Sequence[Leg]) -> list[Leg]:
@@ -78,7 +83,18 @@ def _misfit(members: Collection[Leg], count: int) -> str:
 
 
 def _cut_from(record: Record) -> dict[str, str]:
-    facts = {"their file of durations": str((record.shard or {}).get("durations", ""))}
+    shard, home = record.shard or {}, record.project.get("folder")
+    facts = {
+        "their file of durations": str(shard.get("durations", "")),
+        "the tests that they collected": str(shard.get("collected", "")),
+    }
+    facts |= {
+        name: value.replace(home, ".") if home else value
+        for name, value in record.test_env.items()
+        if not _OF_THE_MACHINE.fullmatch(name)
+    }
+    built = {wheel.name for wheel in record.wheels}
+    facts |= {f"the version of {n}": v for n, v in record.packages.items() if n not in built}
     facts |= {f"the sources of {source.name}": source.digest for source in record.sources}
     for wheel in record.wheels:
         # The same sources can give other bytes on another machine, and another date after midnight.

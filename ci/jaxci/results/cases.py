@@ -22,9 +22,11 @@ class Case(msgspec.Struct, omit_defaults=True, gc=False):
     with_cache: bool = False
     """It did not pass, and the compilation cache could be why."""
     out_of_order: bool = False
-    """It did not pass, and a test that pytest would have run after it could be why."""
+    """It ran after a test that pytest would have run later. Only old records have this."""
     earlier: tuple["Case", ...] = ()
     """The tries before this one, none of which passed."""
+    passes_alone: bool = False
+    """It did not pass in the run, and did in a new process without the other tests."""
 
     @property
     def is_bad(self) -> bool:

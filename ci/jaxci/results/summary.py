@@ -4,6 +4,7 @@ import shlex
 from pathlib import Path
 
 from jaxci.results import on_github
+from jaxci.results.cases import Case
 from jaxci.results.record import Record
 from jaxci.system import console, github
 from jaxci.system.errors import JaxciError
@@ -26,16 +27,11 @@ def show(record: Record, error: JaxciError | None, log: Path) -> None:
         console.say()
     for case in record.failures[:_NAMED]:
         label = console.paint(f"{case.outcome.replace('_', ' ') + ':':<8}", "red")
-        both = ", also when run again without the compilation cache" * any(
-            c.with_cache for c in case.earlier
-        )
-        console.say(f"{label} {case.id} ({_first_line(case.message)}){both}")
+        console.say(f"{label} {case.id} ({_first_line(case.message)}){_second_try(case)}")
     if len(record.failures) > _NAMED:
         console.say(f"         and {len(record.failures) - _NAMED:,} more")
     for case in record.flaky[:_NAMED]:
         tries = f"passed on try {len(case.earlier) + 1}, after: {case.earlier[0].message}"
-        if case.earlier[-1].out_of_order:
-            tries = f"passed in a new process; after other tests: {case.earlier[-1].message}"
         if case.earlier[-1].with_cache:
             tries = f"passed without the compilation cache; with it: {case.earlier[-1].message}"
         console.say(f"{console.paint('flaky:  ', 'yellow')} {case.id} ({_first_line(tries)})")
@@ -50,6 +46,13 @@ def show(record: Record, error: JaxciError | None, log: Path) -> None:
         console.say(f"repeat:  {repeat}")
     if github.is_on():
         on_github.show(record, error, repeat)
+
+
+def _second_try(case: Case) -> str:
+    if case.passes_alone:
+        return "; it passes by itself"
+    was_cached = any(earlier.with_cache for earlier in case.earlier)
+    return ", also when run again without the compilation cache" if was_cached else ""
 
 
 def _repeat(record: Record, path: Path) -> str:

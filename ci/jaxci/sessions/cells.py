@@ -33,7 +33,7 @@ from jaxci.system import console, signals
 from jaxci.system.errors import JaxciError, SettingsError
 from jaxci.system.journal import Journal
 from jaxci.system.runner import Runner
-from jaxci.testing import arguments
+from jaxci.testing import arguments, planning
 from jaxci.venvs import interpreters
 
 
@@ -53,6 +53,8 @@ def run(session: nox.Session, place: Place, job: str, backend: str, description:
         )
         project, settings = loading.load(place, options.env, flags.as_settings(options))
         arrays.check_shards(job, settings)
+        if job in ("test", "check"):
+            settings = loading.in_subfolder(place, project, settings, pytest_args)
     except JaxciError as error:
         if "--dry-run" in session.posargs:
             raise
@@ -68,12 +70,14 @@ def run(session: nox.Session, place: Place, job: str, backend: str, description:
         verbose=bool(config.verbose),
     )
     record = _record_of(request, project, settings)
-    record.pytest_args = arguments.anchored(pytest_args, place.start, project.root)
+    record.pytest_args = arguments.anchored(
+        pytest_args, place.start, planning.folder_of(project, settings)
+    )
     console.say(console.paint(record.session, "bold"))
     # Installing stays here: it is how the cache is filled for nodes that reach no index.
     if settings[declared.SLURM] and not request.install_only:
         journal = Journal(dry_run=options.dry_run)
-        _say_what_is_tested(project, journal)
+        _say_what_is_tested(project, settings, journal)
         if not backend:
             journal.note(f"{request.backend} is what this machine has, whatever the nodes have")
         folders = place.start, place.default_home
@@ -93,6 +97,7 @@ def run_on_node() -> NoReturn:
             given = flags.as_settings(options) | told.settings(index)
             place = Place(*map(Path, told.folders))
             project, settings = loading.load(place, options.env, given)
+            settings = loading.in_subfolder(place, project, settings, told.pytest_args)
             record = _record_of(request, project, settings)
             record.pytest_args = told.pytest_args
             record.host |= {"node": platform.node(), "slurm_job": os.environ["SLURM_JOB_ID"]}
@@ -113,7 +118,7 @@ def _run_recorded(
     settings = triggers.settled(settings)
     artifacts = None if options.dry_run else settings[declared.ARTIFACTS_DIR]
     with outcomes.recorded(record, artifacts) as run:
-        _say_what_is_tested(project, run.journal)
+        _say_what_is_tested(project, settings, run.journal)
         runner = Runner(run.journal, settings.environ, verbose=request.verbose)
         capture.save(project, settings, run, runner)
         if _starts_container(settings, run.journal):
@@ -183,7 +188,9 @@ def _record_of(request: Request, project: Project, settings: Settings) -> Record
     return outcomes.describe(outcomes.new_record(session, job, request.backend), project, settings)
 
 
-def _say_what_is_tested(project: Project, journal: Journal) -> None:
+def _say_what_is_tested(project: Project, settings: Settings, journal: Journal) -> None:
+    if folder := settings[declared.TEST_DIR]:
+        journal.note(f"the project is {project.home}, and pytest runs in {folder}")
     if project.kind != "bundled" or discovery.holds_project(project.home):
         return
     journal.note(f"{project.home} holds no project, so this tests JAX with the bundled suite")

@@ -13,6 +13,7 @@ from jaxci.settings import declared, values
 from jaxci.settings.envfile import Assignment
 from jaxci.settings.values import Settings
 from jaxci.system import console
+from jaxci.testing import arguments
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,25 @@ def load(
     for warning in settings.warnings:
         console.warn(warning)
     return project, settings
+
+
+def in_subfolder(
+    place: Place, project: Project, settings: Settings, pytest_args: Sequence[str]
+) -> Settings:
+    """Has pytest run where the user is, if that is below the project that was found from there.
+
+    With no path given and no test file in that folder, the whole project is meant.
+    """
+    start = place.start.resolve()
+    is_named = settings.is_set(declared.PROJECT_DIR) or settings.is_set(declared.TEST_DIR)
+    if is_named or project.root not in start.parents or project.root != project.home:
+        return settings
+    parsed = arguments.parse(pytest_args)
+    has_paths = parsed.paths or any(map(os.path.lexists, parsed.doubtful))
+    if not has_paths and not any(any(start.rglob(name)) for name in ("test_*.py", "*_test.py")):
+        return settings
+    here = {declared.TEST_DIR.name: Assignment(str(start), "the current folder")}
+    return replace(settings, values={**settings.values, **here})
 
 
 def environment(session: nox.Session, settings: Settings) -> dict[str, str]:

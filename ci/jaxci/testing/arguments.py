@@ -1,84 +1,159 @@
-"""What the user's pytest arguments mean for the way that jaxci runs pytest."""
+"""What the user's pytest arguments mean for the way that jaxci runs pytest.
+
+Pytest's own parser reads them. It knows xdist's options too, but not those of the project's other
+plugins, so a word that follows an unknown option could be its value or a path.
+"""
 
 import os
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
+from typing import Any
 
-_INTERACTIVE = re.compile(r"--(pdb|trace)")
-_UNCAPTURED = re.compile(r"-[qvxl]*s[qvxl]*|--capture=(no|tee-sys)")
-_WANTS_OUTPUT = re.compile(
-    r"-[qxl]*v[qvxl]*|-r\w*|--(verbose|co|collect-only|fixtures|markers|setup-\w+|durations.*|cov.*)"
+from jaxci import guest
+from jaxci.system.errors import SettingsError, did_you_mean
+
+_LISTING = (
+    *("collectonly", "setuponly", "setupplan"),
+    *("showfixtures", "show_fixtures_per_test", "markers"),
 )
-_FILTERS = re.compile(
-    r"-[qvxls]*[km].*|--(lf|last-failed|deselect.*|ignore.*|sw|stepwise|jaxci-only.*)"
+_FILTERING = ("keyword", "markexpr", "lf", "deselect", "ignore", "ignore_glob", "stepwise")
+_REPORTING = ("reportchars", "durations", "durations_min", "setupshow", *_LISTING)
+_CONFIG_FILES = (
+    *("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"),
+    *("pyproject.toml", "tox.ini", "setup.cfg"),
 )
-_LISTS = re.compile(r"--(co|collect-only|setup-only|setup-plan|fixtures.*|markers)")
-_WORKERS = re.compile(r"(?:^| )(?:-n[ =]?|--numprocesses[ =])(\d+|auto|logical)(?= |$)")
 
 
-def is_interactive(args: Sequence[str]) -> bool:
-    return any(map(_INTERACTIVE.fullmatch, args))
+@dataclass(frozen=True)
+class Arguments:
+    paths: Sequence[str] = ()
+    """The words that are certainly files, folders or node ids."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Those that are not at their defaults, by pytest's names for them."""
+    unknown: Sequence[str] = ()
+    doubtful: Sequence[str] = ()
+    """The words that follow an unknown option."""
+
+    @property
+    def is_interactive(self) -> bool:
+        return self._has("usepdb", "trace")
+
+    @property
+    def wants_output(self) -> bool:
+        is_loud = self.options.get("verbose", 0) > 0 or self._is_uncaptured
+        return is_loud or self._has(*_REPORTING) or self._has_unknown("--cov")
+
+    @property
+    def filters_tests(self) -> bool:
+        return self._has(*_FILTERING) or self._has_unknown(guest.ONLY_OPTION)
+
+    @property
+    def only_lists(self) -> bool:
+        return self._has(*_LISTING)
+
+    @property
+    def workers(self) -> int | str | None:
+        """A number, "auto", "logical", or None where they do not say. 0 is no workers."""
+        if self.is_interactive or "no:xdist" in self.options.get("plugins", ()):
+            return 0
+        # A worker's output does not reach the terminal.
+        return self.options.get("numprocesses", 0 if self._is_uncaptured else None)  # type: ignore[no-any-return]
+
+    @property
+    def _is_uncaptured(self) -> bool:
+        return self.options.get("capture") in ("no", "tee-sys")
+
+    def _has(self, *names: str) -> bool:
+        return any(name in self.options for name in names)
+
+    def _has_unknown(self, prefix: str) -> bool:
+        return any(option.startswith(prefix) for option in self.unknown)
 
 
-def wants_output(args: Sequence[str]) -> bool:
-    return any(_UNCAPTURED.fullmatch(arg) or _WANTS_OUTPUT.fullmatch(arg) for arg in args)
+def parse(args: Sequence[str]) -> Arguments:
+    # Importing pytest is a good part of jaxci's own time.
+    has_options = any(arg.startswith(("-", "@")) for arg in args)
+    return _parse(tuple(args)) if has_options else Arguments(list(args))
 
 
-def filters_tests(args: Sequence[str]) -> bool:
-    return any(map(_FILTERS.fullmatch, args))
+@cache
+def _parse(args: tuple[str, ...]) -> Arguments:
+    import pytest
 
-
-def only_lists(args: Sequence[str]) -> bool:
-    return any(map(_LISTS.fullmatch, args))
-
-
-def workers_asked(args: Sequence[str]) -> int | None:
-    """0 is none at all. A worker's output does not reach the terminal, so `-s` asks for none."""
-    if is_interactive(args) or any(arg.endswith("no:xdist") for arg in args):
-        return 0
-    if stated := _WORKERS.findall(" ".join(args)):
-        return int(stated[-1]) if stated[-1].isdigit() else None
-    return 0 if any(map(_UNCAPTURED.fullmatch, args)) else None
-
-
-def without_workers(args: Sequence[str]) -> list[str]:
-    """jaxci passes the count itself, since a phase on all devices must have no workers."""
-    kept: list[str] = []
+    parser = _parser()
+    try:
+        given, unknown = parser.parse_known_and_unknown_args(args)
+    except pytest.UsageError:
+        # The venv's pytest has the last word, and can be of another version.
+        return Arguments(doubtful=args)
+    defaults = vars(parser.parse_known_args([]))
+    options = {name: value for name, value in vars(given).items() if value != defaults.get(name)}
+    positional = [*options.pop("file_or_dir", ()), *(w for w in unknown if w[:1] != "-")]
+    doubtful, option = [], ""
     for arg in args:
-        if kept and kept[-1] in ("-n", "--numprocesses") and _WORKERS.fullmatch(f"-n{arg}"):
-            kept.pop()
-        elif not _WORKERS.fullmatch(arg):
-            kept.append(arg)
-    return kept
+        if arg.startswith("-"):
+            option = arg
+        elif option in unknown and "=" not in option:
+            doubtful.append(arg)
+    paths = [word for word in positional if word not in doubtful]
+    return Arguments(paths, options, unknown, doubtful)
 
 
-def split(args: Sequence[str], root: Path) -> tuple[list[str], str, list[str]]:
-    """The paths, the `-k` expression, and the other arguments that could bear on collection."""
-    paths, expression, others = [], "", []
-    remaining = iter(args)
-    for arg in remaining:
-        if keyword := re.fullmatch(r"-[qvxls]*k=?(.*)", arg, re.DOTALL):
-            expression = keyword[1] or next(remaining, "")
-        elif not arg.startswith("-") and os.path.lexists(root / arg.partition("::")[0]):
-            paths.append(os.path.normpath(arg.removeprefix(f"{root}/")))
-        elif not re.fullmatch(r"-[qvxls]+", arg):
-            others.append(arg)
-    return paths, expression, others
+@cache
+def _parser() -> Any:
+    import xdist.plugin  # type: ignore[import-untyped]
+    from _pytest.config import get_config
+
+    parser = get_config()._parser
+    xdist.plugin.pytest_addoption(parser)
+    return parser
 
 
-def anchored(args: Sequence[str], start: Path, root: Path) -> list[str]:
-    """Pytest runs in `root`. A path that exists only from `start`, where it was typed, follows."""
+def extended(args: Sequence[str], *options: str) -> list[str]:
+    """With `options` after the others, where they win."""
+    end = args.index("--") if "--" in args else len(args)
+    return [*args[:end], *options, *args[end:]]
 
-    def moved(arg: str) -> bool:
-        path = arg.partition("::")[0]
-        try:
-            return bool(path) and not (root / path).exists() and (start / path).exists()
-        except OSError:
-            return False
 
-    takes_text = [False, *(arg in ("-k", "-m", "-p") for arg in args)]
+def anchored(args: Sequence[str], start: Path, folder: Path) -> list[str]:
+    """Pytest runs in `folder`. A path that exists only from `start`, the user's place, follows."""
+    if start == folder:
+        return list(args)
+    options = parse(args).options
+    texts = (options.get("keyword"), options.get("markexpr"), *options.get("plugins", ()))
+
+    def has_moved(before: str, arg: str) -> bool:
+        is_text = before.startswith("-") and arg in texts
+        return not is_text and _exists(start, arg) and not _exists(folder, arg)
+
     return [
-        f"{start}/{arg}" if not is_text and moved(arg) else arg
-        for arg, is_text in zip(args, takes_text, strict=False)
+        f"{start}/{arg}" if has_moved(before, arg) else arg
+        for before, arg in zip(["", *args], args, strict=False)
     ]
+
+
+def check_paths(args: Sequence[str], folder: Path) -> None:
+    """Refuses a path that is not in `folder`, which pytest would do only after the build."""
+    parsed = parse(args)
+    missing = next((path for path in parsed.paths if path and not _exists(folder, path)), None)
+    if missing is None or "pyargs" in parsed.options or _configures_pyargs(folder):
+        return
+    name = Path(missing.partition("::")[0])
+    beside = (str(name.parent / path.name) for path in (folder / name.parent).glob("*"))
+    raise SettingsError(
+        f"file or directory not found: {name}",
+        hint=did_you_mean(str(name), beside) or f"Pytest runs in {folder}.",
+    )
+
+
+def _exists(folder: Path, arg: str) -> bool:
+    name = arg.partition("::")[0]
+    return bool(name) and os.path.lexists(folder / name)
+
+
+def _configures_pyargs(folder: Path) -> bool:
+    """Then an argument can be a module's name."""
+    paths = (parent / name for parent in (folder, *folder.parents) for name in _CONFIG_FILES)
+    return any(b"--pyargs" in path.read_bytes() for path in paths if path.is_file())

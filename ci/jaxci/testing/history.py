@@ -1,4 +1,4 @@
-"""What earlier runs on this machine have shown: how long tests take, and which ones failed."""
+"""What earlier runs on this machine have shown, none of which decides a verdict."""
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -10,17 +10,12 @@ from jaxci.results.cases import Case
 from jaxci.system import files
 from jaxci.system.errors import SettingsError
 
-_REMEMBERED_SELECTIONS = 200
-
 
 class History(msgspec.Struct):
     durations: dict[str, float] = {}
     """What each test will take, now that its programs are cached."""
-    failed: set[str] = set()
     failed_with_cache: set[str] = set()
     """They passed without the compilation cache, and are not given it again."""
-    selections: dict[str, float] = {}
-    """The total time of the tests that a set of arguments selected."""
 
     def durations_under(self, paths: Collection[str]) -> dict[str, float]:
         """Those of all tests, where there is no path or it is the root."""
@@ -29,18 +24,11 @@ class History(msgspec.Struct):
             return self.durations
         return {name: s for name, s in self.durations.items() if name.startswith(prefixes)}
 
-    def learn(
-        self, results: Collection[Case], compiling: Mapping[str, float], selection: str | None
-    ) -> None:
+    def learn(self, results: Collection[Case], compiling: Mapping[str, float]) -> None:
         for case in results:
             self.durations[case.id] = round(max(case.seconds - compiling.get(case.id, 0), 0), 4)
-            (self.failed.add if case.is_bad else self.failed.discard)(case.id)
             if case.is_flaky and case.earlier[-1].with_cache:
                 self.failed_with_cache.add(case.id)
-        if selection:
-            self.selections.pop(selection, None)
-            self.selections[selection] = sum(self.durations[case.id] for case in results)
-            self.selections = dict(list(self.selections.items())[-_REMEMBERED_SELECTIONS:])
 
 
 def load(path: Path) -> History:

@@ -17,16 +17,26 @@ from jaxci.venvs.environments import Venv
 
 
 @dataclass(frozen=True)
+class Shard:
+    index: int
+    count: int
+    durations: Mapping[str, float]
+    """From a file that all the shards' machines have."""
+
+
+@dataclass(frozen=True)
 class Launch:
     """One phase, made definite for this machine."""
 
     name: str
     root: Path
+    folder: Path
+    """Where pytest runs: `root`, or a folder within it."""
     tests: Sequence[str]
     """The default selection, which a path among `args` replaces."""
     args: Sequence[str]
-    workers: int
-    """0 runs the tests in pytest's own process."""
+    workers: int | None
+    """0 runs the tests in pytest's own process. None leaves it to the project's configuration."""
     env: Mapping[str, str | None] = field(default_factory=dict)
     marker: str = ""
     without_marker: str = ""
@@ -34,10 +44,23 @@ class Launch:
     """Imports only the files whose text names the marker."""
     slots: Sequence[Mapping[str, str | None]] = ()
     """The variables that pin a worker to a device, for each device."""
-    flexible: bool = False
-    """Nobody has asked for this number of workers, so fewer will do."""
-    shortcuts: Mapping[str, object] = field(default_factory=dict)
-    """More of the guest's plan. Without it, pytest runs as it would by itself."""
+    automatic: bool = False
+    """Nobody has asked for workers, so they give way to a suite that cannot have them."""
+    spread: bool = False
+    """Even a small file is split where a worker would otherwise have nothing."""
+    shard: Shard | None = None
+    continues: bool = False
+    """An earlier pytest has run other tests of this cell, and its coverage is to be kept."""
+    is_continued: bool = False
+    compiled: Mapping[str, object] | None = None
+    """The compilation cache."""
+    durations: Mapping[str, float] = field(default_factory=dict)
+    sequences: Sequence[Sequence[str]] = ()
+    """The tests that each worker starts with, to repeat an earlier order."""
+
+    @property
+    def xdist_args(self) -> list[str]:
+        return [] if self.workers is None else [f"-n{self.workers}"]
 
 
 @dataclass
@@ -56,12 +79,16 @@ class Launcher:
         # The script, since `python -m pytest` would put the source tree on sys.path.
         argv = [str(self.venv.path / "bin/pytest"), "-p", f"{PACKAGE}.plugin"]
         argv += ["--continue-on-collection-errors"]
-        if not any(arg.endswith("no:cacheprovider") for arg in launch.args):
+        if "no:cacheprovider" not in arguments.parse(launch.args).options.get("plugins", ()):
             argv += ["-o", f"cache_dir={self.state}"]
         if launch.tests:
             argv += ["--rootdir", str(launch.root), "-o", f"testpaths={shlex.join(launch.tests)}"]
-        argv += [f"-n{launch.workers}", f"--max-worker-restart={self.max_crashes}"]
-        return Command([*argv, *launch.args], launch.root, launch.env)
+        argv += self._restart_args(launch)
+        args = arguments.extended(launch.args, *launch.xdist_args)
+        return Command([*argv, *args], launch.folder, launch.env)
+
+    def _restart_args(self, launch: Launch) -> list[str]:
+        return [f"--max-worker-restart={self.max_crashes}"] if launch.workers else []
 
     def run(
         self,
@@ -71,17 +98,29 @@ class Launcher:
         done: Collection[str] = (),
         only: Collection[str] | None = None,
     ) -> Finished:
-        """Adds its monitor to `watched` first, so that an interrupt loses no result."""
+        """Runs all but the `done` tests, or as a second try `only` some, which writes no reports.
+
+        Adds its monitor to `watched` first, so that an interrupt loses no result.
+        """
+        parsed = arguments.parse(launch.args)
         with self.cache.scratch("pytest") as folder:
             plan = {
                 "folder": str(folder),
                 **self.common,
-                **launch.shortcuts,
+                "compiled": launch.compiled,
+                "durations": launch.durations,
+                "sequences": launch.sequences,
+                "shard": launch.shard and vars(launch.shard),
                 "quick": launch.quick,
                 "workers": launch.workers,
+                "xdist_args": [*launch.xdist_args, *self._restart_args(launch)],
+                "yields_workers": bool(launch.automatic and launch.workers and not launch.slots),
+                "spread": launch.spread,
                 "slots": launch.slots,
                 "marker": launch.marker,
                 "without_marker": launch.without_marker,
+                "continues": launch.continues or bool(done),
+                "is_continued": launch.is_continued,
                 "done": list(done),
                 "only": None if only is None else list(only),
             }
@@ -89,14 +128,14 @@ class Launcher:
             path = self.runner.write(folder / "plan.json", json.dumps(plan))
             base = self.command(launch)
             command = Command(base.argv, base.cwd, {**base.env, guest.PLAN_VARIABLE: str(path)})
-            monitor = Monitor(folder, self.timeout)
+            monitor = Monitor(folder, 0 if parsed.is_interactive else self.timeout)
             watched.append(monitor)
             finished = None
             try:
-                if arguments.is_interactive(launch.args):
+                if parsed.is_interactive:
                     finished = self.runner.interact(command)
                 else:
-                    echo = arguments.wants_output(launch.args)
+                    echo = parsed.wants_output and only is None
                     finished = self.runner.run(command, echo=echo, watch=monitor.poll, reap=True)
                 return finished
             finally:

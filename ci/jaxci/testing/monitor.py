@@ -27,6 +27,16 @@ _OUTSIDE_TESTS_SECONDS = 120
 _KEPT_OF_EACH_FILE = 16 << 10
 
 
+@dataclass(frozen=True)
+class Failure:
+    """What is needed to tell whether a test fails in the same way when it runs again."""
+
+    place: str
+    """The file and line. Empty after a crash or a timeout."""
+    missed: list[str]
+    """The programs that it asked the compilation cache for in vain."""
+
+
 @dataclass
 class _Process:
     pid: int
@@ -35,7 +45,8 @@ class _Process:
     current: str = ""
     since: float = field(default_factory=time.monotonic)
     cached: bool = False
-    overtaken: bool = False
+    missed: list[str] = field(default_factory=list)
+    sequence: list[str] = field(default_factory=list)
     has_hit: bool = False
     finished: bool = False
     overdue_at: float = 0.0
@@ -54,12 +65,22 @@ class Monitor:
         self.narrowed = False
         self.compiled: Counter[str] = Counter()
         self.compiling: dict[str, float] = defaultdict(float)
-        self.words: dict[str, object] = {}
+        self.failures: dict[str, Failure] = {}
+        self.workers = 0
+        self.seeds: list[str] = []
+        self.collected = ""
+        self.selections: set[str] = set()
+        self.stopped = ""
+        self.has_objection = False
         self._folder = folder
         self._timeout = timeout
         self._processes: dict[int, _Process] = {}
         self._counts: Counter[str] = Counter()
         self._last_event = time.monotonic()
+
+    @property
+    def sequences(self) -> list[list[str]]:
+        return [process.sequence for process in self._processes.values() if process.sequence]
 
     def poll(self) -> str:
         """Returns the progress so far."""
@@ -82,7 +103,6 @@ class Monitor:
     def close(self, pytest: Finished | None) -> None:
         """Takes in the last events. `pytest` is None when jaxci itself was interrupted."""
         self._read()
-        self.words = files.read_json_object(self._folder / events.INDEX)
         for process in self._processes.values():
             if not process.died_at:
                 self._bury(process)
@@ -93,7 +113,7 @@ class Monitor:
             if (
                 process.current
                 or process.overdue_at
-                or (process.is_worker and not process.finished)
+                or (process.is_worker and (process.status or not process.finished))
             ):
                 self._report_loss(process)
 
@@ -113,28 +133,50 @@ class Monitor:
             processes.kill_marked(guest.WORKER_VARIABLE, f"{self._folder}:{process.pid}")
 
     def _report_loss(self, process: _Process) -> None:
-        outcome: CaseOutcome = "timed_out" if process.overdue_at else "crashed"
-        if process.overdue_at:
+        self.losses += 1
+        ended = process.overdue_at or process.died_at
+        case = self._lost_case(process, ended - process.since, late=bool(process.overdue_at))
+        if not process.current:
+            what = "hung" if process.overdue_at else f"ended ({case.message})"
+            when = "after its last test" if process.finished else "outside any test"
+            self.problems[f"a pytest process {what} {when}\n{case.output}".rstrip()] = None
+        elif case.id not in self.cases:
+            self._add(process, case, is_test="::" in case.id)
+
+    def _lost_case(self, process: _Process, seconds: float, *, late: bool) -> Case:
+        """The test or file that a process has died in, or has taken too long over."""
+        outcome: CaseOutcome = "timed_out" if late else "crashed"
+        if late:
             cause = f"no result within JAXCI_TEST_TIMEOUT, {console.duration(self._timeout)}"
+        elif process.status is None:
+            cause = "it vanished"
         else:
-            cause = (
-                "it vanished" if process.status is None else signals.describe_exit(process.status)
-            )
+            cause = signals.describe_exit(process.status)
         traces = sorted(self._folder.glob(f"{process.pid}.captured*"))
         output = "".join(files.read_end(path, _KEPT_OF_EACH_FILE) for path in traces).strip()
-        stack = _stack(self._folder / f"{process.pid}.stack")
+        stack = _take_stack(self._folder / f"{process.pid}.stack")
         output = f"{stack}\n--- Captured output ---\n{output}" if output else stack
-        self.losses += 1
-        if not process.current:
-            what = "hung" if process.overdue_at else f"ended ({cause})"
-            self.problems[f"a pytest process {what} outside any test\n{output}".rstrip()] = None
-        elif process.current not in self.cases:
-            seconds = round((process.overdue_at or process.died_at) - process.since, 3)
-            case = self.cases[process.current] = Case(
-                process.current, outcome, seconds, cause, output
-            )
-            case.with_cache = process.has_hit and "::" in case.id
-            self.ran += "::" in process.current
+        case = Case(process.current, outcome, round(seconds, 3), cause, output)
+        case.with_cache = process.has_hit and "::" in case.id
+        return case
+
+    def _add(self, process: _Process, case: Case, *, is_test: bool, place: str = "") -> None:
+        if is_test:
+            process.sequence.append(case.id)
+            self.ran += case.id not in self.cases
+            self._counts[case.outcome] += 1
+        if case.is_bad:
+            self.failures.setdefault(case.id, Failure(place, process.missed))
+        cases.add(self.cases, case)
+
+    def _end_test(self, process: _Process, case: Case, place: str) -> None:
+        # The signal that asks for its stack can wake a test, which then goes on to pass.
+        if process.overdue_at or 0 < self._timeout < case.seconds:
+            case, place = self._lost_case(process, case.seconds, late=True), ""
+        else:
+            case.with_cache = case.is_bad and process.cached
+        self._add(process, case, is_test=True, place=place)
+        process.current, process.overdue_at = "", 0.0
 
     def _read(self) -> None:
         for path in sorted(self._folder.glob("*.events")):
@@ -152,9 +194,9 @@ class Monitor:
         if kind == "begin":
             # Past its deadline but not yet killed, a process may still move on.
             process.current, process.since, process.overdue_at = details[0], self._last_event, 0.0
-            process.cached = process.overtaken = False
-        elif kind == "overtaken":
-            process.overtaken = True
+            process.cached, process.missed = False, []
+        elif kind == "missed":
+            process.missed.append(details[0])
         elif kind == "cached":
             process.cached = True
         elif kind == "hit":
@@ -164,20 +206,29 @@ class Monitor:
         elif kind == "compiled":
             self.compiled.update({"hits": details[0], "misses": details[1]})
         elif kind == "end":
+            if process.overdue_at:
+                case = self._lost_case(process, self._last_event - process.since, late=True)
+                self._add(process, case, is_test="::" in case.id)
             process.current, process.overdue_at = "", 0.0
+        elif kind == "case" and details[1] == "test":
+            self._end_test(process, msgspec.convert(details[0], Case), details[2])
         elif kind == "case":
-            case = msgspec.convert(details[0], Case)
-            if details[1] == "test":
-                case.with_cache = case.is_bad and process.cached
-                case.out_of_order = case.is_bad and process.overtaken
-                process.current, process.overdue_at = "", 0.0
-                self.ran += case.id not in self.cases
-                self._counts[case.outcome] += 1
-            cases.add(self.cases, case)
+            self._add(process, msgspec.convert(details[0], Case), is_test=False)
+        elif kind == "workers":
+            self.workers = details[0]
+        elif kind == "seeds":
+            self.seeds = details[0]
+        elif kind == "collected":
+            self.collected = details[0]
+        elif kind == "stopped":
+            self.stopped = details[0] or "no reason was given"
+        elif kind == "objection":
+            self.has_objection = True
         elif kind == "process":
             process.is_worker = bool(details[0])
         elif kind == "selected":
-            self.selected, self.maxfail, self.narrowed = details
+            self.selected, self.maxfail, self.narrowed, digest = details
+            self.selections.add(digest)
         elif kind == "problem":
             self.problems[details[0]] = None
         elif kind == "status":
@@ -186,8 +237,10 @@ class Monitor:
             process.finished = True
 
 
-def _stack(path: Path) -> str:
-    """Its start, where the innermost frame is."""
-    with suppress(OSError), path.open(errors="replace") as file:
-        return file.read(_KEPT_OF_EACH_FILE).partition("\nExtension modules:")[0].strip()
+def _take_stack(path: Path) -> str:
+    """Its start, where the innermost frame is. The process may live to write another."""
+    with suppress(OSError), path.open("r+", errors="replace") as file:
+        text = file.read(_KEPT_OF_EACH_FILE)
+        file.truncate(0)
+        return text.partition("\nExtension modules:")[0].strip()
     return ""

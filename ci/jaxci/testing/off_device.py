@@ -63,21 +63,29 @@ def run(bench: Bench, target: dict[str, str], args: Sequence[str], recording: Re
     def plan(env: Variables) -> list[Launch]:
         builtin = bench.venv.site / guest_files.PACKAGE / "checks"
         env = {**env, **changes}
-        own_args = arguments.without_workers([*project.config.pytest_args, *args])
-        tests = planning.default_tests([], project)
+        shard = planning.shard_of(bench.settings)
         return [
             Launch(
-                "compile", builtin, ["."], ["-c", "/dev/null"], 0, env | {"PYTEST_ADDOPTS": None}
+                "compile",
+                builtin,
+                builtin,
+                ["."],
+                ["-c", "/dev/null"],
+                0,
+                env | {"PYTEST_ADDOPTS": None},
+                shard=shard,
             ),
             Launch(
                 "compile tests",
                 project.root,
-                tests,
-                own_args,
+                planning.folder_of(project, bench.settings),
+                planning.default_tests([], project),
+                [*project.config.pytest_args, *args],
                 0,
                 env,
                 guest.COMPILE_MARKER,
                 quick=True,
+                shard=shard,
             ),
         ]
 
@@ -85,8 +93,8 @@ def run(bench: Bench, target: dict[str, str], args: Sequence[str], recording: Re
     if not recording.journal.dry_run:
         _claim(result, target["name"], recording)
         suite.judge(result, recording)
-        narrowed = result.phases[1].narrowed or arguments.filters_tests(args)
-        if narrowed and not result.phases[1].cases:
+        narrowed = result.phases[1].narrowed or arguments.parse(args).filters_tests
+        if narrowed and not result.phases[1].cases and not record.shard:
             raise TestsFailedError(f"the arguments select no test marked {guest.COMPILE_MARKER}")
 
 

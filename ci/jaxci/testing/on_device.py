@@ -1,6 +1,6 @@
 """The `test` job: reserve the devices, prove them, and run the phases on them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from jaxci.backends import hardware as devices
 from jaxci.backends.hardware import Hardware
@@ -8,21 +8,22 @@ from jaxci.results.record import DeviceRecord
 from jaxci.results.recording import Recording
 from jaxci.settings import declared
 from jaxci.system.errors import BuildError
-from jaxci.testing import guest_files, occupancy, planning, proof, suite, variables
+from jaxci.testing import guest_files, occupancy, proof, suite, variables
 from jaxci.testing.bench import Bench, Variables
 from jaxci.testing.launcher import Launch
-from jaxci.testing.shortcuts import Shortcuts
-from jaxci.wheels.gathering import Gathered
+from jaxci.testing.planning import Planner
+from jaxci.testing.speedups import Speedups
 
 
 def run(
     bench: Bench,
     hardware: Hardware,
     args: Sequence[str],
-    gathered: Gathered,
+    own: Collection[str],
+    required: Collection[str],
     recording: Recording,
 ) -> None:
-    own, tree = gathered.own, gathered.tree
+    """`own` are the wheels that the tests are about, and `required` what the project asks for."""
     project, backend, settings = bench.project, bench.backend, bench.settings
     record, journal = recording.record, recording.journal
     if not journal.dry_run and all(guest_files.holds_nothing(bench.venv, name) for name in own):
@@ -47,20 +48,23 @@ def run(
         if hardware.devices and len(seen) == 1:
             record.unproved.append("work on several devices: there is only one")
 
-        shortcuts = Shortcuts(project, settings, tree, record, bench.cache)
+        speedups = Speedups(project, settings, record, bench.cache)
+        planner = Planner(
+            project, backend, settings, journal, required, record.packages, numbers, memory
+        )
         launches: list[Launch] = []
 
         def plan(env: Variables) -> list[Launch]:
-            planned = planning.launches(
-                project, backend, settings, args, {**env, **changes}, numbers, memory
-            )
-            launches.extend(map(shortcuts.apply, planned))
+            launches.extend(map(speedups.apply, planner.launches(args, {**env, **changes})))
             return launches
 
         result = bench.run(plan, proof.expectation(backend, backend.platform), None, recording)
     if not journal.dry_run:
-        shortcuts.learn(launches, result.phases)
-        if launches[0].shortcuts["compiled"]:
+        speedups.learn(result.phases)
+        seconds = sum(case.seconds for case in recording.cases.values())
+        if not result.phases[0].workers and (tip := planner.tip(launches[0], seconds)):
+            journal.note(tip)
+        if launches[0].compiled:
             counts = [phase.compiled for phase in result.phases]
             record.compilation_cache = {
                 key: sum(c[key] for c in counts) for key in ("hits", "misses")

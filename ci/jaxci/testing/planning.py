@@ -1,7 +1,14 @@
-"""Makes a backend's phases definite: which tests, which arguments, how many workers."""
+"""Makes a backend's phases definite: which tests, which arguments, how many workers.
+
+All of it follows from the user's arguments, the project and the machine, and not from earlier runs.
+"""
 
 import glob
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from jaxci.backends.model import Backend, Phase
 from jaxci.projects.model import Project
@@ -9,57 +16,151 @@ from jaxci.settings import declared
 from jaxci.settings.values import Settings
 from jaxci.system import resources
 from jaxci.system.errors import ProjectError, SettingsError
-from jaxci.testing import arguments, workers
-from jaxci.testing.launcher import Launch
+from jaxci.system.journal import Journal
+from jaxci.testing import arguments, history, reruns, workers
+from jaxci.testing.arguments import Arguments
+from jaxci.testing.launcher import Launch, Shard
+
+# Under xdist, each of these switches itself off or loses the order that it is there for.
+_ONE_PROCESS_PLUGINS = (
+    *("inline-snapshot", "pytest-benchmark"),
+    *("pytest-dependency", "pytest-order", "pytest-ordering"),
+)
+_NO_BENCHMARKS = {"--benchmark-disable", "--benchmark-skip"}
+_LONG_SECONDS = 30
 
 
-def launches(
-    project: Project,
-    backend: Backend,
-    settings: Settings,
-    args: Sequence[str],
-    env: Mapping[str, str | None],
-    numbers: Sequence[str],
-    memory: int,
-) -> list[Launch]:
-    """`numbers` select the devices, and `memory` is that of the smallest one."""
+@dataclass(frozen=True)
+class Planner:
+    project: Project
+    backend: Backend
+    settings: Settings
+    journal: Journal
+    required: Collection[str]
+    """The packages that the project itself asks for, for its tests too."""
+    installed: Collection[str]
+    numbers: Sequence[str]
+    """They select the devices."""
+    memory: int
+    """That of the smallest device."""
 
-    def launch(name: str, phase: Phase) -> Launch:
+    def launches(self, args: Sequence[str], env: Mapping[str, str | None]) -> list[Launch]:
+        phases = self.backend.phases
+        found = [self._launch(name, phase, args, env) for name, phase in phases.items()]
+        return [
+            replace(launch, continues=launch is not found[0], is_continued=launch is not found[-1])
+            for launch in found
+        ]
+
+    def tip(self, launch: Launch, seconds: float) -> str:
+        """For a run that has had no workers, if they would have saved much time."""
+        is_unready = launch.workers is None and not self._is_ready
+        if not is_unready or seconds < _LONG_SECONDS or self._fitting < 2:
+            return ""
+        return (
+            f"tip: if the tests can run side by side, `-- -n auto` uses {self._fitting} cores; "
+            "pytest-xdist among the test requirements makes that the default"
+        )
+
+    def _launch(
+        self, name: str, phase: Phase, args: Sequence[str], env: Mapping[str, str | None]
+    ) -> Launch:
+        project, backend = self.project, self.backend
         all_args = [*project.config.pytest_args, *backend.pytest_args, *phase.pytest_args, *args]
-        spread, asked = phase.devices == "each", arguments.workers_asked(all_args)
-        count = _worker_count(backend, settings, all_args, len(numbers), memory) if spread else 0
+        parsed = arguments.parse(all_args)
+        has_workers = phase.devices == "each"
+        stated = self.settings[declared.WORKERS] or backend.workers.count
+        automatic = has_workers and parsed.workers is None and not stated
+        if not has_workers:
+            count: int | None = 0
+        elif automatic and self._is_cpu and not self._gains_from_workers(parsed):
+            count = None
+        else:
+            count = self._count(parsed.workers, stated)
         return Launch(
             name="pytest" if len(backend.phases) == 1 else f"pytest {name}",
             root=project.root,
+            folder=folder_of(project, self.settings),
             tests=default_tests(phase.tests, project),
-            args=arguments.without_workers(all_args),
-            workers=count if count > 1 else 0,
+            args=all_args,
+            workers=None if "no:xdist" in parsed.options.get("plugins", ()) else count,
             env={**env, **phase.env},
             marker=phase.marker,
             without_marker=phase.without_marker,
-            flexible=not (asked or settings[declared.WORKERS]),
-            slots=workers.slots(backend, numbers) if spread else (),
+            automatic=automatic,
+            spread=not self._is_cpu or parsed.workers is not None,
+            slots=workers.slots(backend, self.numbers) if has_workers else (),
+            shard=shard_of(self.settings),
         )
 
-    return [launch(name, phase) for name, phase in backend.phases.items()]
+    @property
+    def _is_cpu(self) -> bool:
+        return self.backend.platform == "cpu"
 
+    @property
+    def _is_ready(self) -> bool:
+        """Whether the tests are known to be fit to run in several processes."""
+        return self.project.kind != "library" or "pytest-xdist" in self.required
 
-def _worker_count(
-    backend: Backend, settings: Settings, args: Sequence[str], devices: int, memory: int
-) -> int:
-    policy, asked = backend.workers, arguments.workers_asked(args)
-    if asked is None:
-        per_device = settings[declared.TESTS_PER_ACCELERATOR]
-        available = resources.measure(settings[declared.DEVICE_ROOT])
-        fitting = workers.count(policy, available, devices, memory, per_device, settings.environ)
-        asked = settings[declared.WORKERS] or policy.count or fitting
-    if devices and 0 < policy.per_device_most * devices < asked:
-        raise SettingsError(
-            f"{asked} workers do not fit: {backend.hardware} takes {policy.per_device_most}, "
-            f"and there are {devices}",
-            hint="Lower -n or JAXCI_WORKERS.",
+    def _gains_from_workers(self, parsed: Arguments) -> bool:
+        functions = [path for path in parsed.paths if path.rpartition("::")[2].startswith("test")]
+        are_named = all("::" in path for path in parsed.paths) and functions == [*parsed.paths]
+        if not self._is_ready or (are_named and 0 < len(functions) <= reruns.FEW):
+            return False
+        excused = ["pytest-benchmark"] if _NO_BENCHMARKS & {*parsed.unknown} else []
+        for name in _ONE_PROCESS_PLUGINS:
+            if name in self.installed and name not in excused:
+                self.journal.note(f"{name} needs one process, so jaxci starts no workers unasked")
+                return False
+        return True
+
+    @property
+    def _fitting(self) -> int:
+        settings = self.settings
+        return workers.count(
+            self.backend.workers,
+            resources.measure(settings[declared.DEVICE_ROOT]),
+            len(self.numbers),
+            self.memory,
+            settings[declared.TESTS_PER_ACCELERATOR],
+            settings.environ,
         )
-    return asked
+
+    def _count(self, asked: int | str | None, stated: int) -> int:
+        count = asked if isinstance(asked, int) else stated or self._fitting
+        most, devices = self.backend.workers.per_device_most, len(self.numbers)
+        if 0 < most * devices < count:
+            raise SettingsError(
+                f"{count} workers do not fit: {self.backend.hardware} takes {most}, "
+                f"and there are {devices}",
+                hint="Lower -n or JAXCI_WORKERS.",
+            )
+        return count if count > 1 else 0
+
+
+def check_selection(project: Project, settings: Settings, args: Sequence[str]) -> None:
+    """Refuses paths that do not exist, before anything is built."""
+    folder = folder_of(project, settings)
+    if not (folder.is_dir() and folder.is_relative_to(project.root)):
+        raise SettingsError(f"{settings.describe(declared.TEST_DIR)} is no folder of the project")
+    default_tests([], project)
+    with suppress(ValueError):
+        args = [*shlex.split(settings.environ.get("PYTEST_ADDOPTS", "")), *args]
+    arguments.check_paths([*project.config.pytest_args, *args], folder)
+
+
+def folder_of(project: Project, settings: Settings) -> Path:
+    """Where pytest runs."""
+    return settings[declared.TEST_DIR] or project.root
+
+
+def shard_of(settings: Settings) -> Shard | None:
+    shard, path = settings[declared.SHARD], settings[declared.DURATIONS]
+    if shard is None:
+        return None
+    is_wanted = settings.is_set(declared.DURATIONS) and not settings[declared.SAVE_DURATIONS]
+    durations = history.read_shared(path) if is_wanted or path.exists() else {}
+    return Shard(shard[0], shard[1], durations)
 
 
 def default_tests(of_phase: Sequence[str], project: Project) -> list[str]:

@@ -1,14 +1,15 @@
 """Runs every phase, and decides whether the whole is green."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from jaxci.results import cases
+from jaxci.results.cases import Case
 from jaxci.results.record import PhaseRecord
 from jaxci.results.recording import Recording
-from jaxci.system import console
+from jaxci.system import console, files
 from jaxci.system.errors import TestsFailedError
-from jaxci.testing import arguments, phase
+from jaxci.testing import arguments, reruns
 from jaxci.testing.launcher import Launch, Launcher
 from jaxci.testing.phase import PhaseResult
 
@@ -30,15 +31,12 @@ def run(
         results.append(result)
         with recording.journal.step(launch.name) as step:
             try:
-                phase.run(launcher, launch, retries, result)
+                reruns.run(launcher, launch, retries, result)
             finally:
                 for case in result.cases.values():
                     cases.add(recording.cases, case)
                 counts = cases.count(result.cases.values())
-                command = [str(word) for word in launcher.command(launch).argv]
-                recording.record.phases.append(
-                    PhaseRecord(launch.name, launch.workers, counts, result.not_run, command)
-                )
+                recording.record.phases.append(_describe(launcher, launch, result))
                 flaky = sum(case.is_flaky for case in result.cases.values())
                 step.detail = cases.in_words(counts | {"not_run": result.not_run})
                 step.detail += f" ({flaky:,} flaky)" if flaky else ""
@@ -48,7 +46,24 @@ def run(
             is_empty = is_over and not cases.count(recording.cases.values())["passed"]
             if result.bad or result.problems or result.not_run or is_empty:
                 step.outcome = "failed"
+    if shard := launches[0].shard:
+        recording.record.shard = {
+            "index": shard.index,
+            "count": shard.count,
+            "durations": files.digest(shard.durations),
+            "collected": files.digest([result.collected for result in results]),
+        }
     return results
+
+
+def _describe(launcher: Launcher, planned: Launch, result: PhaseResult) -> PhaseRecord:
+    launch = result.launch or planned
+    if launch.automatic and launch.workers != result.workers:
+        # The project's own configuration has decided.
+        launch = replace(launch, workers=None)
+    command = [str(word) for word in launcher.command(launch).argv]
+    counts = cases.count(result.cases.values())
+    return PhaseRecord(launch.name, result.workers, counts, result.not_run, command)
 
 
 def judge(suite: SuiteResult, recording: Recording) -> None:
@@ -56,15 +71,20 @@ def judge(suite: SuiteResult, recording: Recording) -> None:
     counts = cases.count(recording.cases.values())
     not_run = sum(result.not_run for result in results)
     for problem in (problem for result in results for problem in result.problems):
+        problem.hint = problem.hint or _import_hint([problem.message])
         raise problem
+    stopped = next((f"pytest was stopped ({r.stopped}): " for r in results if r.stopped), "")
     if bad := {key: counts[key] for key in ("failed", "crashed", "timed_out") if counts[key]}:
         rest = f", and {not_run:,} did not run" if not_run else ""
         total = console.plural(sum(counts.values()) + not_run, "test")
-        raise TestsFailedError(f"of {total}, {cases.in_words(bad)}{rest}", hint=_hint(recording))
-    if arguments.only_lists(recording.record.pytest_args):
+        message = f"{stopped}of {total}, {cases.in_words(bad)}{rest}"
+        raise TestsFailedError(message, hint=_hint(recording.cases.values()))
+    if arguments.parse(recording.record.pytest_args).only_lists:
         raise TestsFailedError("pytest was asked to list and not to run, so nothing was tested")
     if not_run:
-        raise TestsFailedError(f"{console.plural(not_run, 'test')} did not run, though selected")
+        raise TestsFailedError(
+            f"{stopped}{console.plural(not_run, 'test')} did not run, though selected"
+        )
     if not counts["passed"]:
         if skipped := [case.message for case in recording.cases.values()]:
             raise TestsFailedError(
@@ -77,8 +97,17 @@ def judge(suite: SuiteResult, recording: Recording) -> None:
         )
 
 
-def _hint(recording: Recording) -> str:
-    if any("No module named 'test" in case.message for case in recording.cases.values()):
+def _hint(results: Collection[Case]) -> str:
+    if lone := next((case.id for case in results if case.is_bad and case.passes_alone), None):
+        return (
+            f"{lone} passes by itself. An earlier test or another file's import may change its "
+            "result, or it may be flaky."
+        )
+    return _import_hint(case.message for case in results)
+
+
+def _import_hint(messages: Iterable[str]) -> str:
+    if any("No module named 'test" in message for message in messages):
         return (
             "The project's folder is not on sys.path, as it is under `python -m pytest`. Add "
             'pythonpath = ["."] to pytest\'s configuration: the wheel is still what gets imported.'
@@ -90,7 +119,7 @@ def judge_imports(suite: SuiteResult, own: Collection[str], recording: Recording
     """`own` are the wheels that the tests are about."""
     imported = [name for name, was in suite.imported.items() if was]
     untouched = sorted(name for name in own if suite.imported.get(name) is False)
-    filtered = arguments.filters_tests(recording.record.pytest_args)
+    filtered = arguments.parse(recording.record.pytest_args).filters_tests
     narrowed = filtered or any(phase.narrowed for phase in suite.phases)
     if untouched and set(own).isdisjoint(imported) and not narrowed:
         raise TestsFailedError(

@@ -28,6 +28,17 @@ def check_releases(members: Sequence[Member], versions: Mapping[str, str]) -> No
             raise BuildError(message, hint=_HINT)
 
 
+def check_python(wheels: Sequence[Wheel], interpreter: Interpreter) -> None:
+    """uv installs a wheel that is given by its path whatever it says of Python. pip refuses it."""
+    for wheel in wheels:
+        if not SpecifierSet(wheel.requires_python).contains(interpreter.version, prereleases=True):
+            raise BuildError(
+                f"{wheel.path.name} requires Python {wheel.requires_python}, "
+                f"and this cell has {interpreter.version}",
+                hint="Run a cell of another Python, or widen the project's bound.",
+            )
+
+
 def check_installed(
     venv: Venv, members: Sequence[Member], wheels: Sequence[Wheel], interpreter: Interpreter
 ) -> None:

@@ -6,12 +6,13 @@ import hashlib
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.tags import Tag
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
 from jaxci.system import files
 from jaxci.system.errors import BuildError
@@ -47,6 +48,30 @@ def headers(text: str) -> dict[str, list[str]]:
     for name, value in re.findall(r"^([\w-]+): *(.*?)\r?$", re.split(r"\r?\n\r?\n", text)[0], re.M):
         fields.setdefault(name.lower(), []).append(value)
     return fields
+
+
+def required_names(
+    wheels: Iterable[Wheel], extras: Iterable[str], lines: Iterable[str]
+) -> set[str]:
+    """The packages that `lines` name, and that the wheels require directly with these extras."""
+    wanted = {"", *extras}
+    by_name = {wheel.name: wheel for wheel in wheels}
+    stated = []
+    for line in (*lines, *(line for wheel in by_name.values() for line in wheel.requires)):
+        # The others are options and URLs.
+        with suppress(InvalidRequirement):
+            stated.append(Requirement(line))
+    while True:
+        found = [
+            each
+            for each in stated
+            if not each.marker or any(each.marker.evaluate({"extra": extra}) for extra in wanted)
+        ]
+        # One extra can include another, by the project's own name.
+        more = {e for each in found if canonicalize_name(each.name) in by_name for e in each.extras}
+        if more <= wanted:
+            return {canonicalize_name(each.name) for each in found}
+        wanted |= more
 
 
 def tags(path: Path) -> frozenset[Tag]:

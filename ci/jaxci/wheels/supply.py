@@ -23,7 +23,7 @@ from jaxci.venvs import download, preferences, resolver
 from jaxci.venvs.environments import Environments, Venv
 from jaxci.venvs.installer import Installer
 from jaxci.venvs.request import Wheel
-from jaxci.wheels import automatic, consistency, folder, members
+from jaxci.wheels import automatic, consistency, folder, members, metadata
 from jaxci.wheels.audit import Auditor
 from jaxci.wheels.gathering import Gathered, Gatherer, Maker
 from jaxci.wheels.members import Member
@@ -47,6 +47,8 @@ class Supply:
         jax: PinnedJax | None = None,
     ) -> None:
         self.environments = Environments(installer, cache, runner)
+        self.required: set[str] = set()
+        """After `install`: the packages that the project itself asks for, for its tests too."""
         self._project, self._backend, self._settings = project, backend, settings
         self._runner, self._record = runner, record
         preferred = preferences.read(settings[declared.PINS_FROM])
@@ -87,6 +89,7 @@ class Supply:
     def gather(self) -> Gathered:
         gathered = self._gatherer.gather()
         self._record.wheels = [_describe(wheel) for wheel in gathered.wheels]
+        consistency.check_python(gathered.wheels, self._resolver.installer.interpreter)
         automatic.require_xla_used(self._settings, self._runner, self._record)
         return gathered
 
@@ -156,6 +159,10 @@ class Supply:
     ) -> Iterator[Venv]:
         """A venv with the wheels, JAX for the backend, `tools`, and what the tests require."""
         needs = self._requirements(gathered)
+        interpreter = self._resolver.installer.interpreter
+        consistency.check_python(gathered.wheels, interpreter)
+        own = [wheel for wheel in gathered.wheels if wheel.name in gathered.own]
+        self.required = metadata.required_names(own, needs.extras, needs.lines)
         # Lines such as --find-links, without which a pin might not be found again.
         options = [line for line in needs.lines if line.startswith("-") and line[1] != "e"]
         with ExitStack() as held:
@@ -174,7 +181,6 @@ class Supply:
                 step.cached = venv.reused and self._resolver.asked == asked
                 if venv.reused or not self._runner.dry_run:
                     self._record.packages = packages = venv.packages()
-                    interpreter = self._resolver.installer.interpreter
                     consistency.check_installed(venv, self._solver.members, wheels, interpreter)
                     named = [f"{m.name} {packages[m.name]}" for m in self._solver.members]
                     step.detail = ", ".join([console.plural(len(packages), "package"), *named[1:]])

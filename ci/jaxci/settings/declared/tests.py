@@ -8,7 +8,13 @@ WORKERS = declare(
     "JAXCI_WORKERS",
     kinds.COUNT,
     "0",
-    "Pytest workers. 0 takes as many as the devices, cores and memory allow.",
+    "Pytest workers. 0 leaves it to [jaxci](sessions.md#workers).",
+)
+TEST_DIR = declare(
+    "JAXCI_TEST_DIR",
+    optional(kinds.PATH),
+    "",
+    "The folder that pytest runs in. Default: the project's, or the subfolder that you are in.",
 )
 ENABLE_X64 = declare("JAXCI_ENABLE_X64", kinds.SWITCH, "0", "Sets `JAX_ENABLE_X64` for the tests.")
 TEST_TIMEOUT = declare(

@@ -1,0 +1,28 @@
+"""Has coverage.py take each installed file of the wheels for the source file that it was made from.
+
+Coverage resolves every file's name through one function, before it applies `source`, `include` and
+`omit`, and before it stores or reports anything. So all of those work as in an editable install.
+Its public way to rename files, a tracer plugin, does not work with `sys.monitoring`, and leaves a
+data file that cannot be read without the plugin.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from typing import Any
+
+MODULE = "coverage.files"
+
+
+def translate_on_import(spec: ModuleSpec, source_file: Callable[[str], str]) -> None:
+    """`spec` is that of `MODULE`."""
+    loader: Any = spec.loader
+    execute = loader.exec_module
+
+    def exec_module(module: Any) -> None:
+        execute(module)
+        if resolve := getattr(module, "abs_file", None):
+            module.abs_file = lambda path: source_file(resolve(path))
+
+    loader.exec_module = exec_module

@@ -1,0 +1,96 @@
+"""Changes pytest's options where a run is not the whole of what the user asked for.
+
+Plugins write reports, enforce thresholds and delete unused snapshots as if they had seen every
+test. An option whose plugin is not installed is passed over.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator, Mapping
+from typing import Any
+
+import pytest
+
+from . import ONLY_OPTION
+from .events import Events
+
+_NO_THRESHOLD = {"cov_fail_under": 0}
+_FILES_LEFT_OUT = {**_NO_THRESHOLD, "update_snapshots": False, "warn_unused_snapshots": True}
+# Each of these would erase, at its start, what the first try has left.
+_SECOND_TRY = {
+    **_FILES_LEFT_OUT,
+    **dict.fromkeys(("basetemp", "htmlpath", "report_log")),
+    **dict.fromkeys(("cacheclear", "lf", "stepwise"), False),
+    "no_cov": True,
+    "log_file": os.devnull,
+}
+# Options that a plugin fills with a random number when the user does not.
+_SEEDS = {"randomly_seed": "--randomly-seed", "random_order_seed": "--random-order-seed"}
+
+
+class Options:
+    def __init__(self, plan: Mapping[str, Any], events: Events, config: pytest.Config) -> None:
+        self._events = events
+        self._is_second_try = plan["only"] is not None
+        self._changes: dict[str, object] = {}
+        if plan["continues"]:
+            self._changes |= {"cov_append": True}
+        if plan["is_continued"]:
+            self._changes |= _NO_THRESHOLD
+        only = vars(config.known_args_namespace).get(ONLY_OPTION.lstrip("-").replace("-", "_"))
+        if plan["quick"] or only:
+            self._changes |= _FILES_LEFT_OUT
+        if self._is_second_try:
+            self._changes |= _SECOND_TRY
+        self._apply(config.known_args_namespace)
+
+    def _apply(self, options: object) -> None:
+        known = vars(options)
+        known.update({name: value for name, value in self._changes.items() if name in known})
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, None]:
+        self._apply(config.option)
+        yield
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        options = vars(session.config.option)
+        seeds = [f"{flag}={options[name]}" for name, flag in _SEEDS.items() if options.get(name)]
+        if seeds and not hasattr(session.config, "workerinput"):
+            self._events.send("seeds", seeds)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_sessionfinish(
+        self, session: pytest.Session, exitstatus: int
+    ) -> Generator[None, Any, None]:
+        """A second try ends here, so that no plugin replaces its report of the whole run."""
+        if self._is_second_try and not hasattr(session.config, "workerinput"):
+            manager = session.config.pluginmanager
+            for each in reversed(session.config.hook.pytest_sessionfinish.get_hookimpls()):
+                name = manager.get_name(each.plugin) or ""
+                cleans_up = name in ("runner", "dsession") or name.startswith("jaxci-")
+                if cleans_up and each.plugin is not self:
+                    each.function(*[session][: len(each.argnames)])
+            raise SystemExit(int(exitstatus))
+        yield
+
+
+def settle_workers(
+    plan: Mapping[str, Any], config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> None:
+    """Takes jaxci's `-n` out of `args` where the project's own configuration says otherwise."""
+    options, ours = config.known_args_namespace, plan["xdist_args"]
+    has_xdist = hasattr(options, "numprocesses")
+    if has_xdist and not plan["yields_workers"]:
+        return
+    rest = list(args)
+    for arg in ours[:1] if has_xdist else ours:
+        del rest[len(rest) - 1 - rest[::-1].index(arg)]
+    theirs = parser.parse_known_args(rest)
+    needs_one = theirs.capture in ("no", "tee-sys") or vars(theirs).get("stepwise")
+    if not has_xdist:
+        args[:] = rest
+    elif theirs.numprocesses is not None or needs_one:
+        args[:] = rest
+        options.numprocesses = theirs.numprocesses

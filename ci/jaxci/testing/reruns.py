@@ -1,0 +1,131 @@
+"""The three reasons to run a test again: jaxci's own workers, its compilation cache, and retries.
+
+A failure otherwise stands. Only a run of the same tests in the same order can overturn one, unless
+the user has asked for retries.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from jaxci.results.cases import Case
+from jaxci.system.errors import TestsFailedError
+from jaxci.testing import arguments, phase
+from jaxci.testing.launcher import Launch, Launcher
+from jaxci.testing.phase import PhaseResult
+
+# So few tests are not worth starting workers for.
+FEW = 8
+# Once this many have failed without the cache too, the others cannot make the run green.
+_ENOUGH_FAILURES = 10
+
+
+def run(launcher: Launcher, launch: Launch, retries: int, result: PhaseResult) -> None:
+    """Runs one phase to its verdict, and fills in `result` as it goes."""
+    # What --lf, --ff, --nf and --sw go by, which the first run changes.
+    state = {path: path.read_bytes() for path in _pytest_state(launcher) if launch.compiled}
+    phase.run(launcher, launch, result)
+    if launch.automatic and result.workers_disagree:
+        launcher.runner.journal.note(
+            "the tests' names or order differ between processes, so they run without workers"
+        )
+        launch = replace(launch, workers=0)
+        result.replace_with(PhaseResult())
+        phase.run(launcher, launch, result)
+    if arguments.parse(launch.args).is_interactive:
+        return
+    launch = replace(launch, args=arguments.extended(launch.args, *result.seeds))
+    if blamed := _blame_cache(launcher, launch, result):
+        for path in _pytest_state(launcher):
+            path.unlink()
+        for path, content in state.items():
+            path.write_bytes(content)
+        _repeat_uncached(launcher, launch, blamed, result)
+    for _ in range(retries):
+        _retry(launcher, replace(launch, compiled=None), result)
+
+
+def _pytest_state(launcher: Launcher) -> list[Path]:
+    return [path for path in launcher.state.glob("v/cache/*") if path.is_file()]
+
+
+def _blame_cache(launcher: Launcher, launch: Launch, result: PhaseResult) -> list[str]:
+    """The failures that could be the cache's doing, as short runs of those tests alone show."""
+    suspects = [case.id for case in result.cases.values() if case.with_cache]
+    alone = _run_alone(launcher, replace(launch, compiled=None), suspects, _ENOUGH_FAILURES)
+    passing = [name for name, case in alone.cases.items() if not case.is_bad and name in suspects]
+    blamed = []
+    for name in (name for name in alone.bad if name in suspects):
+        if alone.failures[name].place == result.failures[name].place:
+            result.cases[name] = _after(result.cases[name], alone.cases[name])
+        else:
+            # It needs the tests before it, so this has told nothing.
+            blamed.append(name)
+    # As the cache was then: the first run has since stored what these tests missed.
+    hidden = [key for name in passing for key in result.failures[name].missed]
+    as_it_was = replace(launch, compiled={**(launch.compiled or {}), "hidden": hidden})
+    control = _run_alone(launcher, as_it_was, passing)
+    for name in passing:
+        if name in control.bad:
+            blamed.append(name)
+        result.cases[name].passes_alone = alone.cases[name].outcome == "passed"
+    return blamed
+
+
+def _repeat_uncached(
+    launcher: Launcher, launch: Launch, blamed: Collection[str], result: PhaseResult
+) -> None:
+    """Runs the whole command again, so that its plugins' reports and thresholds are right too."""
+    launcher.runner.journal.note(
+        f"{min(blamed)} may have failed for the compilation cache, so all run again without it"
+    )
+    sequences = sorted(result.sequences, key=set(blamed).isdisjoint) if result.workers else []
+    again = phase.run(launcher, replace(launch, compiled=None, sequences=sequences), PhaseResult())
+    for name in result.bad:
+        first, latest = result.cases[name], again.cases.get(name)
+        is_overturned = name in blamed and _before(name, result) == _before(name, again)
+        if latest and (is_overturned or (latest.is_bad and first.with_cache)):
+            again.cases[name] = _after(first, latest)
+            again.cases[name].passes_alone = latest.is_bad and first.passes_alone
+        elif not (latest and latest.is_bad):
+            again.cases[name] = first
+    again.compiled, again.compiling = result.compiled, {}
+    result.replace_with(again)
+
+
+def _before(name: str, result: PhaseResult) -> Sequence[str] | None:
+    """The tests that ran before this one in its process."""
+    return next((ran[: ran.index(name)] for ran in result.sequences if name in ran), None)
+
+
+def _retry(launcher: Launcher, launch: Launch, result: PhaseResult) -> None:
+    # A file that could not be imported has no tests to try.
+    failing = [name for name in result.bad if "::" in name]
+    if not failing or result.not_run or result.problems:
+        return
+    again = _run_alone(launcher, launch, failing)
+    result.problems += again.problems
+    for name in failing:
+        # A test that skips itself the second time has not passed.
+        if name in again.cases and again.cases[name].outcome != "skipped":
+            result.cases[name] = _after(result.cases[name], again.cases[name])
+    if result.has_objection and not result.bad:
+        message = "a plugin has failed the run, as pytest-cov does below its threshold"
+        result.problems.append(TestsFailedError(message, hint="The log has its reason."))
+
+
+def _run_alone(
+    launcher: Launcher, launch: Launch, names: Collection[str], maxfail: int = 0
+) -> PhaseResult:
+    if not names:
+        return PhaseResult()
+    workers = launch.workers if len(names) > FEW else 0
+    args = arguments.extended(launch.args, f"--maxfail={maxfail}")
+    return phase.run(launcher, replace(launch, workers=workers, args=args), PhaseResult(), names)
+
+
+def _after(before: Case, latest: Case) -> Case:
+    tries = (*before.earlier, msgspec.structs.replace(before, earlier=()), *latest.earlier)
+    return msgspec.structs.replace(latest, earlier=tries)
