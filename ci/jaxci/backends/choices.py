@@ -56,13 +56,15 @@ def tpu(settings: Settings, job: str) -> Choice:
 def cuda(settings: Settings, job: str) -> Choice:
     major = settings[declared.CUDA_VERSION].partition(".")[0]
     from_pip = settings[declared.CUDA_LIBRARIES] == "pip" and job != "check"
+    compiler = "nvidia-cuda-nvcc-cu12" if major == "12" else f"nvidia-cuda-nvcc=={major}.*"
+    origins = (settings[s] for s in (declared.PLUGIN_FROM, declared.JAXLIB_FROM, declared.JAX_FROM))
+    # An installed plugin has a compiler of its own version with it.
+    is_installed = next((origin for origin in origins if origin != "auto"), "") == "installed"
     return Choice(
         {
             "major": major,
             "extra": "[with-cuda]" if from_pip else "",
-            "compiler": "nvidia-cuda-nvcc-cu12"
-            if major == "12"
-            else f"nvidia-cuda-nvcc=={major}.*",
+            "compiler": "" if is_installed else compiler,
             "target": settings[declared.CUDA_TARGET],
             "index": settings[declared.PLUGIN_INDEX],
         }

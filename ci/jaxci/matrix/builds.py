@@ -116,7 +116,7 @@ def _origins(project: Project, settings: Settings, backend: str) -> dict[str, st
     is_pinned = bool(known.override("jax")) or is_listed
     is_released = project.kind == "library" and not is_pinned
     jax = origin(declared.JAX_FROM, "release" if is_released else "source")
-    jaxlib = "nightly" if jax == "nightly" else "release"
+    jaxlib = jax if jax in ("nightly", "installed") else "release"
     if jax == "source" and (project.kind == "jax" or is_pinned):
         # Whether JAX's sources change jaxlib takes their history to tell. CI's clone of a checkout
         # has none, and a pinned JAX is fetched only by the cell, which then has to build alone.

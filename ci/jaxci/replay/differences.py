@@ -31,6 +31,10 @@ def between(run: Record, replay: Record, *, narrowed: bool) -> Iterator[str]:
     if run.packages and replay.packages:
         yield from _changed("", run.packages, replay.packages)
         yield from _changed("the source of ", run.direct_urls, replay.direct_urls)
+        for name in sorted(run.installed.keys() & replay.installed.keys()):
+            is_same_version = run.packages.get(name) == replay.packages.get(name)
+            if is_same_version and run.installed[name] != replay.installed[name]:
+                yield f"the installed files of {name} are not the same"
     both = run.build_packages.keys() & replay.build_packages.keys()
     tools = ({name: r.build_packages[name] for name in both} for r in (run, replay))
     yield from _changed("the build's ", *tools)

@@ -110,6 +110,7 @@ class Record(Struct, kw_only=True):
     wheels: list[WheelRecord] = []
     packages: dict[str, str] = {}
     direct_urls: dict[str, str] = {}
+    installed: dict[str, str] = {}
     build_packages: dict[str, str] = {}
     sources: list[SourceRecord] = []
     checkout: CheckoutRecord | None = None

@@ -28,7 +28,7 @@ def for_cell(
     """
     packages, origin = Packages(settings), settings[declared.JAX_FROM]
     override = packages.override("jax")
-    if override and origin in ("release", "nightly"):
+    if override and origin in ("release", "nightly", "installed"):
         raise SettingsError(
             f"{override.variable} names JAX's sources, and {settings.describe(declared.JAX_FROM)} "
             "does not build them",
@@ -36,7 +36,7 @@ def for_cell(
         )
     if project.kind == "jax":
         is_needed = bool(override)
-    elif origin == "prebuilt":
+    elif origin in ("prebuilt", "installed"):
         is_needed = False
     else:
         asks_for_release = origin in ("release", "nightly") or settings[declared.JAX_VERSION]

@@ -71,7 +71,9 @@ class Speedups:
         tools = {
             name: version for name, version in record.packages.items() if name.startswith("nvidia")
         }
-        folder = self.cache.folder("compiled", [native, tools, flags, devices, _processor()])
+        folder = self.cache.folder(
+            "compiled", [native, record.installed, tools, flags, devices, _processor()]
+        )
         return {
             "folder": str(folder),
             "reads": not self.cache.fresh,

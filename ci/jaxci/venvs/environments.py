@@ -4,7 +4,7 @@ import csv
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -13,7 +13,8 @@ from jaxci.system import files
 from jaxci.system.cache import Cache
 from jaxci.system.errors import InstallError
 from jaxci.system.runner import Runner
-from jaxci.venvs import bytecode
+from jaxci.venvs import bytecode, installed
+from jaxci.venvs.installed import InstalledPackage
 from jaxci.venvs.installer import INDEX_HINT, Installer
 from jaxci.venvs.request import Pin, Wheel, as_lines
 
@@ -55,6 +56,8 @@ class Environments:
     installer: Installer
     cache: Cache
     runner: Runner
+    installed: Mapping[str, InstalledPackage] = field(default_factory=dict)
+    """A venv with the pin of one of these gets links to them all."""
 
     @contextmanager
     def use(
@@ -73,7 +76,11 @@ class Environments:
         interpreter = self.installer.interpreter
         names = sorted(wheel.name for wheel in wheels)
         pinned = sorted((pin for pin in pins if pin.name not in names), key=str)
+        stubs = {str(package.pin) for package in self.installed.values()}
+        linked = self.installed if stubs & {*map(str, pinned)} else {}
+        pinned = [pin for pin in pinned if pin.name not in linked]
         identity = [(str(pin), pin.wheel and pin.wheel.sha256) for pin in pinned]
+        identity += [(name, str(package.stub)) for name, package in linked.items()]
         key = [owner, interpreter, self.installer.name, identity, names, extra_files]
         folder = self.cache.entry("venvs", key).path
         path = folder / "venv"
@@ -84,9 +91,8 @@ class Environments:
         def update() -> None:
             present = None if stale else _stamped_wheels(venv)
             if present != wanted:
-                self._update(
-                    venv, present, [*index_options, *map(str, pinned)], wheels, extra_files or {}
-                )
+                lines = [*index_options, *map(str, pinned)]
+                self._update(venv, present, lines, wheels, extra_files or {}, linked)
 
         if self.runner.dry_run:
             update()
@@ -130,6 +136,7 @@ class Environments:
         pins: Sequence[str],
         wheels: Sequence[Wheel],
         extra_files: Mapping[str, str],
+        linked: Mapping[str, InstalledPackage],
     ) -> None:
         folder, run = venv.path.parent, self.runner.run
         if not self.runner.dry_run:
@@ -146,6 +153,13 @@ class Environments:
             for name, text in extra_files.items():
                 self.runner.write(venv.site / name, text)
         changed = [wheel for wheel in wheels if (present or {}).get(wheel.name) != wheel.sha256]
+        if linked:
+            self.runner.journal.action(f"link to the installed {', '.join(linked)}")
+        if linked and not self.runner.dry_run:
+            if present is None:
+                installed.link(linked, venv.site)
+            for wheel in changed:
+                installed.make_room(wheel.path, venv.site)
         if changed:
             command = self.installer.install_wheels(venv.path, [wheel.path for wheel in changed])
             run(command).check(InstallError, "installing the wheels")
@@ -154,7 +168,8 @@ class Environments:
                 bytecode.date_by_content(venv.site, venv.files_of(wheel.name))
             names = [wheel.name for wheel in wheels]
             for name, version in venv.packages().items() if present is None else ():
-                owner = name if name in names else f"{name}-{version}-{self.installer.name}"
+                maker = linked[name].digest if name in linked else self.installer.name
+                owner = name if name in names else f"{name}-{version}-{maker}"
                 bytecode.share(self._bytecode_folder(), venv.site, owner, venv.files_of(name))
             stamp = {"wheels": {w.name: w.sha256 for w in wheels}, "state": _state(venv, names)}
             files.write_json(folder / _STAMP, stamp)

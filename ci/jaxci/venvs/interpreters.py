@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging import tags
@@ -36,6 +36,8 @@ class Interpreter:
     free_threaded: bool
     platform: str
     build: str
+    found_at: str = field(default="", repr=False, compare=False)
+    """The name that it was started by, which can be a venv's."""
 
     @property
     def name(self) -> str:
@@ -79,7 +81,7 @@ def describe(executable: str | Path, runner: Runner) -> Interpreter | None:
     with suppress(ValueError, IndexError):
         implementation, path, *facts = json.loads(lines[-1])
         if implementation == "cpython":
-            return Interpreter(Path(path), *facts)
+            return replace(Interpreter(Path(path), *facts), found_at=str(executable))
     return None
 
 

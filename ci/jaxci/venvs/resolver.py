@@ -1,6 +1,8 @@
 """Resolutions and downloads, kept until an input changes, so that a rerun needs no network."""
 
-from dataclasses import dataclass, field
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
@@ -11,12 +13,14 @@ from jaxci.system.errors import NoSolutionError
 from jaxci.system.redaction import redact
 from jaxci.system.runner import Runner
 from jaxci.venvs import download
+from jaxci.venvs.installed import InstalledPackage
 from jaxci.venvs.installer import Installer
 from jaxci.venvs.preferences import Preferences
 from jaxci.venvs.request import Download, Pin, Request
 
 Pins = dict[str, Pin]
 _PINS = "pins.json"
+_NEEDS_JAX = re.compile(r"jax(lib)?(?![\w.-])")
 
 
 @dataclass
@@ -27,12 +31,21 @@ class Resolver:
     preferences: Preferences = field(default_factory=Preferences)
     build_packages: dict[str, str] = field(default_factory=dict)
     """Receives the versions that builds get from an index."""
+    installed: Mapping[str, InstalledPackage] = field(default_factory=dict)
+    """A request for jax or jaxlib gets these, and no other versions of them."""
     asked: int = 0
     """How often the cache had no answer."""
     _only_shown: set[Path] = field(default_factory=set)
 
     def resolve(self, request: Request) -> Pins:
         """Everything to install, the request's own wheels included. A cold dry run gets nothing."""
+        if (
+            self.installed
+            and request.dependencies
+            and any(map(_NEEDS_JAX.match, request.requirements))
+        ):
+            stubs = [str(package.pin) for package in self.installed.values()]
+            request = replace(request, constraints=[*request.constraints, *stubs])
         pins = self.preferences.within(request, self._resolve)
         if request.for_build:
             self.build_packages |= {n: p.version for n, p in pins.items() if not p.direct}

@@ -12,7 +12,8 @@ from jaxci.system.runner import Runner
 def jaxlib_origin(project: Project, settings: Settings, runner: Runner, record: Record) -> str:
     of_checkout = project.kind == "jax" and settings[declared.JAX_FROM] in ("auto", "source")
     if not of_checkout or settings[declared.JAXLIB_FROM] != "auto":
-        return "nightly" if settings[declared.JAX_FROM] == "nightly" else "release"
+        origin = settings[declared.JAX_FROM]
+        return origin if origin in ("nightly", "installed") else "release"
     note = runner.journal.note
     if settings[declared.RBE] or xla.is_overridden(settings):
         reason = "RBE is on" if settings[declared.RBE] else "XLA is overridden"

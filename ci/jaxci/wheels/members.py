@@ -24,7 +24,7 @@ class Member:
     extras: frozenset[str]
     specifier: str
     origin: str
-    """source, release, nightly or prebuilt."""
+    """source, release, nightly, prebuilt or installed."""
     index: str
     prerelease: bool
     follows_jaxlib: bool
@@ -49,11 +49,13 @@ def of_cell(
     if version and not (project.kind == "jax" and jax_from == "source"):
         jax += f"=={version}"
         jaxlib += f"<={version}" * (Version(version) < _FIRST_TO_REQUIRE_JAXLIB)
+    # Such as libtpu, which is never built here.
+    others_from = "installed" if plugin_from == "installed" else "release"
     return [
         _member(Package(jax), jax_from, settings),
         _member(Package(jaxlib, follows_jaxlib=True), jaxlib_from, settings),
         *(
-            _member(package, plugin_from if package.follows_jaxlib else "release", settings)
+            _member(package, plugin_from if package.follows_jaxlib else others_from, settings)
             for package in (Package(p) if isinstance(p, str) else p for p in backend.packages)
         ),
     ]
@@ -65,6 +67,10 @@ def _member(package: Package, origin: str, settings: Settings) -> Member:
     except InvalidRequirement as error:
         cause = str(error).splitlines()[0]
         raise ProjectError(f"{package.requirement!r} is not a requirement: {cause}") from None
+    if origin == "installed":
+        name = canonicalize_name(parsed.name)
+        specifier = str(parsed.specifier) if name == "jax" else ""
+        return Member(name, frozenset(), specifier, origin, "", False, package.follows_jaxlib)
     index = package.index
     if origin == "nightly" and not index:
         index = settings[declared.NIGHTLY_INDEX]

@@ -48,13 +48,18 @@ class Solver:
             of_set = [wheel for wheel in wheels if wheel.name in names]
             if requirements or constraints or len(of_set) < len(wheels):
                 pins = self.solve(of_set).pins
-                newest = (
-                    f" Its newest complete set has {pins['jaxlib']}." if "jaxlib" in pins else ""
-                )
+                is_released = "jaxlib" in pins and "jaxlib" not in self.resolver.installed
+                newest = f" Its newest complete set has {pins['jaxlib']}." if is_released else ""
                 raise NoSolutionError(
                     f"the project's requirements cannot be met together with JAX for {self.cell}",
-                    hint=f"See the conflict above.{newest} JAXCI_JAX_VERSION chooses a release.",
+                    hint=f"See the conflict above.{newest} {self._how_to_choose()}",
                     output=error.output,
+                ) from None
+            if self.resolver.installed:
+                raise NoSolutionError(
+                    f"the installed JAX does not suit {self.cell}",
+                    hint=self._how_to_choose(),
+                    output=error.output or error.message,
                 ) from None
             wanted = [m.requirement for m in self.members if m.name not in {w.name for w in of_set}]
             beside = "".join(f" for {wheel.name} {wheel.version}" for wheel in of_set)
@@ -64,6 +69,12 @@ class Solver:
                 "another cell or JAXCI_JAX_VERSION, or bring the wheels as `prebuilt`.",
                 output=error.output or error.message,
             ) from None
+
+    def _how_to_choose(self) -> str:
+        if installed := self.resolver.installed:
+            versions = ", ".join(f"{name} {package.version}" for name, package in installed.items())
+            return f"These are installed, and stay as they are: {versions}."
+        return "JAXCI_JAX_VERSION chooses a release."
 
     def _converge(
         self,

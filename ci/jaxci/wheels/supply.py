@@ -17,10 +17,11 @@ from jaxci.settings.values import Settings
 from jaxci.sources.pinned import PinnedJax
 from jaxci.system import background, console
 from jaxci.system.cache import Cache
-from jaxci.system.errors import BuildError
+from jaxci.system.errors import BuildError, InstallError, SettingsError
 from jaxci.system.runner import Runner
 from jaxci.venvs import download, preferences, resolver
 from jaxci.venvs.environments import Environments, Venv
+from jaxci.venvs.installed import InstalledPackage, InstalledPython
 from jaxci.venvs.installer import Installer
 from jaxci.venvs.request import Wheel
 from jaxci.wheels import automatic, consistency, folder, members, metadata
@@ -46,19 +47,21 @@ class Supply:
         record: Record,
         jax: PinnedJax | None = None,
     ) -> None:
-        self.environments = Environments(installer, cache, runner)
         self.required: set[str] = set()
         """After `install`: the packages that the project itself asks for, for its tests too."""
         self._project, self._backend, self._settings = project, backend, settings
         self._runner, self._record = runner, record
-        preferred = preferences.read(settings[declared.PINS_FROM])
-        self._resolver = resolver.Resolver(
-            installer, cache, runner, preferred, record.build_packages
-        )
         of_jax = jax.project if jax else project
         self._has_jax = of_jax.kind == "jax"
         jaxlib_auto = automatic.jaxlib_origin(of_jax, settings, runner, record)
         wanted = members.of_cell(of_jax, backend, settings, jaxlib_auto)
+        wanted, self._installed = _with_installed(wanted, installer, cache, runner)
+        record.installed = {name: package.digest for name, package in self._installed.items()}
+        self.environments = Environments(installer, cache, runner, self._installed)
+        preferred = preferences.read(settings[declared.PINS_FROM])
+        self._resolver = resolver.Resolver(
+            installer, cache, runner, preferred, record.build_packages, self._installed
+        )
         self._solver = Solver(record.session, wanted, self._resolver)
         variables = [*project.config.build_inputs_env, *settings.exported]
         builder = Builder(self._resolver, self.environments, cache, runner, variables)
@@ -95,6 +98,11 @@ class Supply:
 
     def complete(self, gathered: Gathered) -> tuple[Sequence[Wheel], list[Member]]:
         """Its wheels with those from vendors' indexes, and the JAX set at its exact versions."""
+        if self._installed:
+            raise SettingsError(
+                "an image cannot take the JAX that is installed on this machine",
+                hint="Unset JAXCI_JAX_FROM, or choose another source.",
+            )
         with self._runner.journal.step("resolve") as step:
             asked = self._resolver.asked
             limits = TestRequirements(constraints=requirements.limits_on_jax(self._project))
@@ -171,7 +179,7 @@ class Supply:
                 solution = self._solve(gathered, needs, tools)
                 self._record.wheels = self._all_wheels(solution)
                 pins, wheels = solution.pins.values(), solution.wheels
-                local = {wheel.name for wheel in wheels}
+                local = {*(wheel.name for wheel in wheels), *self._installed}
                 self._record.direct_urls = {
                     pin.name: pin.direct for pin in pins if pin.direct and pin.name not in local
                 }
@@ -216,10 +224,28 @@ class Supply:
             if member.name not in described and (pin := solution.pins.get(member.name)):
                 filename = download.filename(pin.wheel) if pin.wheel else ""
                 sha256 = resolver.sha256_of(pin.wheel)
-                described[pin.name] = WheelRecord(
-                    pin.name, pin.version, "release", sha256, filename
-                )
+                origin = "installed" if pin.name in self._installed else "release"
+                described[pin.name] = WheelRecord(pin.name, pin.version, origin, sha256, filename)
         return list(described.values())
+
+
+def _with_installed(
+    wanted: list[Member], installer: Installer, cache: Cache, runner: Runner
+) -> tuple[list[Member], dict[str, InstalledPackage]]:
+    """The members under the names that they are installed by, and the packages to link to."""
+    others = [member.name for member in wanted if member.origin != "installed"]
+    if len(others) == len(wanted):
+        return wanted, {}
+    with runner.journal.unless_dry_run(InstallError):
+        python = InstalledPython(installer.interpreter, runner)
+        named = [
+            m if m.name in others else replace(m, name=python.name_like(m.name)) for m in wanted
+        ]
+        found = python.packages([member.name for member in named], others, cache)
+        said = ", ".join(f"{m.name} {found[m.name].version}" for m in named if m.name in found)
+        runner.journal.note(f"using the {said} of {installer.interpreter.found_at}")
+        return named, found
+    return wanted, {}
 
 
 def _describe(wheel: Wheel) -> WheelRecord:

@@ -33,7 +33,7 @@ JAX_PYPI_EXTRAS = declare(
 )
 
 
-_ORIGIN = choice("auto", "source", "release", "nightly", "prebuilt")
+_ORIGIN = choice("auto", "source", "release", "nightly", "prebuilt", "installed")
 JAX_FROM = declare(
     "JAXCI_JAX_FROM",
     _ORIGIN,

@@ -8,7 +8,7 @@ WORKERS = declare(
     "JAXCI_WORKERS",
     kinds.COUNT,
     "0",
-    "Pytest workers. 0 leaves it to [jaxci](sessions.md#workers).",
+    "Pytest workers. 0 leaves it to [jaxci](testing.md#workers).",
 )
 TEST_DIR = declare(
     "JAXCI_TEST_DIR",
