@@ -79,9 +79,17 @@ def test_tests_inside_the_package_run_against_the_wheel(empty, mode):
             "demo/tests/test_core.py": f"import sys\nfrom .helper import core\n{check}",
         }
     )
-    doctests = ["--doctest-modules"] * (mode == "prepend")
-    run = empty.run(TEST, f"--import-mode={mode}", *doctests).passed()
-    assert run.counts == {"passed": 2 + len(doctests)}
+    run = empty.run(TEST, f"--import-mode={mode}", "--doctest-modules").passed()
+    assert run.counts == {"passed": 3}
+
+
+def test_the_doctests_of_a_file_that_is_not_in_the_wheel_run_and_prove_nothing(project):
+    project.write({"pyproject.toml": SETUPTOOLS, "demo/more/left.py": '"""\n>>> 1\n1\n"""'})
+    flags = ("--doctest-modules", "--import-mode=importlib")
+    assert project.run(TEST, *flags).passed().counts == {"passed": 2}
+    project.write({"tests/test_left.py": "from demo.more import left"})
+    run = project.run(TEST, *flags).failed("No module named 'demo.more'")
+    assert run.record["unproved"][0].startswith("demo/more/left.py is not in the wheel")
 
 
 @pytest.mark.parametrize(

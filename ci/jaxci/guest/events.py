@@ -17,6 +17,7 @@ Each line is written at once, so a crash loses nothing that came before it.
     ["stored", SECONDS]           a program that took so long to compile has gone into it
     ["compiled", HITS, MISSES]
     ["stopped", REASON]           by `pytest.exit()`, or by quitting the debugger
+    ["unproved", TEXT]
     ["objection"]                 a plugin has failed the run, apart from any test
     ["problem", TEXT]             the run cannot be green, whatever the tests say
     ["status", PID, STATUS]       from the xdist controller: how a worker ended

@@ -81,6 +81,14 @@ class ImportGuard:
         for root, source in self.sources.items():
             yield self.site.joinpath(*root.split(".")[:-1], source.name), source
 
+    def ships(self, path: Path) -> bool:
+        """Whether the wheels have this file of the sources, as it is or compiled."""
+        for installed, source in self.installed_copies():
+            if path.is_relative_to(source):
+                copy = installed / path.relative_to(source)
+                return copy.exists() or any(copy.parent.glob(f"{path.stem}.*so"))
+        return False
+
     def source_file(self, path: str) -> str:
         """The file of the sources that an installed one was made from, or else `path` itself."""
         for installed, source in self.installed_copies():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -50,6 +50,8 @@ class Origins:
         by_importlib = mode is pytest_pathlib.ImportMode.importlib
         if not options.get("consider_namespace_packages"):
             name = self._short_name(path, name, by_importlib=by_importlib)
+        if not self._guard.is_test_code(path) and not self._guard.ships(path):
+            return self._load_unshipped(path, name)
         if not by_importlib:
             try:
                 return _import_path(given, **options)
@@ -67,6 +69,19 @@ class Origins:
                 importlib.import_module(name)
                 break
         return _import_path(given, **options)
+
+    def _load_unshipped(self, path: Path, name: str) -> ModuleType:
+        """For its doctests. It does not stay imported, or the wheel could lean on it."""
+        __tracebackhide__ = True
+        shown = path.relative_to(self._guard.project)
+        self._events.send("unproved", f"{shown} is not in the wheel: pytest read the source tree's")
+        spec: Any = importlib.util.spec_from_file_location(name, path)
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        finally:
+            del sys.modules[name]
+        return module
 
     def _short_name(self, path: Path, name: str, *, by_importlib: bool) -> str:
         """Pytest leaves a namespace out of a module's name. The guard then has to know that too."""

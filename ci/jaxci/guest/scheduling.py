@@ -17,7 +17,7 @@ import pytest
 
 from .sharding import MIN_SECONDS
 
-# A file of more tests than this is split if it would otherwise be over half of a worker's share.
+# A file of more tests than this is split if it is also more than one worker's share.
 _LARGE_FILE = 64
 # A worker starts a test only once it knows the next one, or that there is none.
 _LOOKAHEAD = 2
@@ -35,7 +35,7 @@ def parts_of(ids: Sequence[str], workers: int, *, spread: bool) -> list[Part]:
     files: dict[str, list[int]] = defaultdict(list)
     for place, name in enumerate(ids):
         files[name.partition("::")[0]].append(place)
-    limit = max(len(ids) / workers / 2, _LARGE_FILE)
+    limit = max(len(ids) / workers, _LARGE_FILE)
     if spread and len(files) < workers:
         limit = min(limit, len(ids) / workers)
     parts: dict[int, Part] = {}

@@ -72,6 +72,7 @@ class Monitor:
         self.selections: set[str] = set()
         self.stopped = ""
         self.has_objection = False
+        self.unproved: set[str] = set()
         self._folder = folder
         self._timeout = timeout
         self._processes: dict[int, _Process] = {}
@@ -222,6 +223,8 @@ class Monitor:
             self.collected = details[0]
         elif kind == "stopped":
             self.stopped = details[0] or "no reason was given"
+        elif kind == "unproved":
+            self.unproved.add(details[0])
         elif kind == "objection":
             self.has_objection = True
         elif kind == "process":

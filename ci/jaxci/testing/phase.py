@@ -32,6 +32,7 @@ class PhaseResult:
     """Why a test or the user ended pytest early."""
     has_objection: bool = False
     """A plugin has failed the run, apart from any test."""
+    unproved: set[str] = field(default_factory=set)
     sequences: list[list[str]] = field(default_factory=list)
     """The tests that each process ran, in order."""
     seeds: list[str] = field(default_factory=list)
@@ -88,6 +89,7 @@ def _take_in(monitor: Monitor, result: PhaseResult) -> None:
     result.collected = result.collected or monitor.collected
     result.workers_disagree = len(monitor.selections) > 1 and not monitor.ran
     result.has_objection |= monitor.has_objection
+    result.unproved |= monitor.unproved
     result.sequences += monitor.sequences
     result.seeds = result.seeds or monitor.seeds
     result.failures |= monitor.failures

@@ -37,6 +37,7 @@ def run(
                     cases.add(recording.cases, case)
                 counts = cases.count(result.cases.values())
                 recording.record.phases.append(_describe(launcher, launch, result))
+                recording.record.unproved += sorted(result.unproved)
                 flaky = sum(case.is_flaky for case in result.cases.values())
                 step.detail = cases.in_words(counts | {"not_run": result.not_run})
                 step.detail += f" ({flaky:,} flaky)" if flaky else ""
