@@ -19,7 +19,7 @@ from jaxci.system.errors import DeviceError, ProjectError, SettingsError
 from jaxci.system.runner import Runner
 from jaxci.testing import guest_files, off_device, on_device, planning
 from jaxci.testing.bench import Bench
-from jaxci.venvs import tidying, toolchain
+from jaxci.venvs import cache_cleanup, toolchain
 from jaxci.wheels.supply import Supply
 
 _TEST_TOOLS = ("pytest>=7.4", "pytest-xdist>=3.2")
@@ -47,7 +47,7 @@ def run(
 
     with (
         Cache(settings[declared.CACHE_DIR], runner.journal, fresh=fresh) as cache,
-        tidying.around(cache, settings[declared.CACHE_LIMIT]),
+        cache_cleanup.around(cache, settings[declared.CACHE_LIMIT]),
         halts.on_error(),
     ):
         project, jax = pinned.for_cell(project, settings, cache, runner)
@@ -75,8 +75,10 @@ def run(
         with supply.prefetching():
             gathered = supply.gather()
         recording.wheels = [wheel.path for wheel in gathered.wheels]
-        with supply.install(gathered, _TEST_TOOLS, guest_files.for_site_packages()) as venv:
-            env = {**venv.activated(runner.environ), **supply.environments.bytecode_variables()}
+        with (
+            supply.install(gathered, _TEST_TOOLS, guest_files.for_site_packages()) as venv,
+            supply.environments.running_in(venv, gathered.tree.top) as env,
+        ):
             recording.checkpoint()
             bench = Bench(project, backend, settings, venv, env, cache, runner)
             with halts.on_error(partial(bench.by_hand, record)):

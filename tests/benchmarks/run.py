@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import measures, scaling
+from benchmarks import costs, measures, scaling
 from benchmarks.peers import Arena
 from support.wheels import published, unpack
 
@@ -21,7 +21,9 @@ OPTAX_TESTS = [
     "optax/tree_utils/_tree_math_test.py",
     "optax/projections/_projections_test.py",
 ]
-MEASURES = ("speed", "overhead", "shards", "scaling")
+MEASURES = ("speed", "overhead", "shards", "scaling", "costs")
+# These make their own projects.
+STANDALONE = {"scaling": scaling, "costs": costs}
 
 
 def parse():
@@ -48,7 +50,7 @@ def main():
     options = parse()
     with tempfile.TemporaryDirectory(prefix="jaxci-benchmark-") as name:
         folder = Path(name)
-        if {*options.only} - {"scaling"}:
+        if {*options.only} - {*STANDALONE}:
             source = options.project and Path(
                 os.environ.get("BENCHMARK_START", "."), options.project
             )
@@ -61,8 +63,8 @@ def main():
         agreed = True
         for measure in (measure for measure in MEASURES if measure in options.only):
             print(f"\n== {measure}", flush=True)
-            if measure == "scaling":
-                scaling.measure(folder)
+            if measure in STANDALONE:
+                STANDALONE[measure].measure(folder)
             else:
                 agreed &= getattr(measures, measure)(arena, tests, options)
     sys.exit(0 if agreed else "the outcomes differ")

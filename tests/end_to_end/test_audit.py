@@ -42,6 +42,20 @@ def test_an_unlisted_library_fails_by_name(project, native):
     project.run(BUILD).failed("needs libhelp.so.3.1", "`bundle`", "`external`")
 
 
+@pytest.mark.parametrize(
+    ("symbol", "said"),
+    [
+        ("PyErr_Clear", ""),
+        ("PyRun_SimpleStringFlags", "PyRun_SimpleStringFlags, which is not in the stable ABI"),
+        ("PyErr_GetRaisedException", "PyErr_GetRaisedException, which is stable only from Python"),
+    ],
+)
+def test_an_abi3_tag_must_be_true(project, native, symbol, said):
+    native(USES.format(symbol), tag="cp311-abi3-linux_x86_64")
+    run = project.run(BUILD)
+    run.failed(said) if said else run.passed()
+
+
 def test_a_bundled_library_goes_into_the_one_wheel_that_is_tested(project, native, tmp_path):
     native(USES.format("help"), "libhelp.so.3.1")
     project.configure('[tool.jaxci.audit]\nbundle = ["help"]')

@@ -148,6 +148,24 @@ def test_a_full_disk(project, tmp_path, mounting):
     assert "raised exception" not in run.output
 
 
+def test_a_full_disk_leaves_no_earlier_pass_and_a_log_does_not_keep_it_full(
+    project, tmp_path, mounting
+):
+    script = """
+        mount -t tmpfs -o size=256k none "$0" && "$@" || exit 9
+        cat /dev/zero >"$0/filler"
+        "$@"
+        grep -q '"outcome": "passed"' "$0"/*/record.json && exit 8
+        rm "$0/filler"
+        cat /dev/zero >>"$(echo "$0"/*/log.txt)"
+        "$@"
+        """
+    (tmp_path / "disk").mkdir()
+    command = ["unshare", "-m", "sh", "-c", script, tmp_path / "disk", *JAXCI]
+    run = project.run(BUILD, command=command, JAXCI_ARTIFACTS_DIR=tmp_path / "disk").passed()
+    assert "error:   No space left on device" in run.stderr
+
+
 def test_a_read_only_checkout(project, tmp_path, mounting):
     commit_all(project.path)
     project.write({"demo/new.py": ""})

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.running import commit_all, snapshot
+from support.running import commit_all, snapshot, write
 
 GATE, UPDATE = "perf-mine-default", "baseline-mine-default"
 # Each run takes the next speed from the list, and writes it with the bundled workload's writer.
@@ -69,6 +69,14 @@ def test_a_workload_is_gated_by_most_of_its_runs(mine):
     assert perf(mine, GATE, "--result", kept).passed().record["unproved"]
     run = perf(mine, GATE, "--repeats=x").failed("JAXCI_PERF_REPEATS cannot be")
     assert run.record["outcome"] == "error"
+
+
+def test_the_cache_is_kept_to_its_limit_after_a_failure(mine, tmp_path):
+    unused = tmp_path / "cache/jaxci-1/wheels/unused"
+    write(unused, {"old.whl": "x" * 2000})
+    env = {"JAXCI_CACHE_DIR": tmp_path / "cache", "JAXCI_CACHE_LIMIT": "1K", "SPEEDS": "none"}
+    perf(mine, UPDATE, "--update", **env).failed("JAXCI_CACHE_LIMIT")
+    assert not unused.exists()
 
 
 def test_a_run_that_fails_leaves_the_baseline_alone(mine):

@@ -1,6 +1,8 @@
 import hashlib
 import os
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -14,6 +16,7 @@ from jaxci.venvs.uv_installer import UvInstaller
 from support.index import serving
 from support.running import clean_environment, write
 from support.vendors import require_on_index
+from support.wheels import make_wheel
 
 
 @pytest.fixture
@@ -63,6 +66,26 @@ def test_a_download_logs_in_and_checks_the_hash(tmp_path):
             fetch("0" * 64, server.url)
         fetch(right, server.url)
     assert (tmp_path / "a-1.tar.gz").read_text() == "content"
+
+
+@pytest.mark.parametrize("states_length", [True, False])
+def test_a_download_that_breaks_off_is_refused_though_it_has_no_hash(tmp_path, states_length):
+    whole = make_wheel(tmp_path / "served", "a", "1").read_bytes()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            if states_length:
+                self.send_header("Content-Length", str(len(whole)))
+            self.end_headers()
+            self.wfile.write(whole[: len(whole) // 2])
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        wanted = Download(f"http://127.0.0.1:{server.server_port}/a-1-py3-none-any.whl")
+        with pytest.raises(InstallError, match="broke off" if states_length else "not a whole"):
+            download.fetch(wanted, tmp_path, environ={}, index_urls=(), journal=Journal())
+        server.shutdown()
 
 
 def test_an_index_that_wants_a_login_has_not_said_that_there_is_no_solution(tmp_path):

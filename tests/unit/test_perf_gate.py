@@ -133,7 +133,10 @@ def test_a_baseline_of_schema_1_opens(choose):
         (TOOLBOX["t5x"] | {"step_interval": 0}, "step_interval"),
         (TOOLBOX["t5x"] | {"step_time_avg": 5}, "step_time_avg is 5"),
         (TOOLBOX["t5x"] | {"step_times": [0] * 4}, "speed is 0 at step 200"),
-        (TOOLBOX["t5x"] | {"loss_values": [math.nan] * 4}, "loss is not finite"),
+        (TOOLBOX["t5x"] | {"loss_values": [None] * 4}, "loss is not finite"),
+        (TOOLBOX["t5x"] | {"loss_values": [9, math.nan, 6, 5]}, r"loss_values\[1\] is NaN"),
+        (TOOLBOX["t5x"] | {"step_times": [math.nan, 10, 10, 10]}, r"step_times\[0\] is NaN"),
+        (TOOLBOX["t5x"] | {"e2e_time_seconds": math.inf}, "e2e_time_seconds is Infinity"),
     ],
 )
 def test_a_baseline_that_cannot_gate_is_refused(choose, tmp_path, content, message):

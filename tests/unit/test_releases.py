@@ -70,6 +70,13 @@ def test_only_wheels_that_a_build_made_from_its_own_sources(top):
     assert plan(top, {}).wheels == [], "with no index, that stops nothing"
 
 
+def test_a_local_version_goes_to_a_private_index_only(top):
+    leave(top, BUILD, wheels=[described(make_wheel(top, "demo", "1.0+rocm7.2.0"))])
+    assert len(plan(top, INDEX).wheels) == 1
+    warehouse = {"JAXCI_PUBLISH_INDEX": "http://127.0.0.1:1/legacy/"}
+    assert "1.0+rocm7.2.0-py3-none-any.whl has a local version" in refusal(top, warehouse)
+
+
 def test_of_two_wheels_of_one_name_the_tested_one(top):
     one, two, three = (make_wheel(top / n, "demo", "1.0", {"demo.py": n}) for n in "123")
     leave(top, BUILD, wheels=[described(one)])

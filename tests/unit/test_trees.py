@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from jaxci.sources import tree
+from jaxci.sources import hashes, tree
 from jaxci.system.cache import Cache
 from jaxci.system.journal import Journal
 from jaxci.system.runner import Runner
@@ -48,7 +48,7 @@ def test_a_folder_that_a_repository_around_it_ignores(root, read):
 
 
 def test_the_digest_follows_content_and_mode_but_not_time(root, read, monkeypatch):
-    monkeypatch.setattr(tree, "_SETTLED_SECONDS", -60)
+    monkeypatch.setattr(hashes, "_SETTLED_SECONDS", -60)
     first, was = read(root).digest, (root / "a.py").stat()
     (root / "pkg/b.py").touch()
     assert read(root).digest == first
@@ -91,3 +91,25 @@ def test_the_copy_has_the_history_and_leaves_it_alone(root, read, tmp_path, kind
     (copy / "a.py").write_text("changed")
     assert git(copy, "describe", "--tags", "--dirty") == "v1-dirty\n"
     assert snapshot(root) | snapshot(checkout) == before
+
+
+def test_the_identity_has_all_that_a_build_can_ask_git(root, read):
+    commit_all(root)
+    git(root, "tag", "-am", "the nearest", "deployed")
+    write(root, {"data.txt": ""})
+    seen = [read(root).identity]
+    for argv in (("tag", "v2.0"), ("checkout", "-qb", "release/2"), ("add", "data.txt")):
+        git(root, *argv)
+        seen.append(read(root).identity)
+    assert len(set(seen)) == 4
+
+
+def test_a_large_file_is_copied_once_and_a_build_cannot_spoil_it(root, read, tmp_path, monkeypatch):
+    monkeypatch.setattr(tree, "_LARGE", 1000)
+    write(root, {"weights.bin": b"w" * 1000})
+    with Cache(tmp_path / "cache", Journal()) as cache:
+        first, second = (read(root).copy_to(tmp_path / n, cache) / "weights.bin" for n in "ab")
+        assert first.samefile(second)
+        assert not first.samefile(root / "weights.bin")
+        first.write_bytes(b"x" * 1000)
+        assert (read(root).copy_to(tmp_path / "c", cache) / "weights.bin").read_text() == "w" * 1000

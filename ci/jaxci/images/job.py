@@ -20,7 +20,7 @@ from jaxci.settings.values import Settings
 from jaxci.system.cache import Cache
 from jaxci.system.errors import ContainerError
 from jaxci.system.runner import Runner
-from jaxci.venvs import indexes, tidying
+from jaxci.venvs import cache_cleanup, indexes
 
 
 def native_architecture() -> str:
@@ -62,7 +62,7 @@ def run(
 
     with (
         Cache(settings[declared.CACHE_DIR], runner.journal, fresh=fresh) as cache,
-        tidying.around(cache, settings[declared.CACHE_LIMIT]),
+        cache_cleanup.around(cache, settings[declared.CACHE_LIMIT]),
     ):
         planner = planning.Planner(project, settings, cache, runner, record)
         contexts = planner.contexts(chain, names, cell.python, backend)

@@ -30,7 +30,7 @@ def load(named: Path, chosen: Chosen, backend: str) -> Measurement:
             f"there is no baseline {console.short_path(path)}, so nothing can be gated",
             hint="The same command with --update makes one. Or name one with --baseline.",
         )
-    baseline = measurements.read(path)
+    baseline = measurements.read(path, is_baseline=True)
     require_same_case(baseline, chosen, console.short_path(path))
     gate.check_baseline(chosen.workload.metrics, baseline, console.short_path(path))
     return baseline

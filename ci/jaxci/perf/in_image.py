@@ -16,7 +16,6 @@ from jaxci.projects.model import Project
 from jaxci.results.record import Record
 from jaxci.settings import declared
 from jaxci.settings.values import Settings
-from jaxci.system import watchdog
 from jaxci.system.errors import ContainerError
 from jaxci.system.runner import Command, Runner
 
@@ -69,7 +68,7 @@ def with_engine(
         return Command([*argv, *args], Path.cwd(), unshown_env=forwarded)
 
     removal = Command([engine.program, "rm", "--force", container], Path("/"))
-    with watchdog.if_killed(removal, runner):
+    with runner.if_killed(removal):
         try:
             yield wrap
         finally:

@@ -59,8 +59,10 @@ def installed(
     supply = Supply(project, backend, settings, installer, cache, runner, record, jax)
     gathered = supply.gather()
     try:
-        with supply.install(gathered, (), {}) as venv:
-            env = {**venv.activated(runner.environ), **supply.environments.bytecode_variables()}
+        with (
+            supply.install(gathered, (), {}) as venv,
+            supply.environments.running_in(venv, project.home) as env,
+        ):
             yield env | ({"PYTHONPATH": os.pathsep.join(paths)} if paths else {})
     except NoSolutionError as error:
         raise NoSolutionError(

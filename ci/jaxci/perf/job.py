@@ -1,7 +1,7 @@
 """`perf` from start to finish: baseline, site, runs, and the gate or a new baseline."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,10 +18,11 @@ from jaxci.results.record import Record
 from jaxci.results.recording import Recording
 from jaxci.settings import declared
 from jaxci.settings.values import Settings
-from jaxci.system import console, eviction
+from jaxci.system import console
 from jaxci.system.cache import Cache
 from jaxci.system.errors import SettingsError, TestsFailedError
 from jaxci.system.runner import Runner
+from jaxci.venvs import cache_cleanup
 
 
 def run(
@@ -90,6 +91,7 @@ def install(
         chosen, python, backend = order.chosen, order.python, order.backend
         with (
             Cache(settings[declared.CACHE_DIR], runner.journal, fresh=fresh) as cache,
+            cache_cleanup.around(cache, settings[declared.CACHE_LIMIT]),
             in_venv.installed(
                 chosen, python, project, backend, settings, cache, runner, record
             ) as env,
@@ -109,15 +111,14 @@ def _training(
 ) -> Iterator[Iterator[Measurement]]:
     record = recording.record
     folder = settings[declared.ARTIFACTS_DIR] / record.session
-    with Cache(settings[declared.CACHE_DIR], runner.journal, fresh=fresh) as cache:
+    with (
+        Cache(settings[declared.CACHE_DIR], runner.journal, fresh=fresh) as cache,
+        cache_cleanup.around(cache, settings[declared.CACHE_LIMIT]),
+    ):
         if not runner.dry_run:
-            cache.sweep()
             training.forget(folder)
         with preparing.prepared(order, project, settings, cache, runner, recording) as site:
             yield training.runs(order, site, project.home, folder, record)
-        if not runner.dry_run and (limit := settings[declared.CACHE_LIMIT]):
-            with suppress(OSError):
-                eviction.enforce(cache, limit)
 
 
 def _until_settled(

@@ -77,11 +77,13 @@ class _Toolbox(Struct):
     date: str = ""
 
 
-def read(path: Path) -> Measurement:
+def read(path: Path, *, is_baseline: bool = False) -> Measurement:
     text = files.read_text(path, PerfError, _LARGEST)
     try:
         # Unlike msgspec, this takes the NaN that Python wrote for a run that diverged.
         content = json.loads(text)
+        if is_baseline:
+            _require_finite(content, "")
         if isinstance(content, dict) and "schema" not in content:
             return _from_toolbox(msgspec.convert(content, _Toolbox))
         if msgspec.convert(content, _Head).schema > SCHEMA:
@@ -92,6 +94,16 @@ def read(path: Path) -> Measurement:
         return msgspec.convert(content, Measurement)
     except (ValueError, OverflowError, RecursionError, msgspec.ValidationError) as error:
         raise PerfError(f"{path} is not a baseline or a result: {error}", hint=_HINT) from None
+
+
+def _require_finite(value: object, place: str) -> None:
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"{place.lstrip('.')} is {json.dumps(value)}, which is not finite")
+    if isinstance(value, dict):
+        for key, item in value.items():
+            _require_finite(item, f"{place}.{key}")
+    for number, item in enumerate(value) if isinstance(value, list) else ():
+        _require_finite(item, f"{place}[{number}]")
 
 
 class _Head(Struct):

@@ -1,6 +1,6 @@
 """What `[tool.jaxci]` declares, and the project that it belongs to. See docs/projects.md."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -61,6 +61,14 @@ class Config(Declaration, frozen=True):
     def known_backends(self) -> tuple[str, ...]:
         """The bundled ones and the project's own, whether or not it is tested on them."""
         return tuple(dict.fromkeys([*catalogue.BUNDLED, *self.backend]))
+
+    def variable_tables(self) -> Iterator[dict[str, str]]:
+        """`env`, and each table of a backend, an image or a workload that could set variables."""
+        waiting: list[object] = [self.env, self.backend, self.images, self.perf]
+        while waiting:
+            if isinstance(table := waiting.pop(), dict):
+                yield {name: value for name, value in table.items() if isinstance(value, str)}
+                waiting += table.values()
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from jaxci.system import console
 from jaxci.system.errors import InstallError, PublishError
@@ -17,7 +18,7 @@ from jaxci.system.redaction import redact
 from jaxci.system.runner import Command, Runner
 from jaxci.venvs import download
 from jaxci.venvs.installer import find_uv
-from jaxci.venvs.request import Download
+from jaxci.venvs.request import Download, Wheel
 
 _USER, _PASSWORD, _TOKEN, _LISTING = (
     f"UV_PUBLISH_{name}" for name in ("USERNAME", "PASSWORD", "TOKEN", "CHECK_URL")
@@ -88,6 +89,20 @@ class Index:
         unwanted += [name for name in (_USER, _PASSWORD, _TOKEN, _LISTING) if not environ.get(name)]
         unset = dict.fromkeys(name for name in unwanted if name in environ)
         return Command([self.uv, *argv], self.home, unset, unshown_env=self.private)
+
+
+def check_versions(url: str | None, wheels: Sequence[Wheel]) -> None:
+    """A refusal of the last wheel would come when the others can no longer be taken back."""
+    parts = urlsplit(url or "")
+    is_warehouse = parts.path.rstrip("/").endswith("/legacy")
+    is_pypi = f".{parts.hostname}".endswith(".pypi.org")
+    local = next((wheel for wheel in wheels if Version(wheel.version).local), None)
+    if local and (is_warehouse or is_pypi):
+        raise PublishError(
+            f"{local.path.name} has a local version, which a public index refuses",
+            hint="Nothing was published. Build it with `--env release` or `--env nightly`, from a "
+            "clean checkout, or publish it to a private index.",
+        )
 
 
 def at(url: str, home: Path, runner: Runner) -> Index:

@@ -59,6 +59,7 @@ def plan(verdict: Verdict, top: Path, settings: Settings) -> Plan:
             f"there is nothing to publish: no record names {' or '.join(kinds)}",
             hint="Wheels come from the records of `build` sessions, and images from `images`.",
         )
+    index.check_versions(url, [upload.wheel for upload in made.wheels])
     return made
 
 

@@ -1,21 +1,27 @@
 """Notes a run's commit and the caller's variables, and saves its uncommitted changes."""
 
-import hashlib
+import json
 import os
 import re
 import shutil
-from collections.abc import Iterable
+import stat
+from collections.abc import Mapping
 from pathlib import Path
 
+import msgspec
+
 from jaxci.projects.model import Project
+from jaxci.replay import line_ends
 from jaxci.results.record import CheckoutRecord, Record
 from jaxci.results.recording import CHANGES, DURATIONS, Recording
 from jaxci.settings import declared
 from jaxci.settings.urlref import without_login
 from jaxci.settings.values import Settings
 from jaxci.sources import git, listing
+from jaxci.sources.hashes import Hashes
 from jaxci.system import files
 from jaxci.system.cache import Cache
+from jaxci.system.errors import SourceError
 from jaxci.system.redaction import redact
 from jaxci.system.runner import Command, Runner
 from jaxci.testing import variables
@@ -24,9 +30,15 @@ LARGEST_CHANGES = 16 << 20
 _HAS_SECRET = "its changes hold a secret"
 # Records are uploaded, and CI actions leave such files in the checkout.
 _LIKE_CREDENTIALS = re.compile(
-    r"(^|/)(\.env(\.[^/]*)?|\.(netrc|pypirc|npmrc)|id_[a-z\d]+|[^/]*\.(pem|key|p12|pfx)"
-    r"|[^/]*(?<![a-z])(creds?|credentials?|secrets?|token)(?![a-z])[^/]*(?<!\.py))$",
+    r"(\.env(\.[^/]*)?|\.(netrc|pypirc|npmrc)|id_[a-z\d]+|[^/]*\.(pem|key|p12|pfx)"
+    r"|[^/]*(?<![a-z])(creds?|credentials?|secrets?|token)(?![a-z])[^/]*(?<!\.py))",
     re.IGNORECASE,
+)
+_DESCRIPTION = "description.json"
+# The objects are thrown away, and the patch is to have the files' own line ends.
+_CONFIG = (
+    *("core.splitIndex=false", "core.looseCompression=0", "core.fsync=none"),
+    *("core.autocrlf=false", "core.safecrlf=false", "core.ignoreStat=false"),
 )
 # Whatever the user's configuration says, `git apply` must read the result.
 _DIFF = (
@@ -54,78 +66,131 @@ def _save_checkout(
         return
     if found.top != project.home and git.ask(runner, project.home, "check-ignore", "."):
         return
-    remote = git.ask(runner, found.top, "config", "--get", "remote.origin.url") or ""
-    url = without_login(remote.strip())
+    redact.allow(found.commit)
+    pattern = r"^(remote\.origin\.url|core\.autocrlf|core\.eol)$"
+    lines = (git.ask(runner, found.top, "config", "--get-regexp", pattern) or "").splitlines()
+    config = {name: value for name, _, value in (line.partition(" ") for line in lines)}
+    url = without_login(config.get("remote.origin.url", "").strip())
     folder = str(project.home.relative_to(found.top))
     run.checkout = record = CheckoutRecord(found.commit, url, folder)
+    record.line_ends = line_ends.converted(found.top, project.home, config, runner)
     changed = git.ask(runner, found.top, "status", "--porcelain", "-z", "--no-renames", "-uall")
-    if not changed:
-        return
-    entries = changed.split("\0")[:-1]
-    new = {entry[3:].rstrip("/") for entry in entries if entry[0] == "?"}
-    if new:
-        new &= {*listing.source_files(runner, found.top, settings.outputs, use_git=True)}
+    entries = (changed or "").split("\0")[:-1]
+    untracked = (entry[3:].rstrip("/") for entry in entries if entry[0] == "?")
+    new = {*listing.without_leftovers(found.top, untracked, settings.outputs)}
     new |= {entry[3:] for entry in entries if "A" in entry[:2]}
-    names = sorted({entry[3:] for entry in entries if entry[0] != "?"} | new)
-    record.left_out = _unfit(found.top, names, new)
-    if kept := [name for name in names if name not in record.left_out]:
+    if names := sorted({entry[3:] for entry in entries if entry[0] != "?"} | new):
         with Cache(settings[declared.CACHE_DIR], runner.journal) as cache:
-            patch = _diff(found, kept, cache, runner)
-        if patch is None:
-            record.left_out |= dict.fromkeys(kept, "git could not describe it")
-            runner.journal.note("the uncommitted changes could not be saved for a replay")
-        elif patch := _without_secrets(patch, record):
-            with files.replacing(path) as partial:
-                partial.write_bytes(patch)
-            record.changes = hashlib.sha256(patch).hexdigest()
+            _save_changes(found, names, new, record, path, cache, runner)
 
 
-def _unfit(top: Path, names: Iterable[str], new: set[str]) -> dict[str, str]:
-    sizes = {
-        name: os.lstat(top / name).st_size if os.path.lexists(top / name) else 0 for name in names
-    }
+def _save_changes(
+    found: git.Checkout,
+    names: list[str],
+    new: set[str],
+    record: CheckoutRecord,
+    path: Path,
+    cache: Cache,
+    runner: Runner,
+) -> None:
+    """The patch is kept in the cache, since git takes long over thousands of new files."""
+    stats = {name: _stat(f"{found.top}/{name}") for name in names}
+    record.left_out = _unfit(found.top, stats, new)
+    kept = [name for name in names if name not in record.left_out]
+    hashes = Hashes(cache, [found.top, CHANGES])
+    contents = [_content(f"{found.top}/{name}", stats[name], hashes) for name in kept]
+    hashes.save()
+    entry = cache.entry("changes", [found.top, found.commit, kept, contents, redact.digest])
+    try:
+        entry.ensure(lambda folder: _describe(found, kept, folder, cache, runner))
+    except SourceError:
+        record.left_out |= dict.fromkeys(kept, "git could not describe it")
+        runner.journal.note("the uncommitted changes could not be saved for a replay")
+        return
+    described = CheckoutRecord(**json.loads((entry.path / _DESCRIPTION).read_bytes()))
+    record.left_out |= described.left_out
+    record.line_ends |= described.line_ends
+    if (entry.path / CHANGES).stat().st_size:
+        with files.replacing(path) as partial:
+            shutil.copyfile(entry.path / CHANGES, partial)
+        record.changes = entry.hashes()[entry.path / CHANGES]
+
+
+def _stat(path: str) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except OSError:
+        return None
+
+
+def _content(path: str, found: os.stat_result | None, hashes: Hashes) -> str:
+    if found and stat.S_ISREG(found.st_mode):
+        return f"{found.st_mode} {hashes.of(path, found)}"
+    return str(Path(path).readlink()) if found and stat.S_ISLNK(found.st_mode) else ""
+
+
+def _unfit(top: Path, stats: Mapping[str, os.stat_result | None], new: set[str]) -> dict[str, str]:
+    sizes = {name: found.st_size if found else 0 for name, found in stats.items()}
     reasons, total = {}, 0
     for name in sorted(sizes, key=lambda name: (name in new, sizes[name])):
-        if (top / name / ".git").exists():
+        found = stats[name]
+        if found and stat.S_ISDIR(found.st_mode) and (top / name / ".git").exists():
             reasons[name] = "it is a repository of its own"
-        elif name in new and _LIKE_CREDENTIALS.search(name):
+        elif name in new and _LIKE_CREDENTIALS.fullmatch(name.rpartition("/")[2]):
             reasons[name] = "it is named like a file of credentials"
         elif total + sizes[name] > LARGEST_CHANGES:
             reasons[name] = f"the changed files come to more than {LARGEST_CHANGES >> 20} MiB"
-        elif _is_binary_with_secret(top / name):
-            reasons[name] = _HAS_SECRET
         else:
             total += sizes[name]
     return reasons
 
 
-def _diff(found: git.Checkout, names: list[str], cache: Cache, runner: Runner) -> bytes | None:
+def _describe(
+    found: git.Checkout, names: list[str], folder: Path, cache: Cache, runner: Runner
+) -> None:
+    """Writes the patch, and what the record has to say about it."""
+    record = CheckoutRecord(found.commit)
+    present = {name for name in names if _is_there(found.top / name)}
+    has_attributes = (found.top / ".gitattributes").exists()
+    for name in present:
+        path = found.top / name
+        content = b"" if path.is_symlink() else path.read_bytes()
+        if _is_binary_with_secret(content):
+            record.left_out[name] = _HAS_SECRET
+        elif (kind := line_ends.of_text(content)) == "crlf" or (kind and has_attributes):
+            record.line_ends[name] = kind
+    kept = [name for name in names if name not in record.left_out]
+    patch = _diff(found, kept, present, cache, runner)
+    (folder / CHANGES).write_bytes(_without_secrets(patch, record))
+    (folder / _DESCRIPTION).write_text(json.dumps(msgspec.to_builtins(record)))
+
+
+def _diff(
+    found: git.Checkout, names: list[str], present: set[str], cache: Cache, runner: Runner
+) -> bytes:
     """With an index and objects of its own, so that the user's repository is only read."""
     with cache.scratch("changes") as scratch:
         (scratch / "objects").mkdir()
-
-        def listing(label: str, paths: Iterable[str]) -> tuple[str, ...]:
-            (scratch / label).write_bytes(b"\0".join(map(os.fsencode, paths)))
-            return "--force", "--pathspec-file-nul", f"--pathspec-from-file={scratch / label}"
-
-        present = (name for name in names if _is_there(found.top / name))
         env = dict.fromkeys(git.LOCATING_VARIABLES) | {
             "GIT_INDEX_FILE": str(scratch / "index"),
             "GIT_OBJECT_DIRECTORY": str(scratch / "objects"),
-            "GIT_LITERAL_PATHSPECS": "1",
         }
-        # Not for `add`, which would change the time of each object that it finds there.
         reading = env | {"GIT_ALTERNATE_OBJECT_DIRECTORIES": f'"{found.common_dir}/objects"'}
-        start = ("git", "-c", f"safe.directory={found.top}", "-c", "core.splitIndex=false")
-        for argv in (
-            ("read-tree", "HEAD"),
-            ("rm", "--cached", "-r", "--ignore-unmatch", *listing("all", names)),
-            ("add", *listing("present", present)),
-            (*_DIFF, "--cached", f"--output={scratch / CHANGES}", "HEAD"),
+        start = ["git", "-c", f"safe.directory={found.top}"]
+        start += [word for setting in _CONFIG for word in ("-c", setting)]
+        # `git add` would match each name against every other. These take them one by one.
+        update = ("update-index", "-z")
+        for argv, listed in (
+            (("read-tree", "HEAD"), []),
+            ((*update, "--force-remove", "--stdin"), [n for n in names if n not in present]),
+            ((*update, "--add", "--replace", "--stdin"), [n for n in names if n in present]),
+            ((*_DIFF, "--cached", f"--output={scratch / CHANGES}", "HEAD"), []),
         ):
-            command = Command([*start, *argv], found.top, env if argv[0] == "add" else reading)
-            if runner.query(command, timeout=600).status:
-                return None
+            (scratch / "names").write_bytes(b"".join(os.fsencode(n) + b"\0" for n in listed))
+            # Adding would change the time of each object that it finds in the user's repository.
+            variables = env if "--add" in argv else reading
+            command = Command([*start, *argv], found.top, variables, stdin=scratch / "names")
+            runner.query(command, timeout=600).check(SourceError, f"git {argv[0]}")
         return (scratch / CHANGES).read_bytes()
 
 
@@ -146,9 +211,8 @@ def _without_secrets(patch: bytes, record: CheckoutRecord) -> bytes:
     return b"".join(kept)
 
 
-def _is_binary_with_secret(path: Path) -> bool:
+def _is_binary_with_secret(content: bytes) -> bool:
     """The patch has such a file encoded, where no secret would show."""
-    content = path.read_bytes() if path.is_file() and not path.is_symlink() else b""
     texts = (content.decode(encoding, "replace") for encoding in ("utf-8", "utf-16"))
     return b"\0" in content and any(map(_has_secret, texts))
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from jaxci.projects import discovery
+from jaxci.replay import line_ends
 from jaxci.results.record import CheckoutRecord, Record
 from jaxci.results.recording import CHANGES
 from jaxci.settings.urlref import UrlRef, is_url, without_login
@@ -46,11 +47,15 @@ class Restorer:
             self.runner.journal.action(
                 f"{step.detail}, from this repository or {wanted.url or 'its remotes'}"
             )
-            top, step.cached = self._place([wanted.commit, patch and wanted.changes])
+            top, step.cached = self._place(
+                [wanted.commit, patch and wanted.changes, wanted.line_ends]
+            )
             if not step.cached:
                 self._clone(wanted, top)
                 if patch:
                     commands.do(self.runner, top, "apply", "--whitespace=nowarn", patch)
+                if not self.runner.dry_run:
+                    line_ends.restore(top, wanted.line_ends, self.runner)
                 self._stamp(top)
             return top / wanted.folder
 

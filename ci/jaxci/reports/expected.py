@@ -8,9 +8,9 @@ import msgspec
 
 from jaxci.reports.runs import Run, spelling
 from jaxci.settings import declared
+from jaxci.settings.values import masked
 from jaxci.system import files
 from jaxci.system.errors import RecordError
-from jaxci.system.redaction import redact
 
 _HINT = '`nox -s matrix` prints one: {"include": [{"session": "test-3.12-cpu"}, ...]}.'
 
@@ -86,4 +86,4 @@ def _has(run: Run, name: str, wanted: str) -> bool:
     if setting.kind.is_path:
         tail = os.path.normpath(wanted).lstrip("./~")
         return not tail or found.endswith(f"/{tail}")
-    return spelling(name, found or setting.default) == spelling(name, redact(wanted))
+    return spelling(name, found or setting.default) == spelling(name, masked(name, wanted))

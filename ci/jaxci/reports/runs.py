@@ -121,7 +121,9 @@ def find(top: Path, leave_out: Collection[Path] = ()) -> tuple[list[Run], list[U
     unreadable: list[Unreadable] = []
     for path in [top] if top.is_file() else _walk(top, leave_out, unreadable):
         try:
-            found.setdefault(_identity(path), Run(path, records.read(path)))
+            # Read first: that refuses a file which is too large to hash.
+            run = Run(path, records.read(path))
+            found.setdefault(_identity(path), run)
         except RecordError as error:
             reason = error.message.replace(str(path), path.name)
             unreadable.append(Unreadable(path.parent, reason))

@@ -1,7 +1,6 @@
 """Goes through one run's JUnit file without holding it: a nightly has millions of results."""
 
 import heapq
-import math
 from array import array
 from collections import Counter
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from xml.parsers import expat
 
 from jaxci.results import junit
 from jaxci.results.junit import Totals
+from jaxci.results.numbers import MAX_SECONDS
 from jaxci.system.errors import RecordError
 from jaxci.system.redaction import MASK
 
@@ -77,7 +77,7 @@ def scan(path: Path) -> Suite:
 
 def _note(suite: Suite, attributes: dict[str, str]) -> float:
     seconds = float(attributes.get("time") or 0)
-    if not math.isfinite(seconds):
+    if not abs(seconds) <= MAX_SECONDS:
         raise ValueError(f"a test took {seconds} seconds")
     name = attributes.get("classname", ""), attributes.get("name", ""), attributes.get("file", "")
     # Masking can give two tests one name.

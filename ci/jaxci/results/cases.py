@@ -6,6 +6,8 @@ from typing import Literal
 
 import msgspec
 
+from jaxci.results.numbers import Count
+
 CaseOutcome = Literal["passed", "failed", "skipped", "crashed", "timed_out"]
 OUTCOMES: tuple[CaseOutcome, ...] = ("passed", "failed", "skipped", "crashed", "timed_out")
 
@@ -18,7 +20,7 @@ class Case(msgspec.Struct, omit_defaults=True, gc=False):
     message: str = ""
     output: str = ""
     """The traceback, or the stack at a crash, and what the test printed."""
-    line: int = 0
+    line: Count = 0
     with_cache: bool = False
     """It did not pass, and the compilation cache could be why."""
     out_of_order: bool = False

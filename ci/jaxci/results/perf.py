@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from jaxci.results.numbers import StepNumber
+
 
 class MetricRecord(Struct):
     name: str
@@ -18,9 +20,9 @@ class Curve(Struct):
     name: str
     """`loss` or `speed`."""
     unit: str = ""
-    steps: list[int] = []
+    steps: list[StepNumber] = []
     values: list[float | None] = []
-    baseline_steps: list[int] = []
+    baseline_steps: list[StepNumber] = []
     baseline_values: list[float | None] = []
 
 

@@ -3,6 +3,7 @@
 docs/records.md describes the format.
 """
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,22 +13,31 @@ from msgspec import Struct, field
 from jaxci.results import cases
 from jaxci.results.cases import Case
 from jaxci.results.images import ImageRecord
+from jaxci.results.numbers import Count, Seconds
 from jaxci.results.perf import PerfRecord
 from jaxci.system import files
 from jaxci.system.errors import RecordError
 from jaxci.system.journal import Outcome
-from jaxci.system.redaction import redact
+from jaxci.system.redaction import redact, without_logins
 
 SCHEMA = 1
 LARGEST = 256 << 20
+# What jaxci has worked out itself, and a replay or a report goes by. A variable that is named like
+# a secret can hold any of it. `Settings.shown` has masked the settings' values.
+_UNMASKED = re.compile(
+    r"(session|job|backend|started|shard|settings|(build_)?packages|installed|wheels|host)(/.*)?"
+    r"|checkout/(commit|folder|changes)|sources/(name|kind|digest|commit|version)"
+    r"|project/.*|interpreter/.*|container/(id|digest)|(.*/)?outcome"
+)
+_WITH_COMMIT = re.compile(r"(.*)(@[0-9a-f]{40,64}(?:#subdirectory=.*)?)")
 
 
 class StepRecord(Struct):
     name: str
     outcome: Outcome
-    seconds: float
+    seconds: Seconds
     cached: bool
-    offset: float = 0.0
+    offset: Seconds = 0.0
     detail: str = ""
 
 
@@ -60,20 +70,22 @@ class CheckoutRecord(Struct):
     """The SHA-256 of the uncommitted changes, which lie beside the record."""
     left_out: dict[str, str] = {}
     """The changed files that are not among those, each with the reason."""
+    line_ends: dict[str, str] = {}
+    """`lf` or `crlf`, for the files that git might give others."""
 
 
 class DeviceRecord(Struct):
     platform: str
     kind: str
     platform_version: str = ""
-    memory: int = 0
+    memory: Count = 0
 
 
 class PhaseRecord(Struct):
     name: str
-    workers: int
-    tests: dict[str, int]
-    not_run: int = 0
+    workers: Count
+    tests: dict[str, Count]
+    not_run: Count = 0
     command: list[str] = []
 
 
@@ -81,10 +93,10 @@ class BazelRecord(Struct):
     """Where the actions of one Bazel command ran."""
 
     name: str
-    remote: int = 0
-    remote_cached: int = 0
-    disk_cached: int = 0
-    local: int = 0
+    remote: Count = 0
+    remote_cached: Count = 0
+    disk_cached: Count = 0
+    local: Count = 0
 
 
 class Record(Struct, kw_only=True):
@@ -96,8 +108,8 @@ class Record(Struct, kw_only=True):
     job: str = ""
     backend: str = ""
     started: str = ""
-    seconds: float = 0.0
-    tests: dict[str, int] = field(default_factory=lambda: cases.count([]))
+    seconds: Seconds = 0.0
+    tests: dict[str, Count] = field(default_factory=lambda: cases.count([]))
     failures: list[Case] = []
     flaky: list[Case] = []
     proved: list[str] = []
@@ -106,7 +118,7 @@ class Record(Struct, kw_only=True):
     steps: list[StepRecord] = []
     phases: list[PhaseRecord] = []
     shard: dict[str, int | str] | None = None
-    compilation_cache: dict[str, int] | None = None
+    compilation_cache: dict[str, Count] | None = None
     wheels: list[WheelRecord] = []
     packages: dict[str, str] = {}
     direct_urls: dict[str, str] = {}
@@ -153,12 +165,16 @@ def write(record: Record, path: Path) -> None:
         partial.write_bytes(msgspec.json.format(content, indent=1) + b"\n")
 
 
-def _redacted(value: Any) -> Any:
+def _redacted(value: Any, place: str = "") -> Any:
     if isinstance(value, str):
+        if place.startswith("direct_urls/") and (url := _WITH_COMMIT.fullmatch(value)):
+            value = redact(url[1]) + url[2]
+        else:
+            value = without_logins(value) if _UNMASKED.fullmatch(place) else redact(value)
         # A file name or an argument that is not UTF-8 reaches here as lone surrogates.
-        return redact(value).encode(errors="replace").decode()
+        return value.encode(errors="replace").decode()
     if isinstance(value, dict):
-        return {key: _redacted(item) for key, item in value.items()}
+        return {k: _redacted(item, f"{place}/{k}".lstrip("/")) for k, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_redacted(item) for item in value]
+        return [_redacted(item, place) for item in value]
     return value

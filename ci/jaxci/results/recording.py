@@ -1,5 +1,6 @@
 """Leaves the record, the JUnit file and the log of a run, however it ends."""
 
+import os
 import time
 import traceback
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,7 @@ from jaxci.system import console, files
 from jaxci.system.errors import JaxciError, TestsFailedError, from_os_error
 from jaxci.system.journal import Journal
 from jaxci.system.locks import Lock
+from jaxci.system.redaction import redact
 
 RECORD, JUNIT, LOG = "record.json", "junit.xml", "log.txt"
 CHANGES, DURATIONS, WHEELS = "changes.patch", "durations.json", "wheels"
@@ -69,6 +71,7 @@ def recording(made: Record, artifacts: Path, *, nested: bool = False) -> Iterato
 
     A `nested` run is in a container. The one on the host has the lock, and shows the summary.
     """
+    redact.allow(made.session)
     folder = artifacts / made.session
     files.make_ignored_folder(artifacts)
     files.make_ignored_folder(folder)
@@ -77,12 +80,13 @@ def recording(made: Record, artifacts: Path, *, nested: bool = False) -> Iterato
             console.say(f"  waiting for another run that writes to {console.short_path(folder)}")
             lock.acquire(lambda: None)
         made.started = datetime.now(UTC).isoformat(timespec="seconds")
-        # At once, so that a run that is killed outright does not leave the last one's green.
-        Recording(made, Journal(), folder=folder).checkpoint()
         if not nested:
-            (folder / LOG).write_bytes(b"")
+            # First, since the log may be what has filled the disk.
+            with suppress(OSError):
+                os.truncate(folder / LOG, 0)
             for name in (CHANGES, DURATIONS):
                 (folder / name).unlink(missing_ok=True)
+        _supersede(Recording(made, Journal(), folder=folder), folder)
         log = (folder / LOG).open("a", encoding="utf-8", errors="replace")
         run = Recording(made, Journal(log), folder=folder)
         error: JaxciError | None = None
@@ -115,6 +119,18 @@ def recording(made: Record, artifacts: Path, *, nested: bool = False) -> Iterato
             finally:
                 if not nested:
                     summary.show(made, error, folder / LOG)
+
+
+def _supersede(run: Recording, folder: Path) -> None:
+    """At once, so that a run that is killed outright does not leave the last one's green."""
+    try:
+        run.checkpoint()
+    except OSError:
+        # That takes no space, and a report names an empty record where it could miss a removed one.
+        for name in (RECORD, JUNIT):
+            with suppress(OSError):
+                os.truncate(folder / name, 0)
+        raise
 
 
 def _save(run: Recording, folder: Path, error: JaxciError | None) -> None:
@@ -190,20 +206,26 @@ def runs_in(artifacts: Path) -> list[Path]:
 
 def remove(artifacts: Path) -> list[Path]:
     """Removes what runs have left in `artifacts`, and nothing else. Returns their folders."""
-    removed = []
-    for folder in runs_in(artifacts):
-        with Lock(folder / _LOCK) as lock:
-            if lock.try_acquire():
-                _keep_wheels([], folder / WHEELS)
-                for name in (RECORD, JUNIT, LOG, CHANGES, DURATIONS, _LOCK):
-                    (folder / name).unlink(missing_ok=True)
-                for training in folder.glob(TRAININGS):
-                    files.remove_tree(training)
-                _remove_if_empty(folder)
-                _remove_if_empty(folder.parent)
-                removed.append(folder)
+    removed = [folder for folder in runs_in(artifacts) if remove_run(folder)]
     _remove_if_empty(artifacts)
     return removed
+
+
+def remove_run(folder: Path) -> bool:
+    """Unless it is still going on."""
+    if not (folder / _LOCK).exists():
+        return False
+    with Lock(folder / _LOCK) as lock:
+        if not lock.try_acquire():
+            return False
+        _keep_wheels([], folder / WHEELS)
+        for name in (RECORD, JUNIT, LOG, CHANGES, DURATIONS, _LOCK):
+            (folder / name).unlink(missing_ok=True)
+        for training in folder.glob(TRAININGS):
+            files.remove_tree(training)
+        _remove_if_empty(folder)
+        _remove_if_empty(folder.parent)
+        return True
 
 
 def _remove_if_empty(folder: Path) -> None:

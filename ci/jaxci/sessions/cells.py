@@ -47,28 +47,36 @@ def run(session: nox.Session, place: Place, job: str, backend: str, description:
             f"{python} is not a Python version such as 3.12 or 3.14t",
             hint="JAXCI_PYTHON names an interpreter by its path.",
         )
+    # Which cell the `test` session stands for can be just what cannot be worked out.
+    name = str(Cell(job, python, backend)) if backend else job
+    loaded = None
     try:
         options, pytest_args = flags.for_cell(
             session.name, description, session.posargs, runs_tests=job != "build"
         )
         project, settings = loading.load(place, options.env, flags.as_settings(options))
+        loaded = settings
         arrays.check_shards(job, settings)
         if job in ("test", "check"):
             settings = loading.in_subfolder(place, project, settings, pytest_args)
-    except JaxciError as error:
+        environ = loading.environment(session, settings)
+        request = Request(
+            job,
+            python or defaults.python(project, settings, Runner(Journal(), environ)),
+            backend or defaults.backend(project, settings),
+            list(session.posargs),
+            install_only=(bool(config.install_only) and job != "build") or settings[declared.SHELL],
+            verbose=bool(config.verbose),
+        )
+        # A Slurm node settles them for itself.
+        if not settings[declared.SLURM] or request.install_only:
+            settings = triggers.settled(settings)
+    except outcomes.CANNOT_START as error:
         if "--dry-run" in session.posargs:
             raise
-        cell = Cell(job, python or defaults.running_python(), backend or "cpu")
-        return outcomes.refused(outcomes.new_record(str(cell), job, cell.backend), place, error)
-    environ = loading.environment(session, settings)
-    request = Request(
-        job,
-        python or defaults.python(project, settings, Runner(Journal(), environ)),
-        backend or defaults.backend(project, settings),
-        list(session.posargs),
-        install_only=(bool(config.install_only) and job != "build") or settings[declared.SHELL],
-        verbose=bool(config.verbose),
-    )
+        return outcomes.refused(outcomes.new_record(name, job, backend), place, error, loaded)
+    if not backend and not options.dry_run:
+        recording.remove_run(settings[declared.ARTIFACTS_DIR] / name)
     record = _record_of(request, project, settings)
     record.pytest_args = arguments.anchored(
         pytest_args, place.start, planning.folder_of(project, settings)
@@ -81,7 +89,10 @@ def run(session: nox.Session, place: Place, job: str, backend: str, description:
         if not backend:
             journal.note(f"{request.backend} is what this machine has, whatever the nodes have")
         folders = place.start, place.default_home
-        return arrays.run(request, folders, record, project, settings, journal)
+        try:
+            return arrays.run(request, folders, record, project, settings, journal)
+        except OSError as error:
+            return outcomes.refused(record, place, error, settings)
     if not options.dry_run:
         arrays.forget_shards(settings[declared.ARTIFACTS_DIR], record.session)
     return _run_recorded(request, options, project, replace(settings, environ=environ), record)
@@ -98,6 +109,7 @@ def run_on_node() -> NoReturn:
             place = Place(*map(Path, told.folders))
             project, settings = loading.load(place, options.env, given)
             settings = loading.in_subfolder(place, project, settings, told.pytest_args)
+            settings = triggers.settled(settings)
             record = _record_of(request, project, settings)
             record.pytest_args = told.pytest_args
             record.host |= {"node": platform.node(), "slurm_job": os.environ["SLURM_JOB_ID"]}
@@ -115,7 +127,6 @@ def _run_recorded(
     settings: Settings,
     record: Record,
 ) -> bool:
-    settings = triggers.settled(settings)
     artifacts = None if options.dry_run else settings[declared.ARTIFACTS_DIR]
     with outcomes.recorded(record, artifacts) as run:
         _say_what_is_tested(project, settings, run.journal)

@@ -10,6 +10,7 @@ from jaxci.system import invocation
 
 
 def main() -> None:
+    start.open_closed_streams()
     start.hasten()
     import nox
     import nox.virtualenv

@@ -35,7 +35,7 @@ def images(session: nox.Session, place: Place, description: str) -> bool:
     try:
         project, settings = loading.load(place, options.env, _as_settings(options))
         backend = _backend(project, settings)
-    except JaxciError as error:
+    except outcomes.CANNOT_START as error:
         if options.dry_run or not (meant := _meant(options, place)):
             raise
         return outcomes.refused(meant, place, error)

@@ -13,6 +13,7 @@ from jaxci.settings import declared, values
 from jaxci.settings.envfile import Assignment
 from jaxci.settings.values import Settings
 from jaxci.system import console
+from jaxci.system.redaction import redact
 from jaxci.testing import arguments
 
 
@@ -33,6 +34,8 @@ def load(
 ) -> tuple[Project, Settings]:
     def read(home: Path) -> tuple[Project, Settings]:
         project = discovery.load(home)
+        for variables in project.config.variable_tables():
+            redact.add_environment(variables)
         return project, values.load(
             home=home,
             start=place.start,

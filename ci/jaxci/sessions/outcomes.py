@@ -18,6 +18,8 @@ from jaxci.settings.values import Settings
 from jaxci.system.errors import JaxciError
 from jaxci.system.journal import Journal
 
+CANNOT_START = (JaxciError, OSError, KeyboardInterrupt)
+
 
 def new_record(session: str, job: str, backend: str = "") -> Record:
     host = {"system": platform.system(), "machine": platform.machine(), "jaxci": jaxci.__version__}
@@ -46,10 +48,21 @@ def recorded(record: Record, artifacts: Path | None) -> Iterator[Recording]:
     )
 
 
-def refused(record: Record, place: Place, error: JaxciError) -> bool:
-    """Bad settings must not leave the last run's passing record to speak for this one."""
+def refused(
+    record: Record, place: Place, error: BaseException, settings: Settings | None = None
+) -> bool:
+    """A run that cannot start must not leave the last one's passing record to speak for it."""
     if not place.home.is_dir():
         raise error
+    if settings:
+        record.settings = settings.shown()
+    with recording.recording(record, (settings or _bare(place, record))[declared.ARTIFACTS_DIR]):
+        raise error
+    return False
+
+
+def _bare(place: Place, record: Record) -> Settings:
+    """Where the record goes, as far as can be told without the settings that were refused."""
     name = declared.ARTIFACTS_DIR.name
     environ = {name: os.environ.get(name, "")}
     configured = {}
@@ -60,6 +73,4 @@ def refused(record: Record, place: Place, error: JaxciError) -> bool:
     )
     if leg := os.environ.get(declared.LEG.name, "").strip():
         record.settings[declared.LEG.name] = {"value": leg, "origin": values.ENVIRONMENT}
-    with recording.recording(record, settings[declared.ARTIFACTS_DIR]):
-        raise error
-    return False
+    return settings

@@ -45,7 +45,7 @@ def perf(session: nox.Session, place: Place, description: str) -> bool:
         if options.list:
             return _list(project)
         chosen = _choose(project, settings, results)
-    except JaxciError as error:
+    except outcomes.CANNOT_START as error:
         if options.dry_run or options.list or not (meant := _meant(options, place)):
             raise
         return outcomes.refused(outcomes.new_record(f"{kind}-{meant}", kind), place, error)

@@ -47,6 +47,7 @@ TOOLS = {
 
 
 def register(project_dir: str | os.PathLike[str] | None) -> None:
+    start.open_closed_streams()
     place = Place(start.folder(), Path(project_dir or ".").resolve())
     pythons: Sequence[str] = discovery.DEFAULT_PYTHONS
     backends: Sequence[str] = catalogue.BUNDLED

@@ -21,7 +21,7 @@ from jaxci.system.cache import Cache
 from jaxci.system.errors import SettingsError
 from jaxci.system.journal import Journal
 from jaxci.system.runner import Runner
-from jaxci.venvs import tidying
+from jaxci.venvs import cache_cleanup
 
 Answer = dict[str, dict[str, str]]
 
@@ -41,7 +41,7 @@ def sources(session: nox.Session, place: Place, description: str) -> bool:
     with (
         redirect_stdout(sys.stderr if options.json else sys.stdout),
         Cache(settings[declared.CACHE_DIR], journal, fresh=options.fresh) as cache,
-        tidying.around(cache, settings[declared.CACHE_LIMIT]),
+        cache_cleanup.around(cache, settings[declared.CACHE_LIMIT]),
     ):
         answer = (_update if updates else _fetch)(packages, names, options, cache, runner)
     if options.json:

@@ -10,6 +10,13 @@ from types import FrameType
 _YOUNG_OBJECTS = 200_000
 
 
+def open_closed_streams() -> None:
+    """A job can be started with `>&-`, and Python then has None for that stream."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115
+
+
 def hasten() -> None:
     """Starting is most of jaxci's own time in a rerun, and makes many objects that all stay."""
     gc.set_threshold(_YOUNG_OBJECTS)

@@ -50,12 +50,17 @@ class Settings:
     def shown(self) -> dict[str, dict[str, str]]:
         """Each value with its origin, without secrets."""
         return {
-            name: {
-                "value": MASK if _is_secret(name) and found.value else redact(found.value),
-                "origin": found.origin,
-            }
+            name: {"value": masked(name, found.value), "origin": found.origin}
             for name, found in {**self.values, **self.exported}.items()
         }
+
+
+def masked(name: str, value: str) -> str:
+    """A setting's value as it is shown and recorded."""
+    if _is_secret(name) and value:
+        return MASK
+    setting = SETTINGS.get(name)
+    return value if setting and (setting is declared.LEG or setting.kind.is_path) else redact(value)
 
 
 def load(
@@ -94,6 +99,7 @@ def load(
 
     inherited = {**environ, **{name: found.value for name, found in layered.items()}}
     redact.add_environment(inherited)
+    redact.allow(inherited.get(declared.LEG.name, ""))
     for alias, setting in ALIASES.items():
         if alias in layered and (setting.name not in layered or _outranks(alias, setting, process)):
             layered[setting.name] = layered[alias]

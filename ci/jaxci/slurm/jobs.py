@@ -12,7 +12,6 @@ from pathlib import Path
 from jaxci.backends.model import Backend
 from jaxci.settings import declared
 from jaxci.settings.values import Settings
-from jaxci.system import watchdog
 from jaxci.system.errors import SlurmError
 from jaxci.system.runner import Command, Runner
 
@@ -151,7 +150,7 @@ def submitted(
     argv = ["sbatch", "--no-requeue", "--export=ALL", *options, *settings[declared.SLURM_ARGS]]
     argv += ["--parsable", f"--job-name={job.name}", f"--wrap={script}"]
     with ExitStack() as watched:
-        watched.enter_context(watchdog.if_killed(job.command("scancel"), runner))
+        watched.enter_context(runner.if_killed(job.command("scancel")))
         try:
             with runner.journal.step("submit") as step:
                 finished = runner.run(Command(argv, Path.cwd(), env or {}), capture=True)
@@ -163,7 +162,7 @@ def submitted(
                 job.id, job.cluster = found.groups() if found else ("JOB", "")
                 if job.cluster:
                     # The first one was started before sbatch had chosen it.
-                    watched.enter_context(watchdog.if_killed(job.command("scancel"), runner))
+                    watched.enter_context(runner.if_killed(job.command("scancel")))
                 step.detail = f"Slurm job {job.id}"
             yield job
         finally:

@@ -2,8 +2,10 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from jaxci.sources import git
 from jaxci.system import files
@@ -16,26 +18,34 @@ _LEFTOVERS = re.compile(
 )
 
 
+class Listing(NamedTuple):
+    names: list[str]
+    """Relative to the root, and sorted. A tracked file that was deleted is still among them."""
+    untracked: list[str]
+
+
 def source_files(
     runner: Runner, root: Path, outputs: Collection[Path], *, use_git: bool
-) -> list[str]:
-    """Names relative to `root`, sorted. A tracked file that was deleted is still among them."""
+) -> Listing:
     listed = git.list_files(runner, root) if use_git else None
     if listed is None:
-        return sorted(_walk(root, outputs))
+        return Listing(sorted(_walk(root, outputs)), [])
     tracked, untracked = listed
-    skipped = {
-        folder
-        for folder in {parent for name in untracked for parent in Path(name).parents[:-1]}
-        if _is_generated(root / folder, outputs)
-    }
-    names = {*tracked}
-    names.update(
+    new = without_leftovers(root, untracked, outputs)
+    return Listing(sorted({*tracked, *new}), new)
+
+
+def without_leftovers(root: Path, untracked: Iterable[str], outputs: Collection[Path]) -> list[str]:
+    @cache
+    def is_left_out(folder: str) -> bool:
+        parent = folder.rpartition("/")[0]
+        return bool(folder) and (is_left_out(parent) or _is_generated(root / folder, outputs))
+
+    return [
         name
         for name in untracked
-        if not _LEFTOVERS.search(name) and skipped.isdisjoint(Path(name).parents)
-    )
-    return sorted(names)
+        if not is_left_out(name.rpartition("/")[0]) and not _LEFTOVERS.search(name)
+    ]
 
 
 def _walk(root: Path, outputs: Collection[Path]) -> Iterator[str]:

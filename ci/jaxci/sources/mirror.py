@@ -24,6 +24,9 @@ def synchronised(tree: Tree, cache: Cache, runner: Runner) -> Iterator[tuple[Pat
     with entry.locked():
         runner.journal.action(f"bring {root} up to date with {tree.root}")
         if not runner.dry_run:
+            if cache.is_stale(entry.path):
+                # With it goes whatever earlier builds have left in the copy.
+                (entry.path / "files.json").unlink(missing_ok=True)
             _update(tree, root, entry.path / "files.json")
             files.remove_tree(top / ".git")
             if tree.checkout:

@@ -3,22 +3,22 @@
 import os
 import shutil
 import stat
-import time
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from jaxci.results.record import SourceRecord
 from jaxci.sources import git, listing
+from jaxci.sources.hashes import Hashes
 from jaxci.system import files
 from jaxci.system.cache import Cache
 from jaxci.system.errors import BuildError, ProjectError
 from jaxci.system.runner import Runner
 
-# File times are coarse: a file this young could change again without its time changing.
-_SETTLED_SECONDS = 2
+# A file of this size is copied once, into the cache, and each build gets a link to that copy.
+_LARGE = 16 << 20
 
 
 class SourceFile(NamedTuple):
@@ -37,6 +37,14 @@ class Tree:
     described: str = ""
     """HEAD by its nearest tag, from which many projects take their version."""
     dirty: bool = False
+    refs: str = ""
+    """A digest of the branch's name and of every tag: a version can come from any of them."""
+    untracked: frozenset[str] = frozenset()
+    """Some build backends ship only the files that git tracks."""
+
+    @property
+    def top(self) -> Path:
+        return self.checkout.top if self.checkout else self.root
 
     @property
     def digest(self) -> str:
@@ -45,7 +53,9 @@ class Tree:
     @property
     def identity(self) -> object:
         """All that a build can learn from it."""
-        return self.digest, self.checkout and self.checkout.commit, self.described
+        commit = self.checkout and self.checkout.commit
+        untracked = [file.name for file in self.files if file.name in self.untracked]
+        return self.digest, commit, self.described, self.refs, files.digest(untracked)
 
     @property
     def epoch(self) -> int:
@@ -60,11 +70,14 @@ class Tree:
             raise ProjectError(f"a wheel's inputs, {', '.join(inputs)}, are not in {self.root}")
         return replace(self, files=kept)
 
-    def copy_to(self, scratch: Path) -> Path:
+    def copy_to(self, scratch: Path, cache: Cache | None = None) -> Path:
         """Copies the files, with modes and times that do not depend on this machine."""
         root = self.place_in(scratch)
         root.mkdir(parents=True, exist_ok=True)
         for file in self.files:
+            if cache and file.mode and (self.root / file.name).stat().st_size >= _LARGE:
+                self._link_copy(file, root, cache)
+                continue
             self.copy_file(file, root)
             os.utime(root / file.name, (self.epoch, self.epoch), follow_symlinks=False)
         if self.checkout:
@@ -83,8 +96,25 @@ class Tree:
             raise BuildError(f"{file.name} changed while it was being read", hint="Run again.")
         target.chmod(file.mode)
 
+    def _link_copy(self, file: SourceFile, root: Path, cache: Cache) -> None:
+        """A build that writes to the file spoils only the cache's copy, whose stamp then tells."""
+
+        def make(folder: Path) -> None:
+            shutil.copyfile(self.root / file.name, folder / "file")
+            (folder / "file").chmod(file.mode)
+            os.utime(folder / "file", (files.YEAR_1980, files.YEAR_1980))
+
+        entry = cache.entry("large-files", [file.content, file.mode])
+        entry.ensure(make)
+        copy = entry.path / "file"
+        if entry.hashes() != {copy: file.content}:
+            copy.unlink()
+            raise BuildError(f"{file.name} changed while it was being read", hint="Run again.")
+        (root / file.name).parent.mkdir(parents=True, exist_ok=True)
+        files.link_or_copy(copy, root / file.name)
+
     def place_in(self, scratch: Path) -> Path:
-        return scratch / self.root.relative_to(self.checkout.top if self.checkout else self.root)
+        return scratch / self.root.relative_to(self.top)
 
 
 def read(
@@ -95,17 +125,20 @@ def read(
     # An sdist that was unpacked in an ignored folder of some repository is no part of it.
     if checkout and checkout.top != root and git.ask(runner, root, "check-ignore", ".") is not None:
         checkout = None
-    memo = cache.folder("trees", root) / "hashes.json"
-    hashes = _Hashes(files.read_json_object(memo))
-    scan = _Scan(root, runner, outputs, hashes)
-    questions = (("describe", "--tags", "--always"), ("status", "--porcelain", "."))
+    scan = _Scan(root, runner, outputs, Hashes(cache, root))
+    questions = (
+        ("describe", "--tags", "--always"),
+        ("status", "--porcelain", "."),
+        ("show-ref", "--tags"),
+    )
     with ThreadPoolExecutor() as pool:
         answers = pool.map(lambda argv: checkout and git.ask(runner, root, *argv), questions)
         found = list(scan.folder("", use_git=bool(checkout), ancestors=()))
-        described, changed = answers
-    if hashes.current != hashes.known and not runner.dry_run:
-        files.write_json(memo, hashes.current)
-    return Tree(root, found, checkout, (described or "").strip(), bool(changed))
+        described, changed, tags = answers
+    scan.hashes.save()
+    refs = files.digest([tags, checkout and files.read_end(checkout.git_dir / "HEAD", 1000)])
+    untracked = frozenset(scan.untracked)
+    return Tree(root, found, checkout, (described or "").strip(), bool(changed), refs, untracked)
 
 
 def describe(name: str, tree: Tree) -> SourceRecord:
@@ -114,30 +147,13 @@ def describe(name: str, tree: Tree) -> SourceRecord:
     return SourceRecord(name, "git", tree.digest, tree.checkout.commit, tree.dirty)
 
 
-class _Hashes:
-    """File hashes, remembered for as long as the file system says that nothing has changed."""
-
-    def __init__(self, known: dict[str, object]) -> None:
-        self.known = known
-        self.current: dict[str, object] = {}
-        self._settled = time.time() - _SETTLED_SECONDS
-
-    def of(self, path: str, found: os.stat_result) -> str:
-        facts = f"{found.st_size} {found.st_mtime_ns} {found.st_ctime_ns} {found.st_ino} "
-        remembered = str(self.known.get(path))
-        fits = remembered.startswith(facts)
-        sha256 = remembered.removeprefix(facts) if fits else files.sha256(Path(path))
-        if found.st_ctime < self._settled:
-            self.current[path] = facts + sha256
-        return sha256
-
-
 @dataclass
 class _Scan:
     root: Path
     runner: Runner
     outputs: Collection[Path]
-    hashes: _Hashes
+    hashes: Hashes
+    untracked: set[str] = field(default_factory=set)
 
     def folder(
         self, prefix: str, *, use_git: bool, ancestors: tuple[Path, ...]
@@ -145,7 +161,9 @@ class _Scan:
         folder = (self.root / prefix).resolve()
         if any(ancestor.is_relative_to(folder) for ancestor in ancestors):
             return
-        for relative in listing.source_files(self.runner, folder, self.outputs, use_git=use_git):
+        listed = listing.source_files(self.runner, folder, self.outputs, use_git=use_git)
+        self.untracked.update(prefix + name for name in listed.untracked)
+        for relative in listed.names:
             name = prefix + relative
             path = f"{self.root}/{name}"
             try:

@@ -129,9 +129,9 @@ class Entry:
     cache: Cache
     path: Path
 
-    def ensure(self, make: Callable[[Path], object]) -> bool:
-        """Has `make` fill an empty folder, unless the entry is whole. True if it was."""
-        stale = self.cache.is_stale(self.path)
+    def ensure(self, make: Callable[[Path], object], *, stale: bool = False) -> bool:
+        """Has `make` fill an empty folder, unless the entry is whole and not stale. True if so."""
+        stale |= self.cache.is_stale(self.path)
         if not stale and self.is_whole():
             return True
         if self.cache.journal.dry_run:

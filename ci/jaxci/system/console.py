@@ -110,6 +110,6 @@ def _send(text: str, stream: TextIO) -> None:
     try:
         stream.write(text.encode(encoding, "replace").decode(encoding))
         stream.flush()
-    except BrokenPipeError:
-        # The reader (`| head`) has left. The run still ends properly, and writes its record.
+    except OSError:
+        # The reader (`| head`) has left, or the disk is full. The run still writes its record.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -1,10 +1,11 @@
 """Keeps the cache under its size limit, by removing what was used longest ago."""
 
 import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from jaxci.system import files
+from jaxci.system import console, files
 from jaxci.system.cache import Cache
 
 # Measuring a venv means visiting thousands of files, so a size is trusted for this long.
@@ -20,11 +21,20 @@ def enforce(cache: Cache, limit: int) -> None:
     }
     sizes = _sizes(cache, used)
     excess = sum(sizes.values()) - limit
+    kinds: Counter[str] = Counter()
+    left = excess
     for path in sorted(used, key=used.__getitem__):
-        if excess > 0 and cache.remove(path):
-            excess -= sizes[path]
-    if excess > 0:
-        _thin_out(cache, excess)
+        if left > 0 and cache.remove(path):
+            left -= sizes[path]
+            kinds[path.parent.name] += sizes[path]
+    if left > 0:
+        kinds[_DIVISIBLE] += _thin_out(cache, left)
+    if freed := kinds.total():
+        largest = ", ".join(kind for kind, _ in (+kinds).most_common(3))
+        cache.journal.note(
+            f"the cache was over JAXCI_CACHE_LIMIT, so the {console.size(freed)} that were used "
+            f"longest ago are gone (mostly {largest})"
+        )
 
 
 def _sizes(cache: Cache, used: dict[Path, float]) -> dict[Path, int]:
@@ -45,13 +55,14 @@ def _sizes(cache: Cache, used: dict[Path, float]) -> dict[Path, int]:
     return {cache.root / name: int(size) for name, (size, _) in current.items()}
 
 
-def _thin_out(cache: Cache, excess: int) -> None:
-    found = []
+def _thin_out(cache: Cache, excess: int) -> int:
+    found, freed = [], 0
     for path in cache.root.glob(f"{_DIVISIBLE}/*/*"):
         with suppress(OSError):
             found.append((path.stat().st_mtime, path.stat().st_size, path))
     for _, size, path in sorted(found):
-        if excess > 0:
+        if freed < excess:
             path.unlink(missing_ok=True)
-            excess -= size
+            freed += size
     (cache.root / "sizes.json").unlink(missing_ok=True)
+    return freed

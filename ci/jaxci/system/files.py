@@ -22,10 +22,12 @@ def read_text(path: Path, kind: type[JaxciError], most: int = LARGEST_TEXT) -> s
     """A file that a user wrote: UTF-8 or UTF-16, with or without a BOM, with any line ends."""
     try:
         with path.open("rb") as file:
-            raw = file.read(most + 1)
+            # A pipe has no size, so what is read is measured too.
+            is_large = os.fstat(file.fileno()).st_size > most
+            raw = b"" if is_large else file.read(most + 1)
     except OSError as error:
         raise kind(f"cannot read {path}: {error.strerror}") from None
-    if len(raw) > most:
+    if is_large or len(raw) > most:
         raise kind(f"{path} is larger than {most >> 20} MiB", hint="Is it the right file?")
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
@@ -49,6 +51,12 @@ def read_end(path: Path, most: int) -> str:
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def signature(path: Path) -> list[int]:
+    """Changes with every write to the file, also one that keeps its size and sets its time back."""
+    found = path.stat()
+    return [found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino]
 
 
 def digest(value: object) -> str:

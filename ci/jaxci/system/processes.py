@@ -1,7 +1,9 @@
-"""Finds and ends what a process left behind."""
+"""Finds and ends what a process left behind. The watchdog runs this file as a script."""
 
 import os
 import signal
+import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,13 +29,25 @@ def is_running(pid: int) -> bool:
         return not Path("/proc/self").exists()
 
 
-def kill_marked(variable: str, value: str) -> None:
+def kill_marked(variable: str, value: str) -> bool:
     """Kills the processes that inherited `variable=value`, a mark unique to one child of ours.
 
     A process group misses the descendants that start a session of their own; the mark does not.
+    Returns whether there were any.
     """
     mark = f"\0{variable}={value}\0".encode()
+    found = False
     for environ in Path("/proc").glob("[0-9]*/environ"):
         with suppress(OSError):
             if mark in b"\0" + environ.read_bytes():
                 signal_process(int(environ.parent.name), signal.SIGKILL)
+                found = True
+    return found
+
+
+if __name__ == "__main__":
+    # Again, since xdist replaces the workers that it loses.
+    for _ in range(50):
+        if not kill_marked(*sys.argv[1:]):
+            break
+        time.sleep(0.1)

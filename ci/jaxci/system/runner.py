@@ -6,18 +6,20 @@ import selectors
 import shlex
 import signal
 import subprocess
+import sys
 import textwrap
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
 
-from jaxci.system import console, processes, signals
+from jaxci.system import console, processes, signals, watchdog
 from jaxci.system.errors import DISK_HINT, JaxciError
 from jaxci.system.journal import Journal
+from jaxci.system.redaction import redact
 
 _TICK_SECONDS = 0.1
 _GRACE_SECONDS = 5
@@ -39,6 +41,7 @@ class Command:
     umask: int = -1
     unshown_env: Mapping[str, str] = field(default_factory=dict, repr=False)
     """More variables, whose values are never printed or logged."""
+    stdin: Path | None = None
 
     def as_shell(self, inherited: Mapping[str, str]) -> str:
         """What to type to run it by hand: its folder and variables on one line, itself below."""
@@ -99,7 +102,8 @@ class Runner:
         """Runs `command` with its output in the log; in a dry run, prints it instead.
 
         `watch` is called several times a second, and returns the progress to show. The process
-        group always ends with the command; with `reap`, so do descendants that left the group.
+        group always ends with the command; with `reap`, so do descendants that left the group,
+        also when jaxci is killed.
         With `relay`, the output is shown and not logged, for a child that writes to the log itself.
         """
         if self._announce(command):
@@ -118,20 +122,24 @@ class Runner:
                 raise JaxciError("stopped")
             self.journal.progress(watch() if watch else output.last_line)
 
-        return self._execute(command, output, timeout, tick, reap=reap)
+        with self._reaping(command, is_on=reap) as marked:
+            return self._execute(marked, output, timeout, tick)
 
     def query(self, command: Command, *, timeout: float = 60) -> Finished:
         """Runs a command that changes nothing, in a dry run too, and captures what it prints."""
         return self._execute(command, _Output(lambda _: None, capture=True), timeout, lambda: None)
 
-    def interact(self, command: Command) -> Finished:
+    def interact(self, command: Command, *, reap: bool = False) -> Finished:
         """Hands the terminal to `command`, so its output is not logged and Ctrl-C is its own."""
         if self._announce(command):
             return Finished(0)
         previous = signal.signal(signal.SIGINT, lambda *_: None)
         try:
             argv = [str(word) for word in command.argv]
-            with subprocess.Popen(argv, cwd=command.cwd, env=self._environment(command)) as process:
+            with (
+                self._reaping(command, is_on=reap) as marked,
+                subprocess.Popen(argv, cwd=command.cwd, env=self._environment(marked)) as process,
+            ):
                 try:
                     return Finished(process.wait())
                 finally:
@@ -146,6 +154,29 @@ class Runner:
         finally:
             signal.signal(signal.SIGINT, previous)
 
+    @contextmanager
+    def if_killed(self, command: Command) -> Iterator[None]:
+        """Has `command` run if jaxci is killed outright within the block."""
+        if self.dry_run:
+            yield
+            return
+        with watchdog.if_killed(command.argv, command.cwd, self._environment(command)):
+            yield
+
+    @contextmanager
+    def _reaping(self, command: Command, *, is_on: bool) -> Iterator[Command]:
+        """Marks the command, and kills whatever has inherited the mark when the block ends."""
+        if not is_on:
+            yield command
+            return
+        owner = os.urandom(12).hex()
+        reaper = [sys.executable, "-IS", processes.__file__, _OWNER, owner]
+        with watchdog.if_killed(reaper, Path("/"), os.environ):
+            try:
+                yield replace(command, unshown_env={**command.unshown_env, _OWNER: owner})
+            finally:
+                processes.kill_marked(_OWNER, owner)
+
     def stop(self) -> None:
         """From another thread: ends the command that is running, and every later one."""
         self._is_stopped = True
@@ -158,6 +189,7 @@ class Runner:
         return path
 
     def _announce(self, command: Command) -> bool:
+        redact.add_environment(command.env)
         text = f"$ {command.as_shell(self.environ)}"
         self.journal.log(f"{text}\n")
         if self.dry_run or self.verbose:
@@ -174,21 +206,19 @@ class Runner:
         output: "_Output",
         timeout: float | None,
         tick: Callable[[], None],
-        *,
-        reap: bool = False,
     ) -> Finished:
-        owner = os.urandom(12).hex()
         try:
-            process = subprocess.Popen(
-                [str(word) for word in command.argv],
-                cwd=command.cwd,
-                env=self._environment(command) | ({_OWNER: owner} if reap else {}),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE if output.capture else subprocess.STDOUT,
-                start_new_session=True,
-                umask=command.umask,
-            )
+            with (command.stdin or Path(os.devnull)).open("rb") as stdin:
+                process = subprocess.Popen(
+                    [str(word) for word in command.argv],
+                    cwd=command.cwd,
+                    env=self._environment(command),
+                    stdin=stdin,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE if output.capture else subprocess.STDOUT,
+                    start_new_session=True,
+                    umask=command.umask,
+                )
         except (FileNotFoundError, PermissionError) as error:
             return Finished(127, tail=f"{error.filename}: {error.strerror}")
         with process, output.reading(process):
@@ -201,8 +231,6 @@ class Runner:
                         _wait(process, output, _GRACE_SECONDS, lambda: None)
                 finally:
                     processes.signal_group(process.pid, signal.SIGKILL)
-                    if reap:
-                        processes.kill_marked(_OWNER, owner)
                 output.drain()
         status = process.returncode if in_time else process.returncode or -signal.SIGTERM
         return Finished(status, output.stdout, "\n".join(output.tail), timed_out=not in_time)

@@ -1,24 +1,18 @@
-"""Cleans up after a jaxci that is killed outright, where what it started lives somewhere else."""
+"""Cleans up after a jaxci that is killed outright."""
 
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-
-from jaxci.system.runner import Command, Runner
+from pathlib import Path
 
 
 @contextmanager
-def if_killed(command: Command, runner: Runner) -> Iterator[None]:
-    """Has `command` run if this process dies within the block, which closes the pipe unwritten."""
-    if runner.dry_run:
-        yield
-        return
-    merged = {**runner.environ, **command.unshown_env, **command.env}
-    # Not the runner's, since it has to outlive the runner.
+def if_killed(argv: Sequence[str | Path], cwd: Path, env: Mapping[str, str]) -> Iterator[None]:
+    """Has `argv` run if this process dies within the block, which closes the pipe unwritten."""
     with subprocess.Popen(
-        ["/bin/sh", "-c", 'read -r _ || exec "$@"', "jaxci-watchdog", *command.argv],
-        cwd=command.cwd,
-        env={name: value for name, value in merged.items() if value is not None},
+        ["/bin/sh", "-c", 'read -r _ || exec "$@"', "jaxci-watchdog", *argv],
+        cwd=cwd,
+        env=env,
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,

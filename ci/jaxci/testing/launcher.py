@@ -133,7 +133,7 @@ class Launcher:
             finished = None
             try:
                 if parsed.is_interactive:
-                    finished = self.runner.interact(command)
+                    finished = self.runner.interact(command, reap=True)
                 else:
                     echo = parsed.wants_output and only is None
                     finished = self.runner.run(command, echo=echo, watch=monitor.poll, reap=True)

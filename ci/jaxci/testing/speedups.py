@@ -14,6 +14,7 @@ from jaxci.system.cache import Cache
 from jaxci.testing import arguments, history
 from jaxci.testing.launcher import Launch
 from jaxci.testing.phase import PhaseResult
+from jaxci.wheels import buildenv
 
 _COMPILER_VARIABLES = ("XLA_FLAGS", "LIBTPU_INIT_ARGS", "LD_LIBRARY_PATH")
 
@@ -72,7 +73,16 @@ class Speedups:
             name: version for name, version in record.packages.items() if name.startswith("nvidia")
         }
         folder = self.cache.folder(
-            "compiled", [native, record.installed, tools, flags, devices, _processor()]
+            "compiled",
+            [
+                native,
+                record.installed,
+                tools,
+                buildenv.toolkits(settings),
+                flags,
+                devices,
+                _processor(),
+            ],
         )
         return {
             "folder": str(folder),

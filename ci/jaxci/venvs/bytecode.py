@@ -5,20 +5,64 @@ time and size. Compiling what JAX's tests import takes several seconds.
 """
 
 import os
+import time
 import zlib
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from jaxci.system import files
 from jaxci.system.files import YEAR_1980
 
 _SMALLEST_BLOCK = 1024
+_VOUCHED = "vouched.json"
 
 
 def variables(prefix: Path, environ: Mapping[str, str]) -> dict[str, str | None]:
     """Keeps bytecode in the cache, out of the user's tree, whatever their environment says."""
     off = "PYTHONDONTWRITEBYTECODE"
     return {"PYTHONPYCACHEPREFIX": str(prefix), **({off: None} if off in environ else {})}
+
+
+@contextmanager
+def following_content(prefix: Path, checkout: Path, cache: Path) -> Iterator[None]:
+    """Has the bytecode of the checkout's files last only while those are untouched.
+
+    Python itself misses an edit that keeps a file's size, within the second of the last one.
+    """
+    mirror = prefix / checkout.relative_to(checkout.anchor)
+    vouched = files.read_json_object(mirror / _VOUCHED)
+    for path, signature, _ in _compiled(mirror, checkout, cache):
+        if vouched.get(str(path)) != signature:
+            path.unlink(missing_ok=True)
+    began = time.time_ns()
+    try:
+        yield
+    finally:
+        found = _compiled(mirror, checkout, cache)
+        # Of a file that was edited during the run, nobody knows which text was compiled.
+        current = {str(path): signature for path, signature, changed in found if changed < began}
+        if current != vouched:
+            with suppress(OSError):
+                files.write_json(mirror / _VOUCHED, current)
+
+
+def _compiled(mirror: Path, checkout: Path, cache: Path) -> Iterator[tuple[Path, list[int], int]]:
+    """Each file of bytecode, with its source's signature and time of change."""
+    for parent, folders, names in os.walk(mirror):
+        place = checkout / os.path.relpath(parent, mirror)
+        folders[:] = [name for name in folders if place / name != cache]
+        for name in (name for name in names if name.endswith(".pyc")):
+            with suppress(OSError):
+                signature = files.signature(place / f"{name.partition('.cpython-')[0]}.py")
+                yield Path(parent, name), signature, signature[2]
+
+
+def drop_all(folder: Path) -> None:
+    """Its folders and links stay, since other runs may be using them."""
+    for parent, _, names in os.walk(folder):
+        for name in (name for name in names if name.endswith(".pyc")):
+            Path(parent, name).unlink(missing_ok=True)
 
 
 def drop_truncated(folder: Path) -> None:

@@ -3,6 +3,11 @@
 Neither uv nor pip hands over a file without also installing it or running its build code.
 """
 
+import shutil
+import tarfile
+import warnings
+import zipfile
+import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from urllib.parse import SplitResult, unquote, urlsplit
@@ -11,9 +16,10 @@ from jaxci.system import console, files
 from jaxci.system.errors import InstallError
 from jaxci.system.journal import Journal
 from jaxci.venvs.installer import INDEX_HINT
-from jaxci.venvs.request import Download
+from jaxci.venvs.request import Download, local_path
 
 _TRIES = 3
+_CHUNK = 1 << 20
 
 
 def filename(download: Download) -> str:
@@ -28,17 +34,20 @@ def fetch(
     index_urls: Iterable[str],
     journal: Journal,
 ) -> None:
-    import http.client
-
     target = folder / filename(download)
     journal.action(f"download {download.url}")
     if journal.dry_run:
         return
     for attempt in range(1, _TRIES + 1):
         try:
-            _copy(urlsplit(download.url), target, environ, index_urls, journal)
+            if source := local_path(download.url):
+                shutil.copyfile(source, target)
+            else:
+                _get(urlsplit(download.url), target, environ, index_urls, journal)
+            if not download.sha256:
+                _check_archive(target)
             break
-        except (OSError, http.client.HTTPException) as error:
+        except OSError as error:
             if attempt == _TRIES:
                 raise InstallError(f"cannot get {download.url}: {error}", hint=INDEX_HINT) from None
     if download.sha256 and files.sha256(target) != download.sha256:
@@ -48,56 +57,75 @@ def fetch(
         )
 
 
-def _copy(
+def _get(
     url: SplitResult,
     target: Path,
     environ: Mapping[str, str],
     index_urls: Iterable[str],
     journal: Journal,
 ) -> None:
-    import base64
+    """urllib3 checks the length. Requests keeps the password from a redirect to another host."""
     import ssl
-    import urllib.request
 
-    context = ssl.create_default_context(cafile=environ.get("SSL_CERT_FILE"))
-    if client_certificate := environ.get("SSL_CLIENT_CERT"):
-        context.load_cert_chain(client_certificate)
+    import requests
+    import urllib3
+
     host = url.netloc.rpartition("@")[2]
-    if {host, url.hostname} & set(environ.get("UV_INSECURE_HOST", "").split()):
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    proxies = {
-        name.lower().removesuffix("_proxy"): value
-        for name, value in environ.items()
-        if name.lower().endswith("_proxy") and value
-    }
-    opener = urllib.request.build_opener(
-        urllib.request.HTTPSHandler(context=context), urllib.request.ProxyHandler(proxies)
-    )
-    request = urllib.request.Request(url._replace(netloc=host).geturl())
-    if login := _login(url, index_urls, environ):
-        # Unredirected, so that the password does not follow a redirect to a storage host.
-        token = base64.b64encode(login.encode()).decode()
-        request.add_unredirected_header("Authorization", f"Basic {token}")
-    timeout = float(environ.get("UV_HTTP_TIMEOUT") or 60)
-    with opener.open(request, timeout=timeout) as response, target.open("wb") as file:
-        while chunk := response.read(1 << 20):
-            file.write(chunk)
-            journal.progress(f"{target.name}: {console.size(file.tell())}")
+    address = url._replace(netloc=host).geturl()
+    login = _login(url, index_urls, environ)
+    lowered = {name.lower(): value for name, value in environ.items() if value}
+    is_direct = requests.utils.should_bypass_proxies(address, lowered.get("no_proxy", ","))
+    proxies = {name: lowered.get(f"{name}_proxy", "") for name in ("http", "https", "all")}
+    is_insecure = {host, url.hostname} & set(environ.get("UV_INSECURE_HOST", "").split())
+    authorities = environ.get("SSL_CERT_FILE") or ssl.get_default_verify_paths().cafile or True
+    with requests.Session() as session, warnings.catch_warnings(), target.open("wb") as file:
+        warnings.simplefilter("ignore", urllib3.exceptions.InsecureRequestWarning)
+        # The settings' variables count, and not only this process's.
+        session.trust_env = False
+        response = session.get(
+            address,
+            auth=requests.auth.HTTPBasicAuth(*login) if login else None,
+            headers={"Accept-Encoding": "identity"},
+            proxies={} if is_direct else {name: to for name, to in proxies.items() if to},
+            verify=False if is_insecure else authorities,
+            cert=environ.get("SSL_CLIENT_CERT"),
+            timeout=float(environ.get("UV_HTTP_TIMEOUT") or 60),
+            stream=True,
+        )
+        if not response.ok:
+            raise OSError(f"HTTP Error {response.status_code}: {response.reason}")
+        try:
+            # Some servers call a .tar.gz a gzip-encoded .tar, and the hash is that of the former.
+            for chunk in response.raw.stream(_CHUNK, decode_content=False):
+                file.write(chunk)
+                journal.progress(f"{target.name}: {console.size(file.tell())}")
+        except urllib3.exceptions.HTTPError as error:
+            raise OSError(f"the transfer broke off: {error}") from None
 
 
-def _login(url: SplitResult, index_urls: Iterable[str], environ: Mapping[str, str]) -> str:
+def _check_archive(path: Path) -> None:
+    """With no hash, and perhaps no length, only its own checksums show that a file is whole."""
+    try:
+        if path.suffix in (".whl", ".zip"):
+            zipfile.ZipFile(path).close()
+        elif path.name.endswith(".tar.gz"):
+            with tarfile.open(path, "r:gz") as archive:
+                archive.getmembers()
+    except (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error) as error:
+        raise OSError(f"it is not a whole archive ({error})") from None
+
+
+def _login(
+    url: SplitResult, index_urls: Iterable[str], environ: Mapping[str, str]
+) -> tuple[bytes, bytes] | None:
     import netrc
 
     for known in (url, *map(urlsplit, index_urls)):
-        same_server = (known.scheme, known.hostname, known.port) == (
-            url.scheme,
-            url.hostname,
-            url.port,
-        )
-        if same_server and known.username:
-            return f"{unquote(known.username)}:{unquote(known.password or '')}"
+        servers = {(each.scheme, each.hostname, each.port) for each in (known, url)}
+        if len(servers) == 1 and known.username:
+            return unquote(known.username).encode(), unquote(known.password or "").encode()
     try:
         entry = netrc.netrc(environ.get("NETRC")).authenticators(url.hostname or "")
     except (OSError, netrc.NetrcParseError):
-        return ""
-    return f"{entry[0]}:{entry[2]}" if entry else ""
+        return None
+    return (entry[0].encode(), entry[2].encode()) if entry else None

@@ -3,7 +3,7 @@
 import csv
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -79,9 +79,9 @@ class Environments:
         stubs = {str(package.pin) for package in self.installed.values()}
         linked = self.installed if stubs & {*map(str, pinned)} else {}
         pinned = [pin for pin in pinned if pin.name not in linked]
-        identity = [(str(pin), pin.wheel and pin.wheel.sha256) for pin in pinned]
-        identity += [(name, str(package.stub)) for name, package in linked.items()]
-        key = [owner, interpreter, self.installer.name, identity, names, extra_files]
+        contents = {pin.name: pin.identity for pin in pinned}
+        contents |= {name: str(package.stub) for name, package in linked.items()}
+        key = [owner, interpreter, self.installer.name, contents, names, extra_files]
         folder = self.cache.entry("venvs", key).path
         path = folder / "venv"
         venv = Venv(path, path / f"lib/python{interpreter.name}/site-packages", reused=False)
@@ -91,8 +91,8 @@ class Environments:
         def update() -> None:
             present = None if stale else _stamped_wheels(venv)
             if present != wanted:
-                lines = [*index_options, *map(str, pinned)]
-                self._update(venv, present, lines, wheels, extra_files or {}, linked)
+                lines = [*index_options, *(pin.for_install for pin in pinned)]
+                self._update(venv, present, lines, wheels, extra_files or {}, linked, contents)
 
         if self.runner.dry_run:
             update()
@@ -126,6 +126,15 @@ class Environments:
     def bytecode_variables(self) -> dict[str, str | None]:
         return bytecode.variables(self._bytecode_folder(), self.runner.environ)
 
+    @contextmanager
+    def running_in(self, venv: Venv, checkout: Path) -> Iterator[dict[str, str | None]]:
+        """The variables for commands that use `venv`, and import files of `checkout`."""
+        with ExitStack() as held:
+            if not self.runner.dry_run:
+                prefix = self._bytecode_folder()
+                held.enter_context(bytecode.following_content(prefix, checkout, self.cache.root))
+            yield {**venv.activated(self.runner.environ), **self.bytecode_variables()}
+
     def _bytecode_folder(self) -> Path:
         return self.cache.folder("bytecode", self.installer.interpreter)
 
@@ -137,6 +146,7 @@ class Environments:
         wheels: Sequence[Wheel],
         extra_files: Mapping[str, str],
         linked: Mapping[str, InstalledPackage],
+        contents: Mapping[str, str],
     ) -> None:
         folder, run = venv.path.parent, self.runner.run
         if not self.runner.dry_run:
@@ -148,7 +158,9 @@ class Environments:
             if pins or self.runner.dry_run:
                 with self.cache.scratch("install") as scratch:
                     listing = self.runner.write(scratch / "pins.txt", as_lines(pins))
-                    finished = run(self.installer.install_pins(venv.path, listing))
+                    finished = run(
+                        self.installer.install_pins(venv.path, listing, self.cache.fresh)
+                    )
                 finished.check(InstallError, "installing packages", INDEX_HINT)
             for name, text in extra_files.items():
                 self.runner.write(venv.site / name, text)
@@ -167,9 +179,9 @@ class Environments:
             for wheel in changed:
                 bytecode.date_by_content(venv.site, venv.files_of(wheel.name))
             names = [wheel.name for wheel in wheels]
-            for name, version in venv.packages().items() if present is None else ():
-                maker = linked[name].digest if name in linked else self.installer.name
-                owner = name if name in names else f"{name}-{version}-{maker}"
+            for name in venv.packages() if present is None else ():
+                content = files.digest([contents.get(name), self.installer.name])
+                owner = name if name in names else f"{name}-{content}"
                 bytecode.share(self._bytecode_folder(), venv.site, owner, venv.files_of(name))
             stamp = {"wheels": {w.name: w.sha256 for w in wheels}, "state": _state(venv, names)}
             files.write_json(folder / _STAMP, stamp)

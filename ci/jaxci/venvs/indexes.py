@@ -5,15 +5,18 @@ lines. Where uv has an index of its own, that decides.
 """
 
 import configparser
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, urljoin
 
 from jaxci.system import files, tables
 from jaxci.system.errors import SettingsError
-from jaxci.system.redaction import redact
+from jaxci.system.redaction import redact, without_logins
+from jaxci.venvs.request import local_path
 
 UV_INDEX_VARIABLES = (
     "UV_DEFAULT_INDEX",
@@ -30,7 +33,9 @@ _UV_RESOLVER_VARIABLES = (
     "UV_EXCLUDE_NEWER",
     "UV_TORCH_BACKEND",
 )
-_CONSTRAINT_VARIABLES = ("UV_CONSTRAINT", "UV_OVERRIDE", "UV_BUILD_CONSTRAINT", "PIP_CONSTRAINT")
+_INCLUDE = re.compile(
+    r"(?m)^\s*(?:-[rc]|--requirement|--constraint)[\s=]*[\"']?([^\"'#\n]*[^\s\"'#])"
+)
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,9 @@ class Indexes:
     """With the credentials that were given for them."""
     fingerprint: str
     """Changes when anything does that could change a resolution."""
+    constraints: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+    """The URLs of the files that the user's variables, or pip's configuration, name."""
 
 
 def configured(environ: Mapping[str, str], project: Path) -> Indexes:
@@ -71,14 +79,58 @@ def configured(environ: Mapping[str, str], project: Path) -> Indexes:
     effective = {**environ, **uv_env}
     urls = [url for name in UV_INDEX_VARIABLES for url in effective.get(name, "").split()]
     urls += [url for table in uv_tables for url in _urls_in(table, environ)]
-    constraints = [path for name in _CONSTRAINT_VARIABLES for path in environ.get(name, "").split()]
+    links = [effective.get("UV_FIND_LINKS", ""), pip.get("find-links", "")]
+    links = [link for text in links for link in re.split(r"[\s,]+", text)]
+    links += [link for table in uv_tables for link in _links_in(table)]
+
+    def files_named(*texts: str) -> tuple[str, ...]:
+        names = (name for text in texts for name in text.split())
+        return tuple(
+            name if "://" in name else (project / name).resolve().as_uri() for name in names
+        )
+
+    constraints = files_named(environ.get("UV_CONSTRAINT", ""), pip.get("constraint", ""))
+    overrides = files_named(environ.get("UV_OVERRIDE", ""))
+    for_builds = files_named(environ.get("UV_BUILD_CONSTRAINT", ""))
     fingerprint = [
-        # Redacted, since a renewed token is no reason to resolve again.
-        redact(repr([urls, uv_tables, no_index, pip.get("index-url")])),
+        # A renewed token is no reason to resolve again.
+        without_logins(repr([urls, uv_tables, no_index, pip.get("index-url")])),
         [effective.get(name) for name in _UV_RESOLVER_VARIABLES],
-        [files.sha256(project / p) if (project / p).is_file() else p for p in constraints],
+        [_with_includes(named) for named in (constraints, overrides, for_builds)],
+        listings([*urls, *links], project),
     ]
-    return Indexes(uv_env, no_index, tuple(urls), files.digest(fingerprint))
+    return Indexes(uv_env, no_index, tuple(urls), files.digest(fingerprint), constraints, overrides)
+
+
+def listings(locations: Iterable[str], start: Path = Path()) -> list[list[str]]:
+    """The names in those of these indexes and folders of links that are on this machine."""
+    found = []
+    for location in sorted({*locations} - {""}):
+        path = local_path(location) if "://" in location else start / location
+        if path and path.is_dir():
+            found.append(sorted(entry.name for entry in path.iterdir()))
+            # An index has a folder for each package.
+            pages = sorted(path.glob("*/index.html"))
+            found.append([files.digest(files.signature(page)) for page in pages])
+        elif path and path.is_file():
+            found.append([files.sha256(path)])
+    return found
+
+
+def _with_includes(urls: Iterable[str]) -> list[str]:
+    """The text of these requirement files, and of those that they include."""
+    waiting, texts = list(urls), {}
+    while waiting:
+        path = local_path(url := waiting.pop())
+        if url not in texts:
+            texts[url] = files.read_text(path, SettingsError) if path else without_logins(url)
+            for name in _INCLUDE.findall(texts[url]) if path else ():
+                waiting.append(name if "://" in name else urljoin(url, quote(name)))
+    return list(texts.values())
+
+
+def _links_in(table: dict[str, Any]) -> list[str]:
+    return [*table.get("find-links", ()), *table.get("pip", {}).get("find-links", ())]
 
 
 def is_page_of_links(index: str) -> bool:

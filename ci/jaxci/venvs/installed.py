@@ -23,7 +23,7 @@ from jaxci.system.cache import Cache
 from jaxci.system.errors import InstallError
 from jaxci.system.runner import Command, Runner
 from jaxci.venvs.interpreters import Interpreter
-from jaxci.venvs.request import Pin
+from jaxci.venvs.request import Pin, stub_name, write_stub
 
 _HINT = (
     "Set JAXCI_PYTHON to the Python that has JAX, or unset JAXCI_JAX_FROM to install it from the "
@@ -107,20 +107,11 @@ def _describe(name: str, info: Path, cache: Cache) -> InstalledPackage:
     stats = [(path.stat().st_size, path.stat().st_mtime) for path in libraries if path.exists()]
     digest, version = files.digest([listed, stats]), distribution.version
     entry = cache.entry("stubs", [info, digest])
-    stub = entry.path / f"{name.replace('-', '_')}-{version}-py3-none-any.whl"
+    stub = entry.path / stub_name(name, version)
     if not cache.journal.dry_run:
-        entry.ensure(lambda folder: _write_stub(folder / stub.name, name, version))
+        entry.ensure(lambda folder: write_stub(folder, name, version))
     entries = tuple(site / top for top in sorted(tops) if (site / top).exists())
     return InstalledPackage(name, version, entries, digest, stub)
-
-
-def _write_stub(path: Path, name: str, version: str) -> None:
-    info = f"{name.replace('-', '_')}-{version}.dist-info"
-    with zipfile.ZipFile(path, "w") as archive:
-        metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-        archive.writestr(f"{info}/METADATA", metadata)
-        archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
-        archive.writestr(f"{info}/RECORD", "")
 
 
 def link(packages: Mapping[str, InstalledPackage], site: Path) -> None:

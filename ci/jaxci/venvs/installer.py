@@ -28,7 +28,7 @@ class Installer(Protocol):
 
     def create(self, venv: Path) -> Command: ...
 
-    def install_pins(self, venv: Path, requirements: Path) -> Command:
+    def install_pins(self, venv: Path, requirements: Path, refresh: bool = False) -> Command:
         """Installs exactly these, without their dependencies."""
         ...
 

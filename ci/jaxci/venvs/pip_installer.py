@@ -56,8 +56,9 @@ class PipInstaller:
         argv = ["--quiet", "--no-periodic-update", "--python", str(self.interpreter.executable)]
         return Command([sys.executable, "-P", "-m", "virtualenv", *argv, venv], self.project)
 
-    def install_pins(self, venv: Path, requirements: Path) -> Command:
-        return self._install(venv, ["--no-deps", "--no-compile", "-r", requirements])
+    def install_pins(self, venv: Path, requirements: Path, refresh: bool = False) -> Command:
+        uncached = ["--no-cache-dir"] if refresh else []
+        return self._install(venv, ["--no-deps", "--no-compile", *uncached, "-r", requirements])
 
     def install_wheels(self, venv: Path, wheels: Sequence[Path]) -> Command:
         flags = ["--no-deps", "--no-compile", "--no-index", "--force-reinstall"]
@@ -86,7 +87,7 @@ def _pin(item: dict[str, Any]) -> Pin:
         vcs = info.get("vcs_info")
         url = f"{vcs['vcs']}+{info['url']}@{vcs['commit_id']}" if vcs else info["url"]
         inside = f"#subdirectory={info['subdirectory']}" if "subdirectory" in info else ""
-        return Pin(name, version, url + inside)
+        return Pin(name, version, url + inside, revision=(vcs or {}).get("requested_revision", ""))
     download = Download(info["url"], info["archive_info"].get("hashes", {}).get("sha256", ""))
     is_wheel = download.url.endswith(".whl")
     return Pin(name, version, "", download if is_wheel else None, None if is_wheel else download)

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from jaxci.results import record
 from jaxci.system.errors import NoSolutionError, RecordError
+from jaxci.venvs import direct_urls
 from jaxci.venvs.request import Request
 
 T = TypeVar("T")
@@ -20,6 +21,8 @@ _PIN = re.compile(r"[A-Za-z0-9][\w.-]*==\d[\w.+!-]*")
 class Preferences:
     tests: Mapping[str, str] = field(default_factory=dict)
     builds: Mapping[str, str] = field(default_factory=dict)
+    commits: Mapping[str, str] = field(default_factory=dict)
+    """Of the git repositories that packages were required from."""
 
     def within(self, request: Request, resolve: Callable[[Request], T]) -> T:
         """Gives up the pins that a conflict names, and only those, until there is a solution."""
@@ -49,7 +52,9 @@ def read(path: Path | None) -> Preferences:
                 f"the record has the package {name!r} at {version!r}, which is no version"
             )
     indexed = {name: v for name, v in found.packages.items() if name not in found.direct_urls}
-    return Preferences(indexed, found.build_packages)
+    return Preferences(
+        indexed, found.build_packages, direct_urls.commits(found.direct_urls.values())
+    )
 
 
 def _names(phrase: str, output: str) -> bool:

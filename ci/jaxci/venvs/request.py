@@ -1,8 +1,10 @@
 """What a resolver is asked, and what it answers."""
 
+import zipfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import msgspec
 from packaging.version import Version
@@ -35,6 +37,21 @@ class Pin(msgspec.Struct, frozen=True):
     """The URL that it was required by, when it does not come from an index."""
     wheel: Download | None = None
     sdist: Download | None = None
+    revision: str = ""
+    """The branch, tag or commit that a git URL asked for."""
+    state: str = ""
+    """Of its file, where that is on this machine and so can be replaced."""
+
+    @property
+    def identity(self) -> str:
+        """Differs for two builds of one version."""
+        return f"{self} {self.wheel.sha256 if self.wheel else ''} {self.state}"
+
+    @property
+    def for_install(self) -> str:
+        """uv looks at a file again when it gets its path, and not when it gets its version."""
+        is_local = self.state and self.wheel and not self.direct
+        return f"{self.name} @ {self.wheel.url}" if self.wheel and is_local else str(self)
 
     def __str__(self) -> str:
         return f"{self.name} @ {self.direct}" if self.direct else f"{self.name}=={self.version}"
@@ -69,6 +86,30 @@ class Request:
             f"{with_extras(wheel.name, extras)} @ {wheel.path.as_uri()}"
             for wheel, extras in self.wheels
         ]
+
+
+def local_path(url: str) -> Path | None:
+    return Path(unquote(urlsplit(url).path)) if url.startswith("file:") else None
+
+
+def write_stub(
+    folder: Path, name: str, version: str, requires: Iterable[str] = (), extras: Iterable[str] = ()
+) -> Path:
+    """A wheel with nothing but the metadata that a resolver needs."""
+    path = folder / stub_name(name, version)
+    info = path.name.replace("-py3-none-any.whl", ".dist-info")
+    fields = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    fields += [f"Provides-Extra: {extra}" for extra in extras]
+    fields += [f"Requires-Dist: {line}" for line in requires]
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr(f"{info}/METADATA", as_lines(fields))
+        archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
+        archive.writestr(f"{info}/RECORD", "")
+    return path
+
+
+def stub_name(name: str, version: str) -> str:
+    return f"{name.replace('-', '_')}-{version}-py3-none-any.whl"
 
 
 def with_extras(name: str, extras: Iterable[str]) -> str:

@@ -6,20 +6,25 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
+from msgspec import structs
 
 from jaxci.system import files
 from jaxci.system.cache import Cache
 from jaxci.system.errors import NoSolutionError
-from jaxci.system.redaction import redact
+from jaxci.system.redaction import without_logins
 from jaxci.system.runner import Runner
-from jaxci.venvs import download
+from jaxci.venvs import direct_urls, download
+from jaxci.venvs.indexes import listings
 from jaxci.venvs.installed import InstalledPackage
 from jaxci.venvs.installer import Installer
 from jaxci.venvs.preferences import Preferences
-from jaxci.venvs.request import Download, Pin, Request
+from jaxci.venvs.request import Download, Pin, Request, local_path, write_stub
 
 Pins = dict[str, Pin]
 _PINS = "pins.json"
+# Raised when a pin gets a field that an older entry would silently lack.
+_FORMAT = 2
+_LINKS = re.compile(r"--find-links (.+)")
 _NEEDS_JAX = re.compile(r"jax(lib)?(?![\w.-])")
 
 
@@ -51,34 +56,63 @@ class Resolver:
             self.build_packages |= {n: p.version for n, p in pins.items() if not p.direct}
         return pins
 
-    def _resolve(self, request: Request) -> Pins:
-        interpreter = self.installer.interpreter
+    def _resolve(self, asked_for: Request) -> Pins:
+        request = direct_urls.settled(asked_for, self.preferences.commits)
+        interpreter, indexes = self.installer.interpreter, self.installer.indexes
+        links = [found[1] for line in request.requirements if (found := _LINKS.match(line))]
         key = [
-            redact(repr(request.key())),
+            without_logins(repr(request.key())),
             (interpreter.version, interpreter.free_threaded, interpreter.platform),
-            (self.installer.name, self.installer.indexes.fingerprint),
+            (self.installer.name, indexes.fingerprint, listings([request.index, *links])),
+            _FORMAT,
         ]
         entry = self.cache.entry("resolutions", key)
+        stale = entry.is_whole() and any(map(self._has_changed, _read(entry.path)))
+        # A stub's file is as new as its entry, which the key names.
+        apart = {*(wheel.name for wheel, _ in request.wheels), *self.installed}
 
         def make(folder: Path) -> None:
             self.asked += 1
             limits = f", within {', '.join(request.constraints)}" if request.constraints else ""
             self.runner.journal.action(f"resolve {', '.join(request.requirements)}{limits}")
             with self.cache.scratch("resolve") as scratch:
-                pins = self.installer.resolve(request, scratch, refresh=self.cache.fresh)
+                given = self._with_stubs(request, asked_for, scratch)
+                pins = self.installer.resolve(given, scratch, refresh=self.cache.fresh or stale)
+            pins = [
+                pin if pin.name in apart else structs.replace(pin, state=direct_urls.state(pin))
+                for pin in pins
+            ]
             self.runner.write(folder / _PINS, msgspec.json.encode(pins).decode())
 
-        if entry.path in self._only_shown or (not entry.ensure(make) and self.runner.dry_run):
+        if entry.path in self._only_shown or (
+            not entry.ensure(make, stale=stale) and self.runner.dry_run
+        ):
             self._only_shown.add(entry.path)
             return {}
-        pins = msgspec.json.decode((entry.path / _PINS).read_bytes(), type=list[Pin])
-        return {pin.name: pin for pin in pins}
+        return {pin.name: pin for pin in _read(entry.path)}
+
+    def _has_changed(self, pin: Pin) -> bool:
+        if pin.state and pin.state != direct_urls.state(pin):
+            return True
+        return direct_urls.has_moved(pin, self.runner)
+
+    def _with_stubs(self, request: Request, asked_for: Request, scratch: Path) -> Request:
+        """A resolver reads a wheel's requirements from its file, and `request` has changed some."""
+        wheels = []
+        for (wheel, extras), (original, _) in zip(request.wheels, asked_for.wheels, strict=True):
+            if wheel.requires != original.requires and not self.runner.dry_run:
+                stub = write_stub(scratch, wheel.name, wheel.version, wheel.requires, wheel.extras)
+                wheel = replace(wheel, path=stub)
+            wheels.append((wheel, extras))
+        return replace(request, wheels=wheels)
 
     def fetch(self, wanted: Download | None, what: str, *, index: str = "") -> tuple[Path, str]:
         """The file in the cache, and its SHA-256."""
         if wanted is None:
             raise NoSolutionError(f"the index has no {what}")
-        entry = self.cache.entry("downloads", wanted.sha256 or redact(wanted.url))
+        source = local_path(wanted.url)
+        state = files.signature(source) if source and source.is_file() else None
+        entry = self.cache.entry("downloads", wanted.sha256 or [without_logins(wanted.url), state])
         indexes = self.installer.indexes
 
         def make(folder: Path) -> None:
@@ -95,6 +129,10 @@ class Resolver:
             return entry.path / download.filename(wanted), wanted.sha256
         [(path, sha256)] = entry.hashes().items()
         return path, sha256
+
+
+def _read(folder: Path) -> list[Pin]:
+    return msgspec.json.decode((folder / _PINS).read_bytes(), type=list[Pin])
 
 
 def sha256_of(wanted: Download | None) -> str:

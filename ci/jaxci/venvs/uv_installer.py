@@ -45,6 +45,9 @@ class UvInstaller:
         if request.wheels:
             # An override holds even against a range that excludes the wheel's .dev version.
             argv += ["--overrides", listing("overrides.txt", request.wheel_lines()).as_uri()]
+        # Either option hides its variable from uv.
+        argv += [f"--constraints={url}" for url in self.indexes.constraints]
+        argv += [f"--overrides={url}" for url in self.indexes.overrides]
         argv += ["--python", self.interpreter.executable, "--format", "pylock.toml", "-o", lock]
         argv += [f"--only-binary={name}" for name in request.only_binary]
         argv += [f"--no-binary={request.sdist_of}"] if request.sdist_of else []
@@ -67,10 +70,9 @@ class UvInstaller:
         argv = ["venv", "--quiet", "--no-project", "--python", self.interpreter.executable, venv]
         return Command([self.uv, *map(str, argv)], self.project, {"UV_VENV_SEED": "0"})
 
-    def install_pins(self, venv: Path, requirements: Path) -> Command:
-        return self._pip(
-            ["install", "--python", venv / "bin/python", "--no-deps", "-r", requirements]
-        )
+    def install_pins(self, venv: Path, requirements: Path, refresh: bool = False) -> Command:
+        flags = ["--no-deps", *(["--refresh"] if refresh else [])]
+        return self._pip(["install", "--python", venv / "bin/python", *flags, "-r", requirements])
 
     def install_wheels(self, venv: Path, wheels: Sequence[Path]) -> Command:
         flags = ["--no-deps", "--no-index", "--offline", "--no-config", "--no-cache", "--reinstall"]
@@ -101,11 +103,12 @@ class UvInstaller:
                 Download(url(entry), entry.get("hashes", {}).get("sha256", "")) if entry else None
             )
 
-        direct = ""
+        direct = revision = ""
         if source := package.get("vcs") or package.get("archive") or package.get("directory"):
             direct = url(source)
             if "commit-id" in source:
                 direct = f"{source['type']}+{direct}@{source['commit-id']}"
+                revision = source.get("requested-revision", "")
             if "subdirectory" in source:
                 direct += f"#subdirectory={source['subdirectory']}"
         wheels = package.get("wheels", [])
@@ -119,4 +122,11 @@ class UvInstaller:
 
             best = min(wheels, key=preference)
         version = package.get("version", "")
-        return Pin(package["name"], version, direct, download(best), download(package.get("sdist")))
+        return Pin(
+            package["name"],
+            version,
+            direct,
+            download(best),
+            download(package.get("sdist")),
+            revision,
+        )

@@ -17,7 +17,7 @@ from jaxci.system.errors import AuditError
 from jaxci.system.runner import Command, Runner
 from jaxci.venvs.request import Wheel
 from jaxci.wheels import metadata, policy
-from jaxci.wheels.policy import Report, Verdict
+from jaxci.wheels.policy import Abi3Report, Report, Verdict
 
 _VERDICT = "verdict.json"
 
@@ -69,12 +69,24 @@ class Auditor:
         self.runner.journal.log(finished.stdout)
         metadata.verify_record(wheel)
         finished.check(AuditError, f"auditing {wheel.name}", finished.stdout.strip())
+        self._check_stable_abi(wheel)
         report = msgspec.json.decode(finished.stdout, type=Report)
         verdict = policy.judge(
             wheel, report, self.rules, self.vendor_libraries, lambda: self._linked_by(wheel)
         )
         hosted = [path for name in verdict.bundle if (path := report.external_libs.get(name))]
         (folder / _VERDICT).write_bytes(msgspec.json.encode([verdict, hosted]))
+
+    def _check_stable_abi(self, wheel: Path) -> None:
+        """An `abi3` wheel gets installed on later Pythons, which need not have what it uses."""
+        if all(tag.abi != "abi3" for tag in metadata.tags(wheel)):
+            return
+        argv = [sys.executable, "-P", "-m", "abi3audit", "--strict", "--report", str(wheel)]
+        finished = self.runner.run(Command(argv, Path.cwd()), capture=True)
+        self.runner.journal.log(finished.stdout)
+        if finished.stdout.startswith("{"):
+            policy.check_stable_abi(wheel, msgspec.json.decode(finished.stdout, type=Abi3Report))
+        finished.check(AuditError, f"checking the abi3 tag of {wheel.name}")
 
     def _repair(self, wheel: Path, verdict: Verdict, folder: Path) -> None:
         excludes = [f"--exclude={name}" for name in verdict.external]
@@ -112,10 +124,10 @@ class Auditor:
         return Command(argv, Path.cwd(), env, umask=0o022)
 
 
-def _version() -> str:
+def _version() -> list[str]:
     from importlib.metadata import version
 
-    return version("auditwheel")
+    return [version("auditwheel"), version("abi3audit")]
 
 
 def _describe(wheel: Path, verdict: Verdict) -> str:

@@ -1,5 +1,6 @@
 """The part of the environment that a build depends on, for its cache key."""
 
+import platform
 import re
 import shlex
 import shutil
@@ -7,12 +8,21 @@ from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from jaxci.settings import declared
+from jaxci.settings.values import Settings
+from jaxci.system import files
+
 _TOOL_VARIABLES = re.compile(
     r"CC|CXX|AR|LD|LDSHARED|FC|(C|CXX|CPP|LD|F|RUST|NVCC_\w+_)FLAGS|CPATH|\w*_INCLUDE_PATH"
     r"|LIBRARY_PATH|PKG_CONFIG_PATH|SOURCE_DATE_EPOCH|(CUDA|ROCM|HIP)_(HOME|PATH)|CUDA(CXX|ARCHS)"
     r"|(CMAKE|SKBUILD|MESON|MATURIN|SETUPTOOLS|HATCH|PDM_BUILD|FLIT)_\w+"
 )
-_AMBIENT = ("PATH", "HOME", "PWD", "USER", "TMPDIR", "TERM")
+# For each toolkit: the variables that can name its folder, its usual one, and its file of versions.
+_TOOLKITS = (
+    (("ROCM_PATH", "ROCM_HOME"), "opt/rocm", ".info/version"),
+    (("CUDA_HOME", "CUDA_PATH"), "usr/local/cuda", "version.json"),
+    (("ONEAPI_ROOT",), "opt/intel/oneapi", "compiler/latest/env/vars.sh"),
+)
 SCRIPTS = (
     "pyproject.toml",
     "setup.py",
@@ -26,24 +36,37 @@ SCRIPTS = (
 )
 
 
-def fingerprint(environ: Mapping[str, str], scripts: str, declared: Collection[str]) -> object:
+def fingerprint(environ: Mapping[str, str], patterns: Collection[str]) -> object:
     """The build sees the whole environment, most of which differs from run to run to no effect.
 
-    What counts is what compilers and build backends read, what the build `scripts` name, and what
-    the project has `declared`.
+    What compilers and build backends read always counts, as does what `patterns` match.
+    `observed` has the variables that a build turns out to read.
     """
-    named = set(re.findall(r"[\"'{(]([A-Z][A-Z0-9_]+)[\"'})]", scripts)).difference(_AMBIENT)
     variables = {
         name: value
         for name, value in environ.items()
         if _TOOL_VARIABLES.fullmatch(name)
-        or name in named
-        or any(fnmatchcase(name, pattern) for pattern in declared)
+        or any(fnmatchcase(name, pattern) for pattern in patterns)
     }
-    compilers = (environ.get("CC") or "cc", environ.get("CXX") or "c++")
-    return variables, [
-        _identity(word, environ) for command in compilers for word in command.split()
-    ]
+    compilers = (environ.get("CC") or "cc", environ.get("CXX") or "c++", "nvcc", "hipcc")
+    return (
+        variables,
+        platform.libc_ver(),
+        [_identity(word, environ) for command in compilers for word in command.split()],
+    )
+
+
+def toolkits(settings: Settings) -> object:
+    """The releases of ROCm, CUDA and oneAPI that are installed, and that are asked for."""
+    environ, root = settings.environ, settings[declared.DEVICE_ROOT]
+    found: list[object] = []
+    for names, usual, versions in _TOOLKITS:
+        home = next((Path(environ[name]) for name in names if environ.get(name)), root / usual)
+        found.append(
+            home.is_dir() and (home.resolve().name, files.read_end(home / versions, 1 << 16))
+        )
+    asked = (declared.ROCM_VERSION, declared.CUDA_VERSION, declared.ONEAPI_VERSION)
+    return found, [settings[setting] for setting in asked]
 
 
 def without_paths(environ: Mapping[str, str], folders: Mapping[Path, str]) -> str:

@@ -1,6 +1,6 @@
 """Builds or picks, and audits, every wheel of a cell that does not come from an index."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,7 @@ from jaxci.sources.sdist import Sdist
 from jaxci.sources.tree import Tree
 from jaxci.system.errors import BuildError, ProjectError
 from jaxci.system.runner import Runner
-from jaxci.venvs.request import Request, Wheel
+from jaxci.venvs.request import Request, Wheel, local_path
 from jaxci.wheels import consistency, folder, metadata
 from jaxci.wheels.audit import Auditor
 from jaxci.wheels.members import Member
@@ -56,6 +56,7 @@ class Gatherer:
     runner: Runner
     sources: list[SourceRecord]
     """Receives what was built from, as soon as it is known."""
+    _added: set[Path] = field(default_factory=set)
 
     def gather(self) -> Gathered:
         found, members = self._found, self.solver.members
@@ -79,7 +80,8 @@ class Gatherer:
         built = {
             (self.project.root / source.path).resolve() for source in self.project.wheel_sources
         }
-        for path in dict.fromkeys(path for path in paths if path not in built):
+        for path in dict.fromkeys(path for path in paths if path not in built | self._added):
+            self._added.add(path)
             if path.suffix == ".whl":
                 wheel = metadata.read(path, "prebuilt")
             elif path.is_dir():
@@ -89,6 +91,18 @@ class Gatherer:
                 raise ProjectError(f"the project requires {path}, which is no folder and no wheel")
             if all(other.name != wheel.name for other in self._found.wheels):
                 self._add(wheel, self.own)
+
+    def add_required_by_url(self, extras: Collection[str]) -> None:
+        """Adds the folders that the wheels require as `name @ file://…`, and those that these do.
+
+        An installer would build them in place, and never again.
+        """
+        interpreter, known = self.solver.resolver.installer.interpreter, 0
+        while known < len(self._found.wheels):
+            known = len(self._found.wheels)
+            stated = metadata.requirements_of(self._found.wheels, extras, (), interpreter)
+            paths = [local_path(requirement.url or "") for requirement in stated]
+            self.add_required([path.resolve() for path in paths if path and path.is_dir()])
 
     @cached_property
     def _found(self) -> Gathered:

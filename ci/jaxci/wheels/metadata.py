@@ -16,6 +16,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 
 from jaxci.system import files
 from jaxci.system.errors import BuildError
+from jaxci.venvs.interpreters import Interpreter
 from jaxci.venvs.request import Wheel
 
 _SHARED_LIBRARY = re.compile(r"\.so(\.\d+)*$")
@@ -50,11 +51,11 @@ def headers(text: str) -> dict[str, list[str]]:
     return fields
 
 
-def required_names(
-    wheels: Iterable[Wheel], extras: Iterable[str], lines: Iterable[str]
-) -> set[str]:
-    """The packages that `lines` name, and that the wheels require directly with these extras."""
-    wanted = {"", *extras}
+def requirements_of(
+    wheels: Iterable[Wheel], extras: Iterable[str], lines: Iterable[str], interpreter: Interpreter
+) -> list[Requirement]:
+    """Those among `lines`, and those that the wheels have with these extras."""
+    wanted, facts = {"", *extras}, interpreter.markers()
     by_name = {wheel.name: wheel for wheel in wheels}
     stated = []
     for line in (*lines, *(line for wheel in by_name.values() for line in wheel.requires)):
@@ -65,12 +66,13 @@ def required_names(
         found = [
             each
             for each in stated
-            if not each.marker or any(each.marker.evaluate({"extra": extra}) for extra in wanted)
+            if not each.marker
+            or any(each.marker.evaluate(facts | {"extra": extra}) for extra in wanted)
         ]
         # One extra can include another, by the project's own name.
         more = {e for each in found if canonicalize_name(each.name) in by_name for e in each.extras}
         if more <= wanted:
-            return {canonicalize_name(each.name) for each in found}
+            return found
         wanted |= more
 
 

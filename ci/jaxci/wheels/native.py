@@ -18,7 +18,8 @@ from jaxci.system.errors import BuildError, SettingsError
 from jaxci.system.runner import Command
 from jaxci.venvs.interpreters import Interpreter
 from jaxci.venvs.request import Wheel
-from jaxci.wheels import buildenv, folder, sharing
+from jaxci.wheels import buildenv, folder, observed, sharing
+from jaxci.wheels.observed import Inputs
 
 MakeCommand = Callable[[Path, Path, Path], Command]
 """From the workspace, the folder for the wheels, and the Bazel to run."""
@@ -76,6 +77,8 @@ class NativeBuilder:
             sample.argv[1:],
             sample.env,
             xla and xla.record.digest,
+            buildenv.fingerprint(settings.environ, ()),
+            None if name == "jaxlib" else buildenv.toolkits(settings),
         ]
         version = workspace.blanks["python_version"]
         [wheel] = self._build(
@@ -102,15 +105,35 @@ class NativeBuilder:
 
         settings = workspace.client.settings
         variables = [*workspace.project.config.build_inputs_env, *settings.exported]
-        environment = buildenv.fingerprint(settings.environ, "", variables)
+        environment = buildenv.fingerprint(settings.environ, variables), buildenv.toolkits(settings)
         xla = workspace.xla and workspace.xla.record.digest if source.bazel else None
         key = [tree.identity, source, configs, environment, xla]
-        return self._build(source.bazel or Path(source.command[0]).name, key, table, command)
+        name = source.bazel or Path(source.command[0]).name
+
+        def read() -> set[str]:
+            # Bazel's actions see only the variables that its options name.
+            listed = [file.name for file in tree.files] if source.command else []
+            return observed.named_in_scripts(tree.root, listed, source.command)
+
+        return self._build(name, key, table, command, read=read)
 
     def _build(
-        self, name: str, key: object, table: Bazel, command: MakeCommand, only: str = ""
+        self,
+        name: str,
+        key: object,
+        table: Bazel,
+        command: MakeCommand,
+        only: str = "",
+        read: Callable[[], set[str]] = set,
     ) -> list[Wheel]:
         bazel = self.workspace.client
+        inputs = Inputs(bazel.settings.environ)
+
+        def make(to: Path) -> None:
+            self._make(name, table, command, only, to)
+            if not bazel.runner.dry_run:
+                inputs.store(read(), to)
+
         personal = [bazel.settings[declared.BAZEL_OPTIONS], self.workspace.personal_options(table)]
         with bazel.runner.journal.step(f"build {name}") as step:
             reported = len(bazel.report)
@@ -119,7 +142,8 @@ class NativeBuilder:
                 name,
                 [key, personal, table.startup_options, self.interpreter.platform],
                 self.interpreter.name,
-                lambda to: self._make(name, table, command, only, to),
+                inputs,
+                make,
             )
             actions = [f"({client.in_words(counts)})" for counts in bazel.report[reported:]]
             step.detail = " ".join([*(wheel.path.name for wheel in wheels), *actions])

@@ -20,7 +20,8 @@ from jaxci.system.runner import Command, Runner
 from jaxci.venvs.environments import Environments, Venv
 from jaxci.venvs.request import Request, Wheel
 from jaxci.venvs.resolver import Resolver
-from jaxci.wheels import buildenv, metadata, sharing
+from jaxci.wheels import buildenv, metadata, observed, sharing
+from jaxci.wheels.observed import Inputs
 
 # What PEP 517 prescribes for a project with no [build-system].
 _LEGACY_REQUIRES = ["setuptools>=40.8.0"]
@@ -51,6 +52,7 @@ class Builder:
     cache: Cache
     runner: Runner
     declared_variables: Collection[str]
+    toolkits: object
 
     def build(self, build: Build, jax: JaxForBuild) -> Wheel:
         with self.runner.journal.step(f"build {build.name}") as step:
@@ -58,15 +60,14 @@ class Builder:
             request = self._request(_static_requires(scripts, build), jax)
             pins = self.resolver.resolve(request)
             local = {wheel.name: wheel.sha256 for wheel, _ in request.wheels}
-            tools = sorted(local.get(name) or str(pin) for name, pin in pins.items())
+            tools = sorted(local.get(name) or pin.identity for name, pin in pins.items())
             interpreter = self.resolver.installer.interpreter
             conditions = [
                 tools,
                 interpreter.platform,
                 build.env,
-                buildenv.fingerprint(
-                    self.runner.environ, "".join(scripts.values()), self.declared_variables
-                ),
+                buildenv.fingerprint(self.runner.environ, self.declared_variables),
+                self.toolkits,
             ]
             source = build.source
             key = [
@@ -74,15 +75,25 @@ class Builder:
                 build.path,
                 conditions,
             ]
-            asked = self.cache.entry("build-requires", [scripts, conditions, interpreter.version])
+            listed = source.files if isinstance(source, Tree) else ()
+            inputs = Inputs(self.runner.environ, {file.name: file.content for file in listed})
 
             def make(folder: Path) -> None:
-                self._make(build, request, jax, asked, folder)
+                of_sdist = None if listed else source.digest
+                asked = [scripts, build.path, of_sdist, conditions, interpreter.version]
+                asked_key = inputs.key_for(asked, lambda each: [self._requires(each)])
+                self._make(build, request, jax, self._requires(asked_key), inputs, folder)
 
             python = [interpreter.version, interpreter.build]
-            [wheel], step.cached = sharing.build_once(self.cache, build.name, key, python, make)
+            [wheel], step.cached = sharing.build_once(
+                self.cache, build.name, key, python, inputs, make
+            )
             step.detail = wheel.path.name
             return wheel
+
+    def _requires(self, key: object) -> Entry:
+        """Has the requirements that the build backend adds to the stated ones."""
+        return self.cache.entry("build-requires", key)
 
     def _scripts(self, build: Build) -> dict[str, str]:
         source = build.source
@@ -105,21 +116,37 @@ class Builder:
     def _venv(self, request: Request) -> Iterator[Venv]:
         pins = self.resolver.resolve(request)
         wheels = [wheel for wheel, _ in request.wheels if wheel.name in pins]
-        with self.environments.use("build", pins.values(), wheels) as venv:
+        with self.environments.use(
+            "build", pins.values(), wheels, observed.for_site_packages()
+        ) as venv:
             yield venv
 
     def _make(
-        self, build: Build, request: Request, jax: JaxForBuild, asked: Entry, folder: Path
+        self,
+        build: Build,
+        request: Request,
+        jax: JaxForBuild,
+        asked: Entry,
+        inputs: Inputs,
+        folder: Path,
     ) -> None:
         with self.cache.scratch("build") as scratch:
             source, copy = build.source, scratch / "source"
-            root = source.place_in(copy) if self.runner.dry_run else source.copy_to(copy)
+            if self.runner.dry_run:
+                root = source.place_in(copy)
+            else:
+                root = (
+                    source.copy_to(copy, self.cache)
+                    if isinstance(source, Tree)
+                    else source.copy_to(copy)
+                )
+            log = scratch / "inputs.log"
             if isinstance(source, Tree) and source.checkout and not self.runner.dry_run:
                 git.excuse_absent(self.runner, source.checkout, copy)
             doing = f"building {build.name}"
 
             def command(venv: Venv, *argv: str | Path) -> Command:
-                env = self._variables(build, venv, copy)
+                env = self._variables(build, venv, copy) | observed.watching(log, root)
                 # File modes end up in the wheel, which must not differ with the caller's mask.
                 return Command([venv.python, *argv], scratch, env, umask=0o022)
 
@@ -127,6 +154,9 @@ class Builder:
                 with self._venv(request) as venv:
                     argv = ("-c", _ASK_BACKEND, root / build.path, answer / _JSON)
                     self.runner.run(command(venv, *argv)).check(BuildError, doing)
+                if not self.runner.dry_run:
+                    read = observed.Log(log, root)
+                    inputs.store(read.files | read.variables(inputs.contents), answer)
 
             known = asked.ensure(ask) or not self.runner.dry_run
             if more := json.loads((asked.path / _JSON).read_bytes()) if known else []:
@@ -144,6 +174,8 @@ class Builder:
                 raise BuildError(message, output=finished.tail)
             metadata.read(made[0], "source")
             made[0].rename(folder / made[0].name)
+            variables = observed.Log(log, root).variables(inputs.contents)
+            inputs.store(variables | observed.stored_variables(asked), folder)
 
     def _variables(self, build: Build, venv: Venv, copy: Path) -> dict[str, str | None]:
         environ = self.runner.environ

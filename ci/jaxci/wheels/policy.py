@@ -30,6 +30,26 @@ class Report(msgspec.Struct):
     policy_upgrades: dict[str, Upgrade] = {}
 
 
+class _Abi3Result(msgspec.Struct):
+    non_abi3_symbols: list[str]
+    future_abi3_objects: dict[str, str]
+
+
+class _Abi3Library(msgspec.Struct):
+    name: str
+    result: _Abi3Result
+
+
+class _Abi3Wheel(msgspec.Struct):
+    wheel: list[_Abi3Library] = []
+
+
+class Abi3Report(msgspec.Struct):
+    """The output of `abi3audit --report`."""
+
+    specs: dict[str, _Abi3Wheel]
+
+
 @dataclass(frozen=True)
 class Verdict:
     external: list[str]
@@ -84,6 +104,20 @@ def judge(
     if unlisted and (stray := sorted(unlisted.intersection(linked_directly()))):
         raise unlisted_error(wheel, stray)
     return Verdict(external, bundle, bool(bundle) or bool(needed and not claimed))
+
+
+def check_stable_abi(wheel: Path, report: Abi3Report) -> None:
+    for library in (library for found in report.specs.values() for library in found.wheel):
+        later = library.result.future_abi3_objects.items()
+        wrong = [
+            f"{name}, which is not in the stable ABI" for name in library.result.non_abi3_symbols
+        ]
+        wrong += [f"{name}, which is stable only from Python {since}" for name, since in later]
+        if said := "; ".join(sorted(wrong)[:5]):
+            raise AuditError(
+                f"{wheel.name} is tagged abi3, and {library.name} uses {said}",
+                hint="Compile it with Py_LIMITED_API, raise the tag's Python, or drop `abi3`.",
+            )
 
 
 def check_ceiling(wheel: Path, needs: str, policy: AuditPolicy) -> None:

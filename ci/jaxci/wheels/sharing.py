@@ -3,29 +3,42 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from jaxci.system.cache import Cache
+from jaxci.system.cache import Cache, Entry
 from jaxci.venvs.request import Wheel
 from jaxci.wheels import metadata
+from jaxci.wheels.observed import Inputs
 
 
 def build_once(
-    cache: Cache, name: str, key: object, python: object, make: Callable[[Path], None]
+    cache: Cache,
+    name: str,
+    key: object,
+    python: object,
+    inputs: Inputs,
+    make: Callable[[Path], None],
 ) -> tuple[list[Wheel], bool]:
     """The wheels that `make` leaves in its folder, and whether they were cached."""
-    shared, entry = cache.entry("wheels", key), cache.entry("wheels", [key, python])
+
+    def entries(key: object) -> tuple[Entry, Entry]:
+        return cache.entry("wheels", key), cache.entry("wheels", [key, python])
+
     # Whether a wheel suits every Python shows only once it is built, so cells take turns.
-    with shared.locked("turn"):
+    with entries(key)[0].locked("turn"):
+        shared, entry = entries(inputs.key_for(key, entries))
         if not cache.fresh and shared.is_whole():
             entry, cached = shared, True
         elif not (cached := entry.ensure(make)):
             if cache.journal.dry_run:
                 return [metadata.placeholder(entry.path, name, "source")], False
-            made = list(entry.hashes())
-            if all(map(metadata.suits_any_python, made)):
-                shared.ensure(lambda to: _link(made, to))
+            if all(map(metadata.suits_any_python, _wheels(entry))):
+                shared.ensure(lambda to: _link(list(entry.hashes()), to))
     return [
-        metadata.read(path, "source", sha256) for path, sha256 in entry.hashes().items()
+        metadata.read(path, "source", sha256) for path, sha256 in _wheels(entry).items()
     ], cached
+
+
+def _wheels(entry: Entry) -> dict[Path, str]:
+    return {path: sha256 for path, sha256 in entry.hashes().items() if path.suffix == ".whl"}
 
 
 def _link(paths: list[Path], folder: Path) -> None:

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
+from packaging.utils import canonicalize_name
+
 from jaxci.backends.model import Backend
 from jaxci.bazel.client import Client
 from jaxci.bazel.workspace import Workspace
@@ -24,7 +26,7 @@ from jaxci.venvs.environments import Environments, Venv
 from jaxci.venvs.installed import InstalledPackage, InstalledPython
 from jaxci.venvs.installer import Installer
 from jaxci.venvs.request import Wheel
-from jaxci.wheels import automatic, consistency, folder, members, metadata
+from jaxci.wheels import automatic, buildenv, consistency, folder, members, metadata
 from jaxci.wheels.audit import Auditor
 from jaxci.wheels.gathering import Gathered, Gatherer, Maker
 from jaxci.wheels.members import Member
@@ -64,7 +66,8 @@ class Supply:
         )
         self._solver = Solver(record.session, wanted, self._resolver)
         variables = [*project.config.build_inputs_env, *settings.exported]
-        builder = Builder(self._resolver, self.environments, cache, runner, variables)
+        toolkits = buildenv.toolkits(settings)
+        builder = Builder(self._resolver, self.environments, cache, runner, variables, toolkits)
         client = Client(settings, cache, runner, record.bazel)
 
         def maker(source: Project) -> Maker:
@@ -170,7 +173,8 @@ class Supply:
         interpreter = self._resolver.installer.interpreter
         consistency.check_python(gathered.wheels, interpreter)
         own = [wheel for wheel in gathered.wheels if wheel.name in gathered.own]
-        self.required = metadata.required_names(own, needs.extras, needs.lines)
+        stated = metadata.requirements_of(own, needs.extras, needs.lines, interpreter)
+        self.required = {canonicalize_name(requirement.name) for requirement in stated}
         # Lines such as --find-links, without which a pin might not be found again.
         options = [line for line in needs.lines if line.startswith("-") and line[1] != "e"]
         with ExitStack() as held:
@@ -204,6 +208,7 @@ class Supply:
                 f"{name} comes from the index: its [tool.uv.sources] entry is no path"
             )
         self._gatherer.add_required([*needs.paths, *filter(None, sources.values())])
+        self._gatherer.add_required_by_url(needs.extras)
         # A dry run has not built the wheels, so it cannot know which extras they have.
         known = all(wheel.sha256 for wheel in gathered.wheels)
         if known and (missing := needs.extras.difference(*(w.extras for w in gathered.wheels))):

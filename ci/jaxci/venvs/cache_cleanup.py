@@ -13,8 +13,10 @@ _NEARLY_FULL = 1 << 30
 
 @contextmanager
 def around(cache: Cache, limit: int) -> Iterator[None]:
-    """A `limit` of 0 is none."""
+    """Removes stale cache entries around a run, down to `limit` bytes (0: no limit)."""
     cache.sweep()
+    if cache.fresh and not cache.journal.dry_run:
+        bytecode.drop_all(cache.root / "bytecode")
     ended_well = False
     try:
         yield
