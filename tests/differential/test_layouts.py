@@ -39,7 +39,7 @@ LAYOUTS = {
     "namespace": ("space.demo", "space/demo", "tests"),
     "in a namespace's package": ("space.demo", "space/demo", "space/demo/tests"),
 }
-MODES = ("prepend", "append", "importlib")
+MODES = ("prepend", pytest.param("append", marks=pytest.mark.slow), "importlib")
 HOOKS = {
     "jaxtyping": ["--jaxtyping-packages=demo,beartype.beartype"],
     "typeguard": ["--typeguard-packages=demo"],

@@ -132,6 +132,15 @@ def test_a_retry_does_not_excuse_the_coverage(project):
     assert run.failed("a plugin has failed the run").counts == {"passed": 1}
 
 
+@pytest.mark.parametrize("status", [0, 1])
+def test_nor_a_plugin_that_sets_the_exit_status(project, status):
+    flaky = "def test_flaky(): assert open('started').read().count('test_flaky') > 1"
+    gate = f"def pytest_sessionfinish(session): session.exitstatus |= {status}"
+    project.write({"tests/test_demo.py": HEAD + flaky, "conftest.py": gate})
+    run = project.run(TEST, JAXCI_TEST_RETRIES=1)
+    assert (run.status, run.counts) == (status, {"passed": 1})
+
+
 def test_retries_report_a_flaky_test_and_do_not_hide_a_broken_one(project):
     tests = """
 def test_flaky(): assert open("started").read().count("test_flaky") > 1

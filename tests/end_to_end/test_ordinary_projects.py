@@ -84,6 +84,15 @@ def test_from_a_folder_without_tests_the_whole_project_is_tested(project):
     assert project.run(TEST, cwd="demo").passed().counts == {"passed": 1}
 
 
+@pytest.mark.parametrize(
+    "table", ['tests = ["tests/test_demo.py"]', 'pytest-args = ["tests", "--ignore=tests/gpu"]']
+)
+def test_in_a_subfolder_the_projects_own_paths_keep_their_meaning(project, table):
+    project.configure(f"[tool.jaxci]\n{table}")
+    project.write({"tests/gpu/test_gpu.py": "def test_gpu(): assert 0"})
+    assert project.run(TEST, cwd="tests").passed().counts == {"passed": 1}
+
+
 def test_a_wheel_that_excludes_the_cells_python_fails(project):
     project.configure(f'requires-python = "<{PYTHON}"\n[tool.jaxci]\npythons = ["{PYTHON}"]')
     project.run(TEST).failed(f"requires Python <{PYTHON}, and this cell has {PYTHON}.")

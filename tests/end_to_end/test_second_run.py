@@ -91,6 +91,18 @@ def test_a_flaky_test_is_not_taken_for_the_caches_doing(project):
     assert (run.counts, run.record["flaky"]) == ({"failed": 1}, [])
 
 
+def test_nor_is_a_test_that_writes_each_file_that_it_lacks(project):
+    tests = """\
+        import demo, jax, os
+        def was_there(name): return os.path.exists(name) or open(name, "w").close()
+        def test_regressions():
+            assert was_there("a.yml")
+            assert was_there("b.yml")
+        """
+    project.write({"tests/test_demo.py": tests})
+    assert project.run(TEST).failed("a.yml").counts == {"failed": 1}
+
+
 def test_a_failure_that_only_an_empty_cache_causes_is_overturned(project):
     tests = """\
         import demo, jax

@@ -83,6 +83,14 @@ def test_a_variable_that_a_helper_of_the_build_reads(project, reading):
     assert (build(UNREAD="1"), build(demo_flavour="sweet")) == ((plain, False), (sweet, False))
 
 
+def test_a_variable_that_setup_py_takes_from_a_copy_of_them_all(project):
+    setup = "import os, setuptools\nsetuptools.setup(version=dict(os.environ).get('release', '1'))"
+    dynamic = SETUPTOOLS.replace('version = "1.0"', 'dynamic = ["version"]')
+    project.write({"pyproject.toml": dynamic, "setup.py": setup})
+    for release in ("2", "3"):
+        assert project.run(BUILD, release=release).passed().wheel("demo")["version"] == release
+
+
 def test_the_systems_rocm_release_is_an_input_of_a_build(project, tmp_path):
     def is_built(release):
         write(tmp_path, {"rocm/.info/version": release})
@@ -150,6 +158,8 @@ def test_a_folder_of_links_with_a_rebuilt_wheel_and_then_a_new_one(project, tmp_
         make_wheel(tmp_path / "links", "jaxci-test-part", version, {"part.py": f"VALUE = {value}"})
         run = project.run(TEST)
         run.passed() if value == 1 else run.failed(f"assert {value} == 1")
+    make_wheel(tmp_path / "links", "jaxci-test-part", version, {"part.py": f"VALUE = {value}"})
+    assert project.run(TEST).worked == ["pytest"], "the same bytes are no change"
 
 
 @pytest.mark.parametrize("name", ["tests/helper.py", "tests/ignored.py"])

@@ -23,6 +23,8 @@ ADDOPTS = '[tool.pytest.ini_options]\naddopts = "{}"\n'
         (GROUP, "tests/test_demo.py::test_answer", 0),
         (GROUP + ADDOPTS.format("-n 3"), "", 3),
         (GROUP + ADDOPTS.format("-s"), "", 0),
+        (GROUP + ADDOPTS.format("--pdb"), "", 0),
+        (GROUP + ADDOPTS.format("--strict-config -p no:cacheprovider"), "", 2),
         (GROUP + ADDOPTS.format("-p no:xdist"), "", 0),
     ],
 )
@@ -43,6 +45,7 @@ def test_ids_that_differ_between_processes_fail_only_workers_that_were_asked_for
     assert "differ between processes, so they run without workers" in run.stdout
     assert (run.counts, run.record["phases"][0]["command"][-1]) == ({"passed": 1}, "-n0")
     project.run(TEST, "-n", "2").failed("differ between processes")
+    project.run(TEST, JAXCI_WORKERS="", PYTEST_ADDOPTS="-n 2").failed("differ between processes")
 
 
 def test_a_long_run_without_workers_ends_with_a_tip(project):

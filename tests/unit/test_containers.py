@@ -147,6 +147,16 @@ def test_pips_configuration_and_the_files_that_it_names_follow(tmp_path):
     assert not any(mount.writable for mount in found)
 
 
+def test_pips_constraints_follow_with_the_files_that_they_include(tmp_path):
+    config = f"[install]\nconstraint = {tmp_path}/outer.txt\n"
+    write(tmp_path, LIBRARY | {"pip.conf": config, "outer.txt": "-c inner.txt", "inner.txt": ""})
+    settings = load(tmp_path, PIP_CONFIG_FILE=str(tmp_path / "pip.conf"))
+    inner = forwarded(tmp_path, settings)
+    assert inner["PIP_CONSTRAINT"] == f"{tmp_path}/outer.txt"
+    found = forwarding.named_files(inner, settings.environ)
+    assert {mount.source.name for mount in found} >= {"outer.txt", "inner.txt"}
+
+
 def test_dependencies_are_pinned_to_the_hosts():
     pins = json.loads(payload.files()["plan.json"])["pins"]
     assert {f"{name}=={metadata.version(name)}" for name in ("nox", "colorlog")} <= set(pins)

@@ -29,6 +29,7 @@ def knowing(**variables):
         "clientSecret",
         "HFTOKEN",
         "GPG_PASSPHRASE",
+        *("DBPASS", "MYSQLPWD", "LICENSEKEY", "APITOKENS"),
     ],
 )
 def test_names_of_secrets(name):
@@ -42,6 +43,8 @@ def test_names_of_secrets(name):
         ("MAX_TOKENS", "100000000"),
         ("OLDPWD", "/no/such/folder"),
         ("KEYBOARD", "us-english"),
+        ("PROXY_BYPASS", "localhost"),
+        ("TOKEN_FILE", "tests/token.txt"),
         ("SSH_KEY", "/dev/null"),
         ("SECRET_FILE", "/run/secrets/absent"),
     ],
@@ -82,8 +85,21 @@ def test_a_secret_that_is_cut_or_skipped_into():
 
 def test_tokens_in_a_query():
     url = "https://host/a.whl?X-Amz-Signature={}&sig={}&access_token={}&design=kept#sha256=ab"
-    assert Redactor()(url.format(1, 2, 3)) == url.format(*["***"] * 3)
+    assert Redactor()(url.format("0123abcd", "ab%2Fcd+ef==", COMMIT)) == url.format(*["***"] * 3)
     assert knowing(INDEX="https://host/?token=abcd%2Fefgh")("abcd/efgh") == "***"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'f"/list?sort_key=created_at&token={t}"',
+        "a&key==b",
+        "test_u[/a?key=1]",
+        "/w/p/p/p/p/p/p/p/tests",
+    ],
+)
+def test_ordinary_text_stays(text):
+    assert knowing(CREDENTIALS="/w/p/p/p/p/p/p/p/creds.json")(text) == text
 
 
 def test_a_records_own_fields_stay_whole(tmp_path, monkeypatch):

@@ -204,6 +204,7 @@ def test_every_shard_must_be_there(tmp_path):
             {"test_env": {"JAX_ENABLE_X64": "1", "CUDA_VISIBLE_DEVICES": "1"}},
             "in JAX_ENABLE_X64, so",
         ),
+        ({"test_env": {"PYTEST_ADDOPTS": "--runslow"}}, "in PYTEST_ADDOPTS"),
         ({"packages": {"numpy": "2.0"}}, "the version of numpy"),
         ({}, "1 test ran in more than one shard"),
     ],

@@ -47,6 +47,7 @@ _PIP_NAMES = {
     "SSL_CLIENT_CERT": "PIP_CLIENT_CERT",
     "UV_INSECURE_HOST": "PIP_TRUSTED_HOST",
 }
+_REQUIREMENTS = ("PIP_CONSTRAINT", "UV_CONSTRAINT", "UV_OVERRIDE", "UV_BUILD_CONSTRAINT")
 _SYSTEM_UV_CONFIG = Path("/etc/uv/uv.toml")
 
 
@@ -72,6 +73,9 @@ def variables(
         for name, value in environ.items()
         if _matches(name, *patterns) and not _matches(name, *_NEVER)
     }
+    # pip's configuration can name constraints too.
+    if constraints := indexes.configured(environ, project.home).pip_constraints:
+        chosen["PIP_CONSTRAINT"] = constraints
     return for_installers(project, environ) | chosen | _settings(settings)
 
 
@@ -95,6 +99,9 @@ def named_files(forwarded: Mapping[str, str], environ: Mapping[str, str]) -> lis
         if _matches(name, *names)
         for path in _locations(value)
     ]
+    named = [word for name in _REQUIREMENTS for word in forwarded.get(name, "").split()]
+    urls = [path.as_uri() for word in named for path in _locations(word) if path.is_file()]
+    mounts += [Mount(path, path) for url in indexes.with_includes(urls) for path in _locations(url)]
     return mounts + [Mount(path, _SYSTEM_UV_CONFIG) for path in uv_configs(environ)[:1]]
 
 

@@ -8,6 +8,7 @@ Each line is written at once, so a crash loses nothing that came before it.
     ["case", {...}, KIND, PLACE]  that "test" is over; or "collection" has failed or skipped a file.
                                   PLACE is the file and line at which it failed, if it did
     ["workers", COUNT]            from the first process: how many it starts
+    ["yielded"]                   the project's own configuration has overruled jaxci's `-n`
     ["seeds", ARGUMENTS]          those that repeat the plugins' random choices
     ["collected", DIGEST]         of the ids that the shards are cut from
     ["selected", COUNT, MAXFAIL, WHETHER_PATHS_WERE_GIVEN, DIGEST]

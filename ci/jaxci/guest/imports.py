@@ -19,11 +19,12 @@ from fnmatch import fnmatch
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import FrameType, ModuleType
+from typing import Any
 
 from . import IMPORTS_VARIABLE, coverage_paths
 
 _TEST_FOLDERS = {"tests", "test"}
-_find_on_path = PathFinder.find_spec
+_find_spec = vars(PathFinder)["find_spec"].__func__
 _active: ImportGuard | None = None
 
 
@@ -43,29 +44,38 @@ class ImportGuard:
         """Other top-level names under which pytest imports parts of the wheels."""
 
     def find_spec(
-        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+        self,
+        finder: type[PathFinder],
+        fullname: str,
+        path: Sequence[str] | None = None,
+        target: ModuleType | None = None,
     ) -> ModuleSpec | None:
-        """Takes the place of `PathFinder.find_spec`."""
-        top, dot, rest = name.partition(".")
+        """Takes the place of the class method `PathFinder.find_spec`."""
+
+        def find(places: Sequence[str] | None) -> ModuleSpec | None:
+            spec: ModuleSpec | None = _find_spec(finder, fullname, places, target)
+            return spec
+
+        top, dot, rest = fullname.partition(".")
         in_wheel = self.aliases.get(top, top) + dot + rest
         installed = [str(self.site.joinpath(*in_wheel.split(".")[:-1]))]
-        if in_wheel in self.wheels or name in self.aliases:
-            return _find_on_path(name, installed, target)
+        if in_wheel in self.wheels or fullname in self.aliases:
+            return find(installed)
         source = self.source_of(in_wheel)
         if source and self.is_test_code(source.with_suffix(".py")):
-            shipped = _find_on_path(name, installed, target)
+            shipped = find(installed)
             if shipped and not self.is_selected(source.with_suffix(".py")):
                 return shipped
-            spec = _find_on_path(name, [str(source.parent)], target)
+            spec = find([str(source.parent)])
             if spec and not shipped:
-                self._refuse_to_wheels(name)
-            return spec or shipped or _find_on_path(name, path, target)
-        spec = _find_on_path(name, path, target)
-        if spec and name in self.unshipped:
+                self._refuse_to_wheels(fullname)
+            return spec or shipped or find(path)
+        spec = find(path)
+        if spec and fullname in self.unshipped:
             places = [spec.origin, *(spec.submodule_search_locations or ())]
             if any(place and self._in_sources(Path(place)) for place in places):
-                self._refuse_to_wheels(name)
-        if spec and name == coverage_paths.MODULE:
+                self._refuse_to_wheels(fullname)
+        if spec and fullname == coverage_paths.MODULE:
             coverage_paths.translate_on_import(spec, self.source_file)
         return spec
 
@@ -198,7 +208,11 @@ def install() -> ImportGuard | None:
     # A test can start a Python of another venv that jaxci made, which has other wheels.
     if not Path(__file__).is_relative_to(guard.site):
         return None
-    PathFinder.find_spec = guard.find_spec  # type: ignore[method-assign, assignment]
+
+    def find_spec(finder: type[PathFinder], *arguments: Any, **named: Any) -> ModuleSpec | None:
+        return guard.find_spec(finder, *arguments, **named)
+
+    PathFinder.find_spec = classmethod(find_spec)  # type: ignore[method-assign, assignment]
     atexit.register(guard.note_imported)
     _active = guard
     return guard

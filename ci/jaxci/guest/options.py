@@ -25,6 +25,7 @@ _SECOND_TRY = {
     "no_cov": True,
     "log_file": os.devnull,
 }
+_ONE_PROCESS = ("stepwise", "usepdb", "trace")
 # Options that a plugin fills with a random number when the user does not.
 _SEEDS = {"randomly_seed": "--randomly-seed", "random_order_seed": "--random-order-seed"}
 
@@ -76,21 +77,22 @@ class Options:
         yield
 
 
-def settle_workers(
+def yield_workers(
     plan: Mapping[str, Any], config: pytest.Config, parser: pytest.Parser, args: list[str]
-) -> None:
-    """Takes jaxci's `-n` out of `args` where the project's own configuration says otherwise."""
+) -> bool:
+    """Takes jaxci's `-n` out of `args` if the project's own configuration says otherwise."""
     options, ours = config.known_args_namespace, plan["xdist_args"]
     has_xdist = hasattr(options, "numprocesses")
     if has_xdist and not plan["yields_workers"]:
-        return
+        return False
     rest = list(args)
     for arg in ours[:1] if has_xdist else ours:
         del rest[len(rest) - 1 - rest[::-1].index(arg)]
-    theirs = parser.parse_known_args(rest)
-    needs_one = theirs.capture in ("no", "tee-sys") or vars(theirs).get("stepwise")
-    if not has_xdist:
-        args[:] = rest
-    elif theirs.numprocesses is not None or needs_one:
-        args[:] = rest
-        options.numprocesses = theirs.numprocesses
+    theirs = vars(parser.parse_known_args(rest))
+    needs_one = theirs.get("capture") in ("no", "tee-sys") or any(map(theirs.get, _ONE_PROCESS))
+    if has_xdist and theirs["numprocesses"] is None and not needs_one:
+        return False
+    args[:] = rest
+    if has_xdist:
+        options.numprocesses = theirs["numprocesses"]
+    return True

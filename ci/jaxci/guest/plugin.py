@@ -17,7 +17,7 @@ from . import ONLY_OPTION, PLAN_VARIABLE, imports, isolation
 from .compiling import CompilationCache
 from .events import Events
 from .frames import RoomForFrames
-from .options import Options, settle_workers
+from .options import Options, yield_workers
 from .origins import Origins
 from .reporting import Reporting
 from .scheduling import Scheduling
@@ -45,12 +45,16 @@ def pytest_load_initial_conftests(
     if not _PLAN:
         yield
         return
-    settle_workers(_PLAN, early_config, parser, args)
+    if yield_workers(_PLAN, early_config, parser, args):
+        _EVENTS.send("yielded")
+    if not early_config.pluginmanager.has_plugin("cacheprovider"):
+        # jaxci sets it, and --strict-config would refuse an unknown one.
+        parser.addini("cache_dir", "unused")
     guard = imports.install()
     if guard is None:
         raise pytest.UsageError("jaxci's import guard is not active in this Python")
     selection = Selection(_PLAN, _EVENTS)
-    reporting = Reporting(_EVENTS, selection)
+    reporting = Reporting(_EVENTS, selection, retries=_PLAN["retries"])
     for plugin in (
         selection,
         reporting,

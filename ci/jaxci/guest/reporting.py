@@ -20,8 +20,16 @@ _LONGEST_MESSAGE = 1000
 _START = Path.cwd()
 
 
+class _WatchedStatus(int):
+    """Stays the same object under `|= 0`, which is how syrupy says that it is content."""
+
+    def __or__(self, other: int) -> int:
+        return int(self) | other if other else self
+
+
 class Reporting:
-    def __init__(self, events: Events, selection: Selection) -> None:
+    def __init__(self, events: Events, selection: Selection, *, retries: int) -> None:
+        self._retries = retries
         self._events = events
         self._selection = selection
         self._reports: list[pytest.TestReport] | None = None
@@ -41,10 +49,21 @@ class Reporting:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._failures += report.failed
 
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        # That is how pytest-cov enforces its threshold.
-        if session.testsfailed > self._failures:
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, None]:
+        """Retries can make up for failed tests, and not for a plugin's own reason to fail."""
+        status = session.exitstatus
+        if not (self._retries and status):
+            yield
+            return
+        watched = session.exitstatus = _WatchedStatus(status)
+        yield
+        is_unchanged = session.exitstatus is watched
+        # pytest-cov counts its threshold as a failed test. Others set the status.
+        if session.testsfailed > self._failures or (session.exitstatus and not is_unchanged):
             self._events.send("objection")
+        if is_unchanged:
+            session.exitstatus = status
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:

@@ -48,18 +48,20 @@ _DIFF = (
 )
 
 
-def save(project: Project, settings: Settings, run: Recording, runner: Runner) -> None:
+def save(
+    project: Project, settings: Settings, run: Recording, runner: Runner, *, fresh: bool
+) -> None:
     if not run.folder:
         return
     run.record.caller_env = variables.worth_recording(settings.environ, {})
     if settings[declared.SHARD] and settings[declared.DURATIONS].is_file():
         shutil.copyfile(settings[declared.DURATIONS], run.folder / DURATIONS)
-    _save_checkout(project, settings, run.record, run.folder / CHANGES, runner)
+    _save_checkout(project, settings, run.record, run.folder / CHANGES, runner, fresh=fresh)
     run.checkpoint()
 
 
 def _save_checkout(
-    project: Project, settings: Settings, run: Record, path: Path, runner: Runner
+    project: Project, settings: Settings, run: Record, path: Path, runner: Runner, *, fresh: bool
 ) -> None:
     found = git.inspect(runner, project.home)
     if not (found and found.commit):
@@ -80,7 +82,7 @@ def _save_checkout(
     new = {*listing.without_leftovers(found.top, untracked, settings.outputs)}
     new |= {entry[3:] for entry in entries if "A" in entry[:2]}
     if names := sorted({entry[3:] for entry in entries if entry[0] != "?"} | new):
-        with Cache(settings[declared.CACHE_DIR], runner.journal) as cache:
+        with Cache(settings[declared.CACHE_DIR], runner.journal, fresh=fresh) as cache:
             _save_changes(found, names, new, record, path, cache, runner)
 
 

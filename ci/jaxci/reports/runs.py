@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -63,11 +63,7 @@ class Run:
         args, home = self.record.pytest_args, self.record.project.get("folder")
         folder = self.setting(declared.TEST_DIR.name)
         args = [*args, f"in {folder}"] if folder else args
-        return tuple(
-            arg.replace(f"{home}/", "") if home else arg
-            for before, arg in zip(["", *args], args, strict=False)
-            if not _INCIDENTAL_OPTION.match(arg) and not _INCIDENTAL_OPTION.fullmatch(before)
-        )
+        return tuple(arg.replace(f"{home}/", "") if home else arg for arg in without_outputs(args))
 
     @cached_property
     def variant(self) -> dict[str, str]:
@@ -100,6 +96,15 @@ class Run:
 class Unreadable:
     path: Path
     reason: str
+
+
+def without_outputs(args: Sequence[str]) -> list[str]:
+    """Pytest's arguments, less those that only say where to write."""
+    return [
+        arg
+        for before, arg in zip(["", *args], args, strict=False)
+        if not _INCIDENTAL_OPTION.match(arg) and not _INCIDENTAL_OPTION.fullmatch(before)
+    ]
 
 
 def parse_shard(text: str) -> Shard | None:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from jaxci.reports.legs import Leg, with_shard
-from jaxci.reports.runs import Run
+from jaxci.reports.runs import Run, without_outputs
 from jaxci.results.record import Record
 from jaxci.system import console, files
 
@@ -13,7 +13,7 @@ from jaxci.system import console, files
 _MISSING_NAMED = 64
 # These variables say which devices a shard was given, or where it writes.
 _OF_THE_MACHINE = re.compile(
-    r".*(_VISIBLE_.*|_MASK|_DIR|_PATH|_FILE|_PORTS?|_ADDRESS(ES)?)|(TPU|NCCL)_.*|PYTEST_ADDOPTS"
+    r".*(_VISIBLE_.*|_MASK|_DIR|_PATH|_FILE|_PORTS?|_ADDRESS(ES)?)|(TPU|NCCL)_.*"
 )
 
 
@@ -93,6 +93,7 @@ def _cut_from(record: Record) -> dict[str, str]:
         for name, value in record.test_env.items()
         if not _OF_THE_MACHINE.fullmatch(name)
     }
+    facts["PYTEST_ADDOPTS"] = repr(without_outputs(facts.get("PYTEST_ADDOPTS", "").split()))
     built = {wheel.name for wheel in record.wheels}
     facts |= {f"the version of {n}": v for n, v in record.packages.items() if n not in built}
     facts |= {f"the sources of {source.name}": source.digest for source in record.sources}

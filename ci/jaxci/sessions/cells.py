@@ -74,7 +74,9 @@ def run(session: nox.Session, place: Place, job: str, backend: str, description:
     except outcomes.CANNOT_START as error:
         if "--dry-run" in session.posargs:
             raise
-        return outcomes.refused(outcomes.new_record(name, job, backend), place, error, loaded)
+        likely = str(Cell(job, python or defaults.running_python(), backend or "cpu"))
+        blank = outcomes.new_record(name, job, backend)
+        return outcomes.refused(blank, place, error, loaded, likely)
     if not backend and not options.dry_run:
         recording.remove_run(settings[declared.ARTIFACTS_DIR] / name)
     record = _record_of(request, project, settings)
@@ -131,7 +133,7 @@ def _run_recorded(
     with outcomes.recorded(record, artifacts) as run:
         _say_what_is_tested(project, settings, run.journal)
         runner = Runner(run.journal, settings.environ, verbose=request.verbose)
-        capture.save(project, settings, run, runner)
+        capture.save(project, settings, run, runner, fresh=options.fresh)
         if _starts_container(settings, run.journal):
             from jaxci.containers import launch
 

@@ -49,14 +49,24 @@ def recorded(record: Record, artifacts: Path | None) -> Iterator[Recording]:
 
 
 def refused(
-    record: Record, place: Place, error: BaseException, settings: Settings | None = None
+    record: Record,
+    place: Place,
+    error: BaseException,
+    settings: Settings | None = None,
+    likely: str = "",
 ) -> bool:
-    """A run that cannot start must not leave the last one's passing record to speak for it."""
+    """A run that cannot start must not leave the last one's passing record to speak for it.
+
+    It takes the name of the `likely` session if that has left a record.
+    """
     if not place.home.is_dir():
         raise error
     if settings:
         record.settings = settings.shown()
-    with recording.recording(record, (settings or _bare(place, record))[declared.ARTIFACTS_DIR]):
+    artifacts = (settings or _bare(place, record))[declared.ARTIFACTS_DIR]
+    if likely and (artifacts / likely / recording.RECORD).exists():
+        record.session = likely
+    with recording.recording(record, artifacts):
         raise error
     return False
 

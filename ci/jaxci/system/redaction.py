@@ -12,14 +12,14 @@ MASK = "***"
 # `ssh://git@` is no secret, and a replay needs the address whole.
 _URL_CREDENTIALS = re.compile(r"(?<=://)(?!git@[^@/]*(?:/|$))([^/\s\"']{1,2000})(?=@)")
 _URL_TOKEN = re.compile(
-    r"([?&](?:amp;)?[\w-]{0,40}(?:token|secret|password|signature|credential|key|\bsig|\bauth)=)"
-    r"([^&#\s\"'<>\\]+)",
+    r"([?&](?:amp;)?(?:[\w-]{0,40}(?:token|secret|password|signature|credential)"
+    r"|(?:api|access|auth|private)?[_-]?key|sig|auth|jwt)=)([\w%+/.~:-]{8,}={0,2})",
     re.IGNORECASE,
 )
 _HEADER_OPTION = re.compile(r"_header[= ]['\"]?[\w-]+=['\"]?([^'\"]+?)(?=['\"]|\s+--|\s*$)")
 _SECRET_NAME = re.compile(
-    r"SECRET|PASSW(OR)?D|PASSPHRASE|CREDENTIAL|TOKEN(?![A-Z])|(API|ACCESS|AUTH|PRIVATE)KEY|SSHPASS"
-    r"|(^|_)(KEY|PAT|PASS)(_|$)|_(PWD|AUTH)$",
+    r"SECRET|PASSW(OR)?D|PASSPHRASE|CREDENTIAL|TOKEN(?![A-Z])|[A-Z]TOKENS|KEY(_|$)"
+    r"|(?<!BY)(?<!COM)PASS(_|$)|(^|_)PAT(_|$)|.(?<!OLD)PWD$|_AUTH$",
     re.IGNORECASE,
 )
 _NAMES_A_PLACE = re.compile(r"_(FILE|PATH|DIR)$", re.IGNORECASE)
@@ -27,6 +27,8 @@ _NAMES_A_PLACE = re.compile(r"_(FILE|PATH|DIR)$", re.IGNORECASE)
 _SHORTEST = 8
 # How much of one end of a secret is masked where it stands alone, and beside an ellipsis.
 _SHORTEST_END, _SHORTEST_CUT_END = 16, 4
+# A path, an address or a sentence. Base64 has slashes too, and no dot, hyphen or underscore.
+_HAS_COMMON_ENDS = re.compile(r" |/.*[._-]|[._-].*/")
 _ELLIPSIS = re.compile(r"(\.\.\.|…|\[\d+ chars\])")
 
 
@@ -80,8 +82,7 @@ class Redactor:
         for form in self._forms:
             text = text.replace(form, MASK)
         for form in self._forms:
-            # The ends of an address or a sentence are common text.
-            if len(form) > _SHORTEST_END and "://" not in form and " " not in form:
+            if len(form) > _SHORTEST_END and not _HAS_COMMON_ENDS.search(form):
                 text = _without_ends(text, form)
         if self._forms and _ELLIPSIS.search(text):
             text = self._without_cut_ends(text)
@@ -110,6 +111,7 @@ def _forms_of(secret: str) -> Iterator[str]:
     """As it is, and as `repr`, JSON, a shell and a URL write it."""
     raw = secret.encode(errors="surrogateescape")
     yield from (secret, quote(raw), quote(raw, safe=""), quote_plus(raw), repr(raw)[2:-1])
+    yield secret.replace("/", "\\/")
     yield shlex.quote(f"{secret} ")[1:-2]
     for once in _escaped(secret):
         yield once
@@ -156,7 +158,7 @@ def _overlap(first: str, second: str) -> int:
 
 def _is_named_secret(name: str, value: str) -> bool:
     """A key's file is no secret, and a key in base64 can start with a slash too."""
-    is_path = value.startswith("/") and (os.path.lexists(value) or _NAMES_A_PLACE.search(name))
+    is_path = _NAMES_A_PLACE.search(name) or (value.startswith("/") and os.path.lexists(value))
     return bool(_SECRET_NAME.search(name)) and not is_path
 
 

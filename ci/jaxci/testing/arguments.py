@@ -118,20 +118,19 @@ def extended(args: Sequence[str], *options: str) -> list[str]:
 
 
 def anchored(args: Sequence[str], start: Path, folder: Path) -> list[str]:
-    """Pytest runs in `folder`. A path that exists only from `start`, the user's place, follows."""
+    """Pytest runs in `folder`. A path that exists only from `start` is made absolute."""
     if start == folder:
         return list(args)
     options = parse(args).options
     texts = (options.get("keyword"), options.get("markexpr"), *options.get("plugins", ()))
 
-    def has_moved(before: str, arg: str) -> bool:
-        is_text = before.startswith("-") and arg in texts
-        return not is_text and _exists(start, arg) and not _exists(folder, arg)
+    def moved(before: str, arg: str) -> str:
+        option = "--ignore=" if arg.startswith("--ignore=") else ""
+        path, is_text = arg.removeprefix(option), before.startswith("-") and arg in texts
+        has_moved = not is_text and _exists(start, path) and not _exists(folder, path)
+        return f"{option}{start}/{path}" if has_moved else arg
 
-    return [
-        f"{start}/{arg}" if has_moved(before, arg) else arg
-        for before, arg in zip(["", *args], args, strict=False)
-    ]
+    return [moved(before, arg) for before, arg in zip(["", *args], args, strict=False)]
 
 
 def check_paths(args: Sequence[str], folder: Path) -> None:

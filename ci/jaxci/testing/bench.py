@@ -48,7 +48,12 @@ class Bench:
         launcher = Launcher(
             self.venv,
             state,
-            {"expected": expected, "target": target, "core_dumps": self.backend.core_dumps},
+            {
+                "expected": expected,
+                "target": target,
+                "core_dumps": self.backend.core_dumps,
+                "retries": settings[declared.TEST_RETRIES],
+            },
             settings[declared.TEST_TIMEOUT],
             settings[declared.MAX_CRASHES],
             self.cache,

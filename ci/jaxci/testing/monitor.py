@@ -71,7 +71,7 @@ class Monitor:
         self.collected = ""
         self.selections: set[str] = set()
         self.stopped = ""
-        self.has_objection = False
+        self.has_objection = self.yielded = False
         self.unproved: set[str] = set()
         self._folder = folder
         self._timeout = timeout
@@ -225,6 +225,8 @@ class Monitor:
             self.stopped = details[0] or "no reason was given"
         elif kind == "unproved":
             self.unproved.add(details[0])
+        elif kind == "yielded":
+            self.yielded = True
         elif kind == "objection":
             self.has_objection = True
         elif kind == "process":

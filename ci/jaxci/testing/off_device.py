@@ -63,7 +63,10 @@ def run(bench: Bench, target: dict[str, str], args: Sequence[str], recording: Re
     def plan(env: Variables) -> list[Launch]:
         builtin = bench.venv.site / guest_files.PACKAGE / "checks"
         env = {**env, **changes}
-        shard = planning.shard_of(bench.settings)
+        shard, folder = (
+            planning.shard_of(bench.settings),
+            planning.folder_of(project, bench.settings),
+        )
         return [
             Launch(
                 "compile",
@@ -78,9 +81,9 @@ def run(bench: Bench, target: dict[str, str], args: Sequence[str], recording: Re
             Launch(
                 "compile tests",
                 project.root,
-                planning.folder_of(project, bench.settings),
+                folder,
                 planning.default_tests([], project),
-                [*project.config.pytest_args, *args],
+                [*arguments.anchored(project.config.pytest_args, project.root, folder), *args],
                 0,
                 env,
                 guest.COMPILE_MARKER,

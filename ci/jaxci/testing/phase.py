@@ -28,6 +28,8 @@ class PhaseResult:
     collected: str = ""
     """A digest of the tests that the shards are cut from."""
     workers_disagree: bool = False
+    yielded: bool = False
+    """The project's own configuration has taken the place of jaxci's workers."""
     stopped: str = ""
     """Why a test or the user ended pytest early."""
     has_objection: bool = False
@@ -88,6 +90,7 @@ def _take_in(monitor: Monitor, result: PhaseResult) -> None:
     result.workers, result.stopped = monitor.workers, monitor.stopped
     result.collected = result.collected or monitor.collected
     result.workers_disagree = len(monitor.selections) > 1 and not monitor.ran
+    result.yielded = monitor.yielded
     result.has_objection |= monitor.has_objection
     result.unproved |= monitor.unproved
     result.sequences += monitor.sequences

@@ -66,7 +66,10 @@ class Planner:
         self, name: str, phase: Phase, args: Sequence[str], env: Mapping[str, str | None]
     ) -> Launch:
         project, backend = self.project, self.backend
-        all_args = [*project.config.pytest_args, *backend.pytest_args, *phase.pytest_args, *args]
+        folder, tests = folder_of(project, self.settings), default_tests(phase.tests, project)
+        configured = [*project.config.pytest_args, *backend.pytest_args, *phase.pytest_args]
+        all_args = [*arguments.anchored(configured, project.root, folder), *args]
+        all_args += _default_tests_in(folder, project.root, tests, arguments.parse(all_args))
         parsed = arguments.parse(all_args)
         has_workers = phase.devices == "each"
         stated = self.settings[declared.WORKERS] or backend.workers.count
@@ -80,8 +83,8 @@ class Planner:
         return Launch(
             name="pytest" if len(backend.phases) == 1 else f"pytest {name}",
             root=project.root,
-            folder=folder_of(project, self.settings),
-            tests=default_tests(phase.tests, project),
+            folder=folder,
+            tests=tests,
             args=all_args,
             workers=None if "no:xdist" in parsed.options.get("plugins", ()) else count,
             env={**env, **phase.env},
@@ -107,7 +110,8 @@ class Planner:
         are_named = all("::" in path for path in parsed.paths) and functions == [*parsed.paths]
         if not self._is_ready or (are_named and 0 < len(functions) <= reruns.FEW):
             return False
-        excused = ["pytest-benchmark"] if _NO_BENCHMARKS & {*parsed.unknown} else []
+        is_off = _NO_BENCHMARKS & {*parsed.unknown} and "--benchmark-enable" not in parsed.unknown
+        excused = ["pytest-benchmark"] if is_off else []
         for name in _ONE_PROCESS_PLUGINS:
             if name in self.installed and name not in excused:
                 self.journal.note(f"{name} needs one process, so jaxci starts no workers unasked")
@@ -146,12 +150,23 @@ def check_selection(project: Project, settings: Settings, args: Sequence[str]) -
     default_tests([], project)
     with suppress(ValueError):
         args = [*shlex.split(settings.environ.get("PYTEST_ADDOPTS", "")), *args]
-    arguments.check_paths([*project.config.pytest_args, *args], folder)
+    configured = arguments.anchored(project.config.pytest_args, project.root, folder)
+    arguments.check_paths([*configured, *args], folder)
 
 
 def folder_of(project: Project, settings: Settings) -> Path:
     """Where pytest runs."""
     return settings[declared.TEST_DIR] or project.root
+
+
+def _default_tests_in(
+    folder: Path, root: Path, tests: Sequence[str], given: Arguments
+) -> list[str]:
+    """Those in a subfolder, as paths: outside its root, pytest passes over the default ones."""
+    if folder == root or given.paths or any((folder / word).exists() for word in given.doubtful):
+        return []
+    paths = [root / path for name in tests for path in sorted(_matches(name, root))]
+    return [str(path.relative_to(folder)) for path in paths if folder in path.parents]
 
 
 def shard_of(settings: Settings) -> Shard | None:
@@ -166,7 +181,7 @@ def shard_of(settings: Settings) -> Shard | None:
 def default_tests(of_phase: Sequence[str], project: Project) -> list[str]:
     """Pytest passes over a default path that is missing, and with none left it runs everything."""
     tests = of_phase or project.config.tests
-    missing = [name for name in tests if not glob.glob(name, root_dir=project.root, recursive=True)]  # noqa: PTH207
+    missing = [name for name in tests if not _matches(name, project.root)]
     # JAX's profile serves checkouts of many ages, which do not all have every file.
     if missing and (project.kind != "jax" or len(missing) == len(tests)):
         raise ProjectError(
@@ -174,3 +189,7 @@ def default_tests(of_phase: Sequence[str], project: Project) -> list[str]:
             hint="Check `tests` under [tool.jaxci].",
         )
     return [name for name in tests if name not in missing]
+
+
+def _matches(pattern: str, root: Path) -> list[str]:
+    return glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207

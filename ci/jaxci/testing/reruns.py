@@ -27,7 +27,7 @@ def run(launcher: Launcher, launch: Launch, retries: int, result: PhaseResult) -
     # What --lf, --ff, --nf and --sw go by, which the first run changes.
     state = {path: path.read_bytes() for path in _pytest_state(launcher) if launch.compiled}
     phase.run(launcher, launch, result)
-    if launch.automatic and result.workers_disagree:
+    if launch.automatic and launch.workers and result.workers_disagree and not result.yielded:
         launcher.runner.journal.note(
             "the tests' names or order differ between processes, so they run without workers"
         )
@@ -56,22 +56,31 @@ def _blame_cache(launcher: Launcher, launch: Launch, result: PhaseResult) -> lis
     suspects = [case.id for case in result.cases.values() if case.with_cache]
     alone = _run_alone(launcher, replace(launch, compiled=None), suspects, _ENOUGH_FAILURES)
     passing = [name for name, case in alone.cases.items() if not case.is_bad and name in suspects]
-    blamed = []
+    # Those that fail at another line need the tests before them, so that has told nothing.
+    dependent = []
     for name in (name for name in alone.bad if name in suspects):
-        if alone.failures[name].place == result.failures[name].place:
+        if _fails_alike(name, alone, result):
             result.cases[name] = _after(result.cases[name], alone.cases[name])
         else:
-            # It needs the tests before it, so this has told nothing.
-            blamed.append(name)
-    # As the cache was then: the first run has since stored what these tests missed.
-    hidden = [key for name in passing for key in result.failures[name].missed]
-    as_it_was = replace(launch, compiled={**(launch.compiled or {}), "hidden": hidden})
-    control = _run_alone(launcher, as_it_was, passing)
+            dependent.append(name)
     for name in passing:
-        if name in control.bad:
-            blamed.append(name)
         result.cases[name].passes_alone = alone.cases[name].outcome == "passed"
+    before = {earlier for name in dependent for earlier in _before(name, result) or ()}
+    blamed = []
+    for names, others in ((passing, set()), (dependent, before)):
+        # As the cache was then: the first run has since stored what these tests missed.
+        hidden = [key for name in names for key in result.failures[name].missed]
+        as_it_was = {**(launch.compiled or {}), "hidden": hidden}
+        # A flaky test, or one that writes the file it has lacked, does not fail that way again.
+        control = _run_alone(
+            launcher, replace(launch, compiled=as_it_was, workers=0), {*names, *others}
+        )
+        blamed += [name for name in names if _fails_alike(name, control, result)]
     return blamed
+
+
+def _fails_alike(name: str, again: PhaseResult, first: PhaseResult) -> bool:
+    return name in again.failures and again.failures[name].place == first.failures[name].place
 
 
 def _repeat_uncached(

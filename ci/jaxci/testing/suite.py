@@ -59,8 +59,7 @@ def run(
 
 def _describe(launcher: Launcher, planned: Launch, result: PhaseResult) -> PhaseRecord:
     launch = result.launch or planned
-    if launch.automatic and launch.workers != result.workers:
-        # The project's own configuration has decided.
+    if result.yielded:
         launch = replace(launch, workers=None)
     command = [str(word) for word in launcher.command(launch).argv]
     counts = cases.count(result.cases.values())

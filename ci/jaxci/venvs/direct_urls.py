@@ -4,8 +4,10 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
+from msgspec import structs
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
@@ -17,7 +19,7 @@ from jaxci.venvs.request import Pin, Request, local_path
 # The repository, and the branch, tag or commit. A login ends before the first slash of the path.
 _GIT_URL = re.compile(r"git\+(\w+://[^/\s]*/[^@#\s]*)(?:@([^#\s]+))?")
 _COMMIT = re.compile(r"[0-9a-f]{7,64}")
-_GIT_SECONDS = 20
+_GIT_SECONDS = 10
 
 
 def commits(urls: Iterable[str]) -> dict[str, str]:
@@ -41,30 +43,39 @@ def settled(request: Request, pinned: Mapping[str, str]) -> Request:
     return replace(request, requirements=changed(request.requirements), wheels=wheels)
 
 
-def state(pin: Pin) -> str:
-    """Of a pin's file on this machine. It changes when the file is replaced."""
+def with_state(pin: Pin) -> Pin:
+    """With what shows whether its file has been replaced, if that is on this machine."""
     download = pin.wheel or pin.sdist
     path = local_path(pin.direct or (download.url if download else ""))
-    return files.digest(files.signature(path)) if path and path.is_file() else ""
+    if not (path and path.is_file()):
+        return structs.replace(pin, state="")
+    signature = tuple(files.signature(path))
+    if signature == pin.signature:
+        return pin
+    return structs.replace(pin, state=files.sha256(path), signature=signature)
 
 
 def has_moved(pin: Pin, runner: Runner) -> bool:
     """Whether the branch or tag that a pin was required by is now at another commit."""
-    url = _GIT_URL.match(pin.direct)
-    if not url or not url[2] or runner.dry_run:
+    url, ref = _GIT_URL.match(pin.direct), pin.revision or "HEAD"
+    if not url or not url[2] or url[2].startswith(ref) or runner.dry_run:
         return False
-    ref = pin.revision or "HEAD"
-    if url[2].startswith(ref):
-        return False
-    argv = ["git", "ls-remote", "--", url[1], ref, f"{ref}^{{}}"]
-    env = {"GIT_TERMINAL_PROMPT": "0"}
-    finished = runner.query(Command(argv, Path("/"), env), timeout=_GIT_SECONDS)
-    if finished.status:
+    listed = _ask_server(url[1], ref, runner)
+    if listed is None:
         runner.journal.note(f"{pin.name} stays at {url[2][:12]}: its repository cannot be reached")
         return False
-    listed = dict(line.split()[::-1] for line in finished.stdout.splitlines())
     names = [f"{folder}{ref}" for folder in ("", "refs/heads/", "refs/tags/")]
     return url[2] not in {listed.get(name + end) for name in names for end in ("", "^{}")}
+
+
+@cache
+def _ask_server(url: str, ref: str, runner: Runner) -> dict[str, str] | None:
+    """Once a run, since a firewall can make each question wait until its time limit."""
+    argv = ["git", "ls-remote", "--", url, ref, f"{ref}^{{}}"]
+    command = Command(argv, Path("/"), {"GIT_TERMINAL_PROMPT": "0"})
+    finished = runner.query(command, timeout=_GIT_SECONDS)
+    lines = [line.partition("\t") for line in finished.stdout.splitlines()]
+    return None if finished.status else {name: commit for commit, _, name in lines}
 
 
 def _repository(url: str) -> str:

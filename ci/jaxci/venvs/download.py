@@ -77,7 +77,14 @@ def _get(
     is_direct = requests.utils.should_bypass_proxies(address, lowered.get("no_proxy", ","))
     proxies = {name: lowered.get(f"{name}_proxy", "") for name in ("http", "https", "all")}
     is_insecure = {host, url.hostname} & set(environ.get("UV_INSECURE_HOST", "").split())
-    authorities = environ.get("SSL_CERT_FILE") or ssl.get_default_verify_paths().cafile or True
+    system = ssl.get_default_verify_paths()
+    places = (
+        environ.get("SSL_CERT_FILE"),
+        environ.get("SSL_CERT_DIR"),
+        system.cafile,
+        system.capath,
+    )
+    authorities = next(filter(None, places), True)
     with requests.Session() as session, warnings.catch_warnings(), target.open("wb") as file:
         warnings.simplefilter("ignore", urllib3.exceptions.InsecureRequestWarning)
         # The settings' variables count, and not only this process's.

@@ -50,6 +50,8 @@ class Indexes:
     constraints: tuple[str, ...] = ()
     overrides: tuple[str, ...] = ()
     """The URLs of the files that the user's variables, or pip's configuration, name."""
+    pip_constraints: str = ""
+    """pip's part of the constraints, as it was written."""
 
 
 def configured(environ: Mapping[str, str], project: Path) -> Indexes:
@@ -96,10 +98,18 @@ def configured(environ: Mapping[str, str], project: Path) -> Indexes:
         # A renewed token is no reason to resolve again.
         without_logins(repr([urls, uv_tables, no_index, pip.get("index-url")])),
         [effective.get(name) for name in _UV_RESOLVER_VARIABLES],
-        [_with_includes(named) for named in (constraints, overrides, for_builds)],
+        [[*with_includes(named).values()] for named in (constraints, overrides, for_builds)],
         listings([*urls, *links], project),
     ]
-    return Indexes(uv_env, no_index, tuple(urls), files.digest(fingerprint), constraints, overrides)
+    return Indexes(
+        uv_env,
+        no_index,
+        tuple(urls),
+        files.digest(fingerprint),
+        constraints,
+        overrides,
+        pip.get("constraint", ""),
+    )
 
 
 def listings(locations: Iterable[str], start: Path = Path()) -> list[list[str]]:
@@ -111,14 +121,14 @@ def listings(locations: Iterable[str], start: Path = Path()) -> list[list[str]]:
             found.append(sorted(entry.name for entry in path.iterdir()))
             # An index has a folder for each package.
             pages = sorted(path.glob("*/index.html"))
-            found.append([files.digest(files.signature(page)) for page in pages])
+            found.append([files.sha256(page) for page in pages])
         elif path and path.is_file():
             found.append([files.sha256(path)])
     return found
 
 
-def _with_includes(urls: Iterable[str]) -> list[str]:
-    """The text of these requirement files, and of those that they include."""
+def with_includes(urls: Iterable[str]) -> dict[str, str]:
+    """By its URL, the text of each of these requirement files, and of those that they include."""
     waiting, texts = list(urls), {}
     while waiting:
         path = local_path(url := waiting.pop())
@@ -126,7 +136,7 @@ def _with_includes(urls: Iterable[str]) -> list[str]:
             texts[url] = files.read_text(path, SettingsError) if path else without_logins(url)
             for name in _INCLUDE.findall(texts[url]) if path else ():
                 waiting.append(name if "://" in name else urljoin(url, quote(name)))
-    return list(texts.values())
+    return texts
 
 
 def _links_in(table: dict[str, Any]) -> list[str]:

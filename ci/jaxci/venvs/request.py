@@ -40,7 +40,9 @@ class Pin(msgspec.Struct, frozen=True):
     revision: str = ""
     """The branch, tag or commit that a git URL asked for."""
     state: str = ""
-    """Of its file, where that is on this machine and so can be replaced."""
+    """The SHA-256 of its file, where that is on this machine and so can be replaced."""
+    signature: tuple[int, ...] = ()
+    """While the file has this one, it need not be hashed again."""
 
     @property
     def identity(self) -> str:

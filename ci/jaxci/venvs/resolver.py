@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
-from msgspec import structs
 
 from jaxci.system import files
 from jaxci.system.cache import Cache
@@ -78,10 +77,7 @@ class Resolver:
             with self.cache.scratch("resolve") as scratch:
                 given = self._with_stubs(request, asked_for, scratch)
                 pins = self.installer.resolve(given, scratch, refresh=self.cache.fresh or stale)
-            pins = [
-                pin if pin.name in apart else structs.replace(pin, state=direct_urls.state(pin))
-                for pin in pins
-            ]
+            pins = [pin if pin.name in apart else direct_urls.with_state(pin) for pin in pins]
             self.runner.write(folder / _PINS, msgspec.json.encode(pins).decode())
 
         if entry.path in self._only_shown or (
@@ -92,7 +88,7 @@ class Resolver:
         return {pin.name: pin for pin in _read(entry.path)}
 
     def _has_changed(self, pin: Pin) -> bool:
-        if pin.state and pin.state != direct_urls.state(pin):
+        if pin.state and pin.state != direct_urls.with_state(pin).state:
             return True
         return direct_urls.has_moved(pin, self.runner)
 

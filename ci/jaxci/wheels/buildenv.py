@@ -48,7 +48,7 @@ def fingerprint(environ: Mapping[str, str], patterns: Collection[str]) -> object
         if _TOOL_VARIABLES.fullmatch(name)
         or any(fnmatchcase(name, pattern) for pattern in patterns)
     }
-    compilers = (environ.get("CC") or "cc", environ.get("CXX") or "c++", "nvcc", "hipcc")
+    compilers = (environ.get("CC") or "cc", environ.get("CXX") or "c++")
     return (
         variables,
         platform.libc_ver(),
@@ -66,7 +66,8 @@ def toolkits(settings: Settings) -> object:
             home.is_dir() and (home.resolve().name, files.read_end(home / versions, 1 << 16))
         )
     asked = (declared.ROCM_VERSION, declared.CUDA_VERSION, declared.ONEAPI_VERSION)
-    return found, [settings[setting] for setting in asked]
+    compilers = [_identity(name, environ) for name in ("nvcc", "hipcc")]
+    return found, compilers, [settings[setting] for setting in asked]
 
 
 def without_paths(environ: Mapping[str, str], folders: Mapping[Path, str]) -> str:

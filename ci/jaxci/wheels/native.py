@@ -21,6 +21,8 @@ from jaxci.venvs.request import Wheel
 from jaxci.wheels import buildenv, folder, observed, sharing
 from jaxci.wheels.observed import Inputs
 
+_COMPILERS = ("CC", "CXX", "PATH")
+
 MakeCommand = Callable[[Path, Path, Path], Command]
 """From the workspace, the folder for the wheels, and the Bazel to run."""
 
@@ -77,7 +79,10 @@ class NativeBuilder:
             sample.argv[1:],
             sample.env,
             xla and xla.record.digest,
-            buildenv.fingerprint(settings.environ, ()),
+            # Bazel keeps the other variables from its actions.
+            buildenv.fingerprint(
+                {n: v for n, v in settings.environ.items() if n in _COMPILERS}, ()
+            ),
             None if name == "jaxlib" else buildenv.toolkits(settings),
         ]
         version = workspace.blanks["python_version"]

@@ -98,7 +98,9 @@ class Log:
 
     def variables(self, listed: Collection[str]) -> set[str]:
         """With those that a script names, since it can look into a copy of the environment."""
-        texts = [_read(self._source / name) for name in self._noted["executed"]]
+        # setuptools runs setup.py as a nameless string.
+        scripts = {name for name in self._noted["opened"] if Path(name).name == "setup.py"}
+        texts = [_read(self._source / name) for name in self._noted["executed"] | scripts]
         quoted = {word for text in texts if "environ" in text for word in _QUOTED.findall(text)}
         names = {f"{word}*" if re.search(r"[^_]_$", word) else word for word in quoted}
         texts += [_read(self._source / name) for name in _TOP_CONFIGURATION]

@@ -141,6 +141,7 @@ class Builder:
                     else source.copy_to(copy)
                 )
             log = scratch / "inputs.log"
+            listed = inputs.contents or [str(path.relative_to(root)) for path in root.rglob("*")]
             if isinstance(source, Tree) and source.checkout and not self.runner.dry_run:
                 git.excuse_absent(self.runner, source.checkout, copy)
             doing = f"building {build.name}"
@@ -156,7 +157,7 @@ class Builder:
                     self.runner.run(command(venv, *argv)).check(BuildError, doing)
                 if not self.runner.dry_run:
                     read = observed.Log(log, root)
-                    inputs.store(read.files | read.variables(inputs.contents), answer)
+                    inputs.store(read.files | read.variables(listed), answer)
 
             known = asked.ensure(ask) or not self.runner.dry_run
             if more := json.loads((asked.path / _JSON).read_bytes()) if known else []:
@@ -174,7 +175,7 @@ class Builder:
                 raise BuildError(message, output=finished.tail)
             metadata.read(made[0], "source")
             made[0].rename(folder / made[0].name)
-            variables = observed.Log(log, root).variables(inputs.contents)
+            variables = observed.Log(log, root).variables(listed)
             inputs.store(variables | observed.stored_variables(asked), folder)
 
     def _variables(self, build: Build, venv: Venv, copy: Path) -> dict[str, str | None]:
