@@ -14,19 +14,19 @@ ROOT = Path(__file__).resolve().parent
 sys.path.insert(0, str(ROOT / "ci"))
 
 import jaxci  # noqa: E402
-from jaxci.sessions import start  # noqa: E402
+from jaxci.cli import startup  # noqa: E402
 
 # jaxci's dependencies are not in the metadata above, since Nox would install them unpinned at every
 # start, with pip's report on standard output, where `settings -- --json` must be alone.
 if not Path(sys.prefix, "jaxci-ready").exists():
-    os.chdir(start.folder())
+    os.chdir(startup.folder())
     os.environ["_JAXCI_PROGRAM"] = "nox"
     os.execv(sys.executable, [sys.executable, str(ROOT / "ci" / "nox"), *sys.argv[1:]])
 
-from jaxci.projects import discovery  # noqa: E402
+from jaxci.config.projects import discovery  # noqa: E402
 
-start.hasten()
-jaxci.register(discovery.enclosing(start.folder()))
+startup.speed_up_imports()
+jaxci.register(discovery.enclosing(startup.folder()))
 
 
 def _install_tools(session: nox.Session) -> None:

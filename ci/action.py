@@ -55,7 +55,7 @@ def artifact(name: str) -> str:
 def plan(call: Call) -> None:
     kind, place = ("", NEEDED.resolve()) if call.session == "perf" else ("wheels.", call.wheels)
     wanted = [kind + artifact(name) for name in call.needs]
-    for folder in [call.records.parent] + [place] * bool(wanted):
+    for folder in [call.records.parent] + ([place] if wanted else []):
         if not folder.exists():
             folder.mkdir(parents=True)
             (folder / ".gitignore").write_text("*\n")

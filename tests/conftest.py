@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from jaxci.backends import catalogue
+from jaxci.config.backends import registry
 from support import PYTHON
 from support import index as index_server
 from support.running import LIBRARY, Workspace
@@ -46,7 +46,7 @@ def empty(tmp_path_factory, shared_cache):
     path.mkdir()
     workspace = Workspace(path, shared_cache)
     # Another test's durations and failures would otherwise be taken for this one's.
-    for backend in catalogue.BUNDLED:
+    for backend in registry.BUNDLED:
         for folder in (workspace.history, workspace.pytest_state):
             shutil.rmtree(folder(f"test-{PYTHON}-{backend}"), ignore_errors=True)
     return workspace

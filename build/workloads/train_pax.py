@@ -113,7 +113,7 @@ def main() -> None:
     options, more = parse()
     flags = [f"--exp={register(options)}", f"--job_log_dir={options.output}"]
     flags += ["--enable_checkpoint_saving=false", "--alsologtostderr"]
-    flags += ["--multiprocess_gpu"] * (options.processes > 1)
+    flags += ["--multiprocess_gpu"] if options.processes > 1 else []
     sys.argv[1:] = [*flags, *more]
     runpy.run_module("paxml.main", run_name="__main__")
 

@@ -1,3 +1,3 @@
-from jaxci.sessions.command import main
+from jaxci.cli.main import main
 
 main()

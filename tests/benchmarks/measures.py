@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from statistics import median
 
-from jaxci.guest import sharding
-from jaxci.testing import history
+from jaxci.cell.testing import history
+from jaxci.guest.shards import shard
 
 _SHARDS = 8
 
@@ -55,7 +55,7 @@ def shards(arena, tests, options):
     # No split can beat the longest test.
     ideal = max(sum(durations.values()) / _SHARDS, *durations.values())
     for name, known in (("with durations", durations), ("without", {})):
-        parts = (sharding.shard(durations, known, n + 1, _SHARDS) for n in range(_SHARDS))
+        parts = (shard(durations, known, n + 1, _SHARDS) for n in range(_SHARDS))
         slowest = max(sum(durations[test] for test in part) for part in parts)
         over = f"{slowest / ideal - 1:.1%} over the ideal"
         print(f"slowest of {_SHARDS}, {name:<16}{slowest:7.2f} s  {over}")

@@ -6,10 +6,10 @@ import sys
 import time
 from pathlib import Path
 
-from jaxci.results import cases, recording
+from jaxci.cell.testing import history
+from jaxci.cell.testing.monitor import Monitor
+from jaxci.results import cases, recorder
 from jaxci.results.record import Record
-from jaxci.testing import history
-from jaxci.testing.monitor import Monitor
 
 _SIZES = (65_000, 650_000)
 
@@ -46,7 +46,7 @@ def _write_events(path, size):
 
 def _take_in(folder):
     began = time.perf_counter()
-    with recording.recording(Record(session="scaling"), folder / "artifacts") as run:
+    with recorder.recording(Record(session="scaling"), folder / "artifacts") as run:
         monitor, phase = Monitor(folder, 0), {}
         monitor.close(None)
         for source, target in ((monitor.cases, phase), (phase, run.cases)):

@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from jaxci.wheels import metadata
+from jaxci.cell.wheels import metadata
 from support import JAX, PYTHON
 from support.running import BUILD, TEST
 from support.wheels import make_wheel, published, shared_library

@@ -10,8 +10,7 @@ import sys
 import pytest
 
 from jaxci.results import record
-from jaxci.results.images import ImageRecord
-from jaxci.results.record import Record
+from jaxci.results.record import ImageRecord, Record
 from support import PYTHON, REPOSITORY
 from support.github import commands
 from support.running import JAXCI, TEST

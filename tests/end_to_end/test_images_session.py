@@ -2,7 +2,7 @@
 
 import pytest
 
-from jaxci.images.job import native_architecture
+from jaxci.commands.images.job import native_architecture
 from support.running import snapshot
 
 ARCH = native_architecture()

@@ -5,9 +5,8 @@ import subprocess
 import pytest
 from uv import find_uv_bin
 
-from jaxci.system.journal import Journal
-from jaxci.system.runner import Runner
-from jaxci.venvs import interpreters
+from jaxci.cell.venvs import interpreters
+from jaxci.system import Journal, Runner
 from support import JAX, PYTHON, machines
 from support.running import JAXCI, TEST, clean_environment, snapshot, without_network
 from support.wheels import make_wheel

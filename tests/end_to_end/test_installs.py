@@ -9,9 +9,8 @@ import tomllib
 import pytest
 from uv import find_uv_bin
 
-from jaxci.system.journal import Journal
-from jaxci.system.runner import Runner
-from jaxci.venvs import interpreters
+from jaxci.cell.venvs import interpreters
+from jaxci.system import Journal, Runner
 from support import REPOSITORY
 from support.running import TEST, Workspace, clean_environment, commit_all, git
 from support.wheels import published, unpack

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jaxci.testing import history
+from jaxci.cell.testing import history
 from support.differential import outcomes
 from support.running import TEST
 

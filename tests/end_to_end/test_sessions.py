@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from jaxci.sessions import registry
+from jaxci.cli import registry
 from support import PYTHON
 from support.running import BUILD, JAXCI, TEST, snapshot
 

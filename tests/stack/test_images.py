@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from jaxci.images.job import native_architecture
+from jaxci.commands.images.job import native_architecture
 from support import docker
 from support import index as index_server
 from support import registry as registries

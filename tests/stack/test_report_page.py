@@ -5,11 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from jaxci.reports import comparison, page, verdict
-from jaxci.reports.content import Report
+from jaxci.commands.report import comparison, page, verdict
+from jaxci.commands.report.content import Report
 from jaxci.results.cases import Case
-from jaxci.results.perf import Curve
-from jaxci.results.record import SourceRecord, StepRecord
+from jaxci.results.record import Curve, SourceRecord, StepRecord
 from support import browser as browsers
 from support.records import MARKUP, failing, gate, leave, matrix, passing
 from support.running import TEST
@@ -25,8 +24,8 @@ def browser(tmp_path_factory):
 
 
 def rendered(top, *rows, before=None):
-    reached = verdict.reach(top, [matrix(top / "matrix.json", *rows)])
-    earlier = verdict.reach(before).legs if before else []
+    reached = verdict.of_records(top, [matrix(top / "matrix.json", *rows)])
+    earlier = verdict.of_records(before).legs if before else []
     compared = comparison.compare(reached.legs, earlier, lambda *_: [TAGS]) if before else None
     (top / "report.html").write_text(page.render(Report.of(reached, compared)))
     return top / "report.html"

@@ -4,9 +4,15 @@ import json
 
 from jaxci.results import cases, junit, record
 from jaxci.results.cases import Case
-from jaxci.results.images import ImageRecord
-from jaxci.results.perf import Curve, MetricRecord, PerfRecord
-from jaxci.results.record import Record, StepRecord, WheelRecord
+from jaxci.results.record import (
+    Curve,
+    ImageRecord,
+    MetricRecord,
+    PerfRecord,
+    Record,
+    StepRecord,
+    WheelRecord,
+)
 from jaxci.system import files
 from support.running import TEST
 

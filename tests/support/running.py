@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
-from jaxci.settings import declared
+from jaxci.config import declared
 from jaxci.system.files import digest
 from support import JAX, PYTHON, REPOSITORY
 

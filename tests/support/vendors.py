@@ -6,7 +6,7 @@ import sys
 import pytest
 from uv import find_uv_bin
 
-from jaxci.venvs import indexes
+from jaxci.cell.venvs import indexes
 from support import PYTHON, REPOSITORY
 
 

@@ -8,13 +8,11 @@ import tarfile
 import zipfile
 from pathlib import Path
 
-from jaxci.settings import values
-from jaxci.system.cache import Cache
-from jaxci.system.journal import Journal
-from jaxci.system.runner import Runner
-from jaxci.venvs import toolchain
-from jaxci.venvs.request import Request
-from jaxci.venvs.resolver import Resolver
+from jaxci.cell.provision import choose_installer
+from jaxci.cell.venvs.request import Request
+from jaxci.cell.venvs.resolver import Resolver
+from jaxci.config.settings import values
+from jaxci.system import Cache, Journal, Runner
 from support import PYTHON
 from support.running import clean_environment
 
@@ -70,7 +68,7 @@ def published(cache_folder, name, version, *, sdist=False):
     """A file from the package index, by the user's own index settings."""
     environ, here = clean_environment(), Path.cwd()
     runner = Runner(Journal(), environ)
-    installer = toolchain.choose(
+    installer = choose_installer(
         PYTHON, here, values.load(home=here, start=here, environ=environ), runner
     )
     with Cache(cache_folder, runner.journal) as cache:

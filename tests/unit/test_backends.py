@@ -2,15 +2,14 @@ import os
 
 import pytest
 
-from jaxci.backends import catalogue, hardware, probes
-from jaxci.projects import discovery
-from jaxci.settings import values
-from jaxci.system import resources
+from jaxci.cell.testing import phase_planner, variables, workers
+from jaxci.cell.wheels import consistency, jax_set
+from jaxci.config.backends import hardware, probes, registry
+from jaxci.config.projects import discovery
+from jaxci.config.settings import values
+from jaxci.system import Journal, resources
 from jaxci.system.errors import DeviceError, JaxciError
-from jaxci.system.journal import Journal
 from jaxci.system.resources import Resources
-from jaxci.testing import planning, variables, workers
-from jaxci.wheels import consistency, members
 from support import machines
 from support.running import write
 
@@ -29,7 +28,7 @@ def cell(tmp_path):
 
 
 def requirements(cell):
-    return [member.requirement for member in members.of_cell(*cell)]
+    return [member.requirement for member in jax_set.of_cell(*cell)]
 
 
 @pytest.mark.parametrize(("version", "major"), [("6.4", "60"), ("7.2", "7"), ("10.0", "10")])
@@ -85,7 +84,7 @@ def test_a_check_never_lets_libtpu_ask_for_metadata(cell):
 
 
 def test_a_plugin_must_be_of_jaxlibs_release(cell):
-    wanted = members.of_cell(*cell("rocm"))
+    wanted = jax_set.of_cell(*cell("rocm"))
     consistency.check_releases(
         wanted, {"jaxlib": "0.11.0", "jax-rocm7-plugin": "0.11.0.post1+rocm7.2.0"}
     )
@@ -190,7 +189,9 @@ def jax_phases(cell, tmp_path):
     def phases(name, **environ):
         loaded = cell(name, **environ)
         env = variables.for_tests(*loaded, loaded[1].platform)
-        return planning.Planner(*loaded, Journal(), (), (), ["0", "1"], 0).launches([], env)
+        return phase_planner.PhasePlanner(*loaded, Journal(), (), (), ["0", "1"], 0).launches(
+            [], env
+        )
 
     return phases
 
@@ -211,7 +212,7 @@ def test_jaxs_short_and_full_tpu_suites(jax_phases):
         jax_phases("tpu", JAXCI_WORKERS="3")
 
 
-@pytest.mark.parametrize("name", catalogue.BUNDLED[2:])
+@pytest.mark.parametrize("name", registry.BUNDLED[2:])
 def test_jaxs_gpu_environment(jax_phases, name):
     for phase in jax_phases(name, XLA_FLAGS="--mine"):
         assert sum(arg.startswith("--deselect=") for arg in phase.args) == 3

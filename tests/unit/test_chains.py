@@ -7,18 +7,17 @@ import urllib.request
 
 import pytest
 
-from jaxci.images import access, chain, prebuilt
-from jaxci.images.mealkits import Built, Mealkit, Packer
-from jaxci.images.model import Link
-from jaxci.projects import discovery
+from jaxci.cell.sources.packages import PinnedSources
+from jaxci.cell.venvs.request import Wheel
+from jaxci.cell.wheels import jax_set
+from jaxci.commands.images import chain, image_planner, index_access
+from jaxci.commands.images.chain import Link
+from jaxci.commands.images.mealkits import BuiltWheels, Mealkit, Packer
+from jaxci.config.projects import discovery
+from jaxci.config.settings import values
 from jaxci.results.record import Record
-from jaxci.settings import values
-from jaxci.sources.packages import Packages
+from jaxci.system import Journal, Runner
 from jaxci.system.errors import JaxciError
-from jaxci.system.journal import Journal
-from jaxci.system.runner import Runner
-from jaxci.venvs.request import Wheel
-from jaxci.wheels import members
 from support.running import PYPROJECT, write
 
 COMMIT = "ab" * 20
@@ -62,9 +61,9 @@ def test_the_cells_wheels_come_before_pins_and_pins_before_a_links_overrides(tmp
     write(tmp_path, {"m.yaml": listed + "pydantic:\n  version: X.Y.Z\n  mode: pip-constraint"})
     project, runner = project_with(tmp_path), Runner(Journal(), {})
     settings = values.load(home=tmp_path, start=tmp_path, environ={"JAXCI_MANIFEST": "m.yaml"})
-    wanted = members.of_cell(project, project.backend("tpu", settings, "build"), settings)
+    wanted = jax_set.of_cell(project, project.backend("tpu", settings, "build"), settings)
     wheel = Wheel(tmp_path / "jax-1.dev0+a-py3-none-any.whl", "jax", "1.dev0+a", "0", "source")
-    packer = Packer(Packages(settings), Built([wheel], wanted, []), None, runner)
+    packer = Packer(PinnedSources(settings), BuiltWheels([wheel], wanted, []), None, runner)
     parent = packer.pack(Link(wheels=True), Mealkit())
     assert "flax" not in parent.lists("jax")["overrides.txt"]
     child = packer.pack(Link(requirements=["a"], overrides=["jax", "Flax<1", "clu"]), parent)
@@ -79,33 +78,35 @@ def test_the_cells_wheels_come_before_pins_and_pins_before_a_links_overrides(tmp
 def test_a_build_is_lent_the_files_of_its_indexes_and_no_others(tmp_path, monkeypatch):
     files = {"pypi/simple/a/index.html": "page", "pypi/files/a.whl": "wheel", "other": ""}
     write(tmp_path, files | {"ca.pem": "it's\na certificate\n"})
-    monkeypatch.setattr(access, "_FILES", tmp_path)
+    monkeypatch.setattr(index_access, "_FILES", tmp_path)
     environ = {
         "PIP_CONFIG_FILE": "/dev/null",
         "PIP_CERT": str(tmp_path / "ca.pem"),
         "UV_INDEX": f"https://index.invalid/simple mine=file://{tmp_path}/pypi/simple",
     }
-    with access.granted(project_with(tmp_path), environ) as granted:
+    with index_access.granted(project_with(tmp_path), environ) as granted:
         script = granted.script + 'echo "$UV_INDEX"; echo "$SSL_CERT_FILE"; cat "$PIP_CERT"'
         said = subprocess.check_output(["/bin/sh", "-ec", script], text=True, env={})
         indexes, certificate, text = said.split("\n", 2)
         assert (certificate != environ["PIP_CERT"], text) == (True, "it's\na certificate\n")
-        remote, _, lent = indexes.partition(" mine=")
+        remote, _, own = indexes.partition(" mine=")
         assert (remote, granted.needs_loopback) == ("https://index.invalid/simple", True)
         get = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
-        assert [get(lent + path).read() for path in ("a/", "../files/a.whl")] == [b"page", b"wheel"]
+        assert [get(own + path).read() for path in ("a/", "../files/a.whl")] == [b"page", b"wheel"]
         with pytest.raises(urllib.error.HTTPError, match="404"):
             get(f"{lent}../../other")
 
 
 def test_a_prebuilt_wheel_is_labelled_with_its_commit_unless_it_names_another(tmp_path):
     environ = {"JAX_SRC_REF": f"https://me:secret@git.invalid/jax#{COMMIT}"}
-    packages = Packages(values.load(home=tmp_path, start=tmp_path, environ=environ))
+    packages = PinnedSources(values.load(home=tmp_path, start=tmp_path, environ=environ))
     record = Record(session="images")
 
     def sources(version):
         wheel = Wheel(tmp_path / "jax.whl", "jax", version, "0", "prebuilt")
-        found = prebuilt.sources([wheel], packages, None, Runner(Journal(), {}), record)
+        found = image_planner.prebuilt_sources(
+            [wheel], packages, None, Runner(Journal(), {}), record
+        )
         return [(source.url, source.commit) for source in found]
 
     assert (sources("1.dev1+abababa"), record.unproved) == (

@@ -2,8 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from jaxci.guest.compiling import Store
-from jaxci.guest.events import Events
+from jaxci.guest.compilation_cache import Store
+from jaxci.guest.events import EventWriter
 
 KEY = "jit_any/name-0123abc"
 
@@ -11,7 +11,7 @@ KEY = "jit_any/name-0123abc"
 @pytest.fixture
 def store(tmp_path):
     (tmp_path / "programs").mkdir()
-    return Store(tmp_path / "programs", Events(tmp_path), reads=True)
+    return Store(tmp_path / "programs", EventWriter(tmp_path), reads=True)
 
 
 def test_a_truncated_program_is_a_miss(store, tmp_path):

@@ -6,14 +6,23 @@ from pathlib import Path
 
 import pytest
 
-from jaxci.backends import catalogue
-from jaxci.containers import commands, engines, forwarding, handoff, mounts, payload, users
-from jaxci.containers.commands import Plan
-from jaxci.containers.engines import Image
-from jaxci.containers.mounts import Mount
-from jaxci.containers.users import User
-from jaxci.projects import discovery
-from jaxci.settings import declared, values
+from jaxci.config import declared
+from jaxci.config.backends import registry
+from jaxci.config.projects import discovery
+from jaxci.config.settings import values
+from jaxci.executors.container import (
+    engines,
+    handoff,
+    mounts,
+    passthrough,
+    payload,
+    run_command,
+    users,
+)
+from jaxci.executors.container.engines import Image
+from jaxci.executors.container.mounts import Mount
+from jaxci.executors.container.run_command import ContainerPlan
+from jaxci.executors.container.users import User
 from jaxci.system.errors import ContainerError
 from support.running import LIBRARY, write
 
@@ -31,14 +40,16 @@ def load(home, *env_flags, **environ):
 def forwarded(home, settings):
     project = discovery.load(home)
     backend = project.backend("rocm", settings, "test")
-    return forwarding.variables(project, backend, settings, settings.environ)
+    return passthrough.variables(project, backend, settings, settings.environ)
 
 
 def command(info, **changes):
     engine = engines.described("engine", info)
     image = Image("localhost/a:1", "sha256:abc")
-    plan = Plan("cell", image, users.within(engine, ME), PROJECT, Path("/state"), **changes)
-    return commands.run(engine, plan)
+    plan = ContainerPlan(
+        "cell", image, users.within(engine, ME), PROJECT, Path("/state"), **changes
+    )
+    return run_command.for_cell(engine, plan)
 
 
 @pytest.mark.parametrize(
@@ -142,7 +153,7 @@ def test_pips_configuration_and_the_files_that_it_names_follow(tmp_path):
     settings = load(tmp_path, PIP_CONFIG_FILE=str(tmp_path / "pip.conf"))
     inner = forwarded(tmp_path, settings)
     assert inner["UV_DEFAULT_INDEX"] == inner["PIP_INDEX_URL"] == index
-    found = forwarding.named_files(inner, settings.environ)
+    found = passthrough.named_files(inner, settings.environ)
     assert {mount.source.name for mount in found} >= {"index", "ca.crt", "pip.conf"}
     assert not any(mount.writable for mount in found)
 
@@ -153,7 +164,7 @@ def test_pips_constraints_follow_with_the_files_that_they_include(tmp_path):
     settings = load(tmp_path, PIP_CONFIG_FILE=str(tmp_path / "pip.conf"))
     inner = forwarded(tmp_path, settings)
     assert inner["PIP_CONSTRAINT"] == f"{tmp_path}/outer.txt"
-    found = forwarding.named_files(inner, settings.environ)
+    found = passthrough.named_files(inner, settings.environ)
     assert {mount.source.name for mount in found} >= {"outer.txt", "inner.txt"}
 
 
@@ -162,8 +173,8 @@ def test_dependencies_are_pinned_to_the_hosts():
     assert {f"{name}=={metadata.version(name)}" for name in ("nox", "colorlog")} <= set(pins)
 
 
-@pytest.mark.parametrize("name", catalogue.BUNDLED)
+@pytest.mark.parametrize("name", registry.BUNDLED)
 def test_every_backend_has_an_image_without_a_registrys_host(tmp_path, name):
-    image = catalogue.load(name, {}, load(tmp_path), "test").container.image
+    image = registry.load(name, {}, load(tmp_path), "test").container.image
     assert image
     assert "." not in image.rpartition("/")[0]

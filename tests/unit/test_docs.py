@@ -3,7 +3,8 @@ import tomllib
 
 import pytest
 
-from jaxci.settings import declared, ignored, reference
+from jaxci.config import declared
+from jaxci.config.settings import ignored, reference
 from support import REPOSITORY
 from support.manual import PAGES
 

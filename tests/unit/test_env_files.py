@@ -3,8 +3,9 @@ import platform
 
 import pytest
 
-from jaxci.settings import declared, values
-from jaxci.settings.envfile import Assignment
+from jaxci.config import declared
+from jaxci.config.settings import values
+from jaxci.config.settings.envfile import Assignment
 from jaxci.system.errors import SettingsError
 from support.running import write
 

@@ -4,12 +4,12 @@ import sys
 
 import pytest
 
-from jaxci.results import on_github, summary
+from jaxci.results import github_summary, summary
 from jaxci.results.cases import Case
 from jaxci.results.record import Record
-from jaxci.system import console, github
+from jaxci.system import Journal, console, github
 from jaxci.system.errors import JaxciError
-from jaxci.system.journal import FOLDED_LINES, Journal
+from jaxci.system.journal import FOLDED_LINES
 from support import REPOSITORY
 from support.github import Command, commands
 from support.running import write
@@ -105,7 +105,7 @@ def test_annotations_name_files_as_the_repository_does(tmp_path, capsys):
     ]
     tried = Case("tests/test_a.py::test_b", "failed", message="once", line=1)
     record.flaky = [Case(tried.id, "passed", earlier=(tried,))]
-    on_github.show(record, None, "")
+    github_summary.show(record, None, "")
     found = [
         (c.name, c.properties.get("file"), c.properties.get("line"), c.message)
         for c in commands(capsys.readouterr().out)

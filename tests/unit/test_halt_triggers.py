@@ -4,8 +4,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from jaxci.halting import triggers
-from jaxci.settings import declared, values
+from jaxci.cell.halt import triggers
+from jaxci.config import declared
+from jaxci.config.settings import values
 
 
 def when(folder, labels=(), **environ):

@@ -6,13 +6,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from jaxci.cell.venvs import download, indexes, interpreters
+from jaxci.cell.venvs.installer import find_uv
+from jaxci.cell.venvs.request import Download, Request
+from jaxci.cell.venvs.uv_installer import UvInstaller
+from jaxci.system import Journal, Runner
 from jaxci.system.errors import InstallError, NoSolutionError
-from jaxci.system.journal import Journal
-from jaxci.system.runner import Runner
-from jaxci.venvs import download, indexes, interpreters
-from jaxci.venvs.installer import find_uv
-from jaxci.venvs.request import Download, Request
-from jaxci.venvs.uv_installer import UvInstaller
 from support.index import serving
 from support.running import clean_environment, write
 from support.vendors import require_on_index

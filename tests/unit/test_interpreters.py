@@ -4,10 +4,9 @@ import sys
 
 import pytest
 
+from jaxci.cell.venvs import interpreters
+from jaxci.system import Journal, Runner
 from jaxci.system.errors import InterpreterError
-from jaxci.system.journal import Journal
-from jaxci.system.runner import Runner
-from jaxci.venvs import interpreters
 
 # No machine has this version, so only what a test puts in place is found.
 NAME = "3.77"

@@ -5,17 +5,15 @@ from pathlib import Path
 
 import pytest
 
-from jaxci.bazel import options, recipes
-from jaxci.projects import discovery
+from jaxci.cell.bazel import options, recipes
+from jaxci.cell.sources import xla
+from jaxci.cell.sources.git import Checkout
+from jaxci.cell.wheels import origins
+from jaxci.config.projects import discovery
+from jaxci.config.settings import values
 from jaxci.results.record import Record
-from jaxci.settings import values
-from jaxci.sources import xla
-from jaxci.sources.git import Checkout
-from jaxci.system.cache import Cache
+from jaxci.system import Cache, Journal, Runner
 from jaxci.system.errors import JaxciError
-from jaxci.system.journal import Journal
-from jaxci.system.runner import Runner
-from jaxci.wheels import automatic
 from support.running import commit_all, git, snapshot, write
 
 COMMIT = "ab" * 20
@@ -96,7 +94,7 @@ def test_configs(root, backend, machine, environ, wanted):
 def test_stamping(root, environ, stamp):
     environ = environ | {"JAXCI_BUILD_DATE": "2030-01-01"}
     version = options.blanks("3.14t", "")["python_version"]
-    order = recipes.Order(
+    order = recipes.WheelRequest(
         "jax-cuda13-pjrt", version, root, root, root, [], [], Path("/xla"), CHECKOUT
     )
     argv = recipes.jax(order, settings_of(root, **environ)).argv
@@ -116,7 +114,7 @@ def test_amds_repository(tmp_path):
         tmp_path, JAXCI_ROCM_VERSION="10.0", JAXCI_WHEEL_VERSION_SUFFIX=".post2", **RBE
     )
     table = project.bazel(project.backend("rocm", settings, "build").bazel)
-    order = recipes.Order(
+    order = recipes.WheelRequest(
         "jax-rocm10-plugin",
         "3.12",
         tmp_path,
@@ -134,7 +132,7 @@ def test_amds_repository(tmp_path):
 
 
 def origin(folder, runner, **environ):
-    return automatic.jaxlib_origin(
+    return origins.jaxlib_origin(
         discovery.load(folder), settings_of(folder, **environ), runner, Record(session="")
     )
 

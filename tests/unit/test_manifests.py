@@ -1,8 +1,9 @@
 import pytest
 
-from jaxci.settings import values
-from jaxci.sources import manifest, updating
-from jaxci.sources.packages import Packages
+from jaxci.cell.sources import manifest
+from jaxci.cell.sources.packages import PinnedSources
+from jaxci.commands.sources import manifest_update
+from jaxci.config.settings import values
 from jaxci.system.errors import JaxciError
 
 OLD, NEW = "1234e5", "ab" * 20
@@ -37,7 +38,7 @@ def read(tmp_path, text):
 def packages(tmp_path, **environ):
     read(tmp_path, MANIFEST)
     environ["JAXCI_MANIFEST"] = "manifest.yaml"
-    return Packages(values.load(home=tmp_path, start=tmp_path, environ=environ))
+    return PinnedSources(values.load(home=tmp_path, start=tmp_path, environ=environ))
 
 
 def test_what_looks_like_a_number_stays_as_it_was_written(tmp_path):
@@ -68,7 +69,7 @@ def test_an_update_changes_its_values_and_no_other_byte(tmp_path, ending, encodi
         "  # A comment within": f"  latest_verified_commit: {NEW}\n  # A comment within",
     }.items():
         expected = expected.replace(old, new)
-    written = updating.Update(found, values=changes).changes(found.path)[found.path]
+    written = manifest_update.Update(found, values=changes).changes(found.path)[found.path]
     assert written.decode(encoding) == expected.replace("\n", ending)
     assert written[:3] == found.path.read_bytes()[:3]
 
@@ -76,7 +77,9 @@ def test_an_update_changes_its_values_and_no_other_byte(tmp_path, ending, encodi
 def test_a_pin_that_two_packages_share_is_not_bumped_for_both(tmp_path):
     found = read(tmp_path, "a: &a\n  url: x:y\n  latest_verified_commit: v1\nb: *a\n")
     with pytest.raises(JaxciError, match="changing more than was meant"):
-        updating.Update(found, values={("a", "latest_verified_commit"): NEW}).changes(found.path)
+        manifest_update.Update(found, values={("a", "latest_verified_commit"): NEW}).changes(
+            found.path
+        )
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from jaxci.matrix import chain
-from jaxci.perf import catalogue
-from jaxci.projects import discovery
-from jaxci.sessions import matrix as session
-from jaxci.sessions.loading import Place
+from jaxci.cli import matrix as session
+from jaxci.commands.matrix import chain
+from jaxci.commands.perf import workloads
+from jaxci.config.loader import Place
+from jaxci.config.projects import discovery
 from jaxci.system.errors import JaxciError
 from support.running import PYPROJECT, SETUPTOOLS, clean_environment, commit_all, git, write
 
@@ -382,7 +382,7 @@ def test_every_job_gets_the_commit_that_a_ref_named_at_the_start(matrix, tmp_pat
 
 def test_the_chains_workloads_have_the_cases_that_it_names(tmp_path):
     for name, (_, *cases) in chain.WORKLOADS.items():
-        assert set(cases) <= catalogue.cases(discovery.load(tmp_path), name).keys()
+        assert set(cases) <= workloads.cases(discovery.load(tmp_path), name).keys()
 
 
 def test_a_group_with_a_backends_name_tests_that_backend(matrix):

@@ -2,14 +2,13 @@
 
 import pytest
 
-from jaxci.settings import values
-from jaxci.settings.urlref import UrlRef
-from jaxci.sources import manifest, repositories, updating
-from jaxci.sources.packages import Packages
-from jaxci.system.cache import Cache
+from jaxci.cell.sources import manifest, repositories
+from jaxci.cell.sources.packages import PinnedSources
+from jaxci.commands.sources import manifest_update
+from jaxci.config.settings import values
+from jaxci.config.settings.urlref import UrlRef
+from jaxci.system import Cache, Journal, Runner
 from jaxci.system.errors import JaxciError
-from jaxci.system.journal import Journal
-from jaxci.system.runner import Runner
 from support.repositories import Repository, contents, lines
 from support.running import clean_environment, git, write
 
@@ -43,14 +42,16 @@ def stack(tmp_path, upstream, cache, runner):
             fields = f"url: {upstream.url}\n  tracking_ref: main\n  extra_dir: extra"
             path.write_text(f"lib:\n  {fields}\n  patches:\n{listed}")
         updated = manifest.read(path)
-        updating.write(
-            updating.Update(updated, values={("lib", "latest_verified_commit"): pin}).changes(path)
+        manifest_update.write(
+            manifest_update.Update(
+                updated, values={("lib", "latest_verified_commit"): pin}
+            ).changes(path)
         )
         if generate:
-            update = updating.plan(manifest.read(path), ["lib"], cache, runner, bump=False)
-            updating.write(update.changes(path))
+            update = manifest_update.plan(manifest.read(path), ["lib"], cache, runner, bump=False)
+            manifest_update.write(update.changes(path))
         settings = values.load(home=tmp_path, start=tmp_path, environ={"JAXCI_MANIFEST": path.name})
-        return Packages(settings).obtain("lib", cache, runner).folder
+        return PinnedSources(settings).obtain("lib", cache, runner).folder
 
     return patched
 

@@ -8,12 +8,12 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from jaxci.perf import baselines, catalogue, gate, measurements, tensorboard
-from jaxci.perf.measurements import Measurement, Series
-from jaxci.perf.model import Metric
-from jaxci.projects import discovery
+from jaxci.commands.perf import baselines, gate, measurements, tensorboard, workloads
+from jaxci.commands.perf.measurements import Measurement, Series
+from jaxci.commands.perf.workloads import Metric
+from jaxci.config.projects import discovery
+from jaxci.system import Journal
 from jaxci.system.errors import JaxciError, PerfError
-from jaxci.system.journal import Journal
 
 FIXTURES = Path(__file__).with_name("perf")
 # In Toolbox's format, where `step_times` is a rate for T5X and Pax, and a time for MaxText.
@@ -31,7 +31,7 @@ TOOLBOX = {
 def choose(tmp_path):
     def chosen(name, case="any", table=""):
         (tmp_path / "pyproject.toml").write_text(table)
-        return catalogue.choose(discovery.load(tmp_path), name, case, any_case=case == "any")
+        return workloads.choose(discovery.load(tmp_path), name, case, any_case=case == "any")
 
     return chosen
 
@@ -210,11 +210,11 @@ def test_a_folder_of_toolbox_has_its_time_beside_it(choose, tmp_path):
 
 
 def test_every_bundled_case_loads(choose):
-    for path in catalogue.FOLDER.glob("*.toml"):
+    for path in workloads.FOLDER.glob("*.toml"):
         for case in tomllib.loads(path.read_text()).get("cases", ["default"]):
             workload = choose(path.stem, case).workload
             assert workload.metrics.keys() >= {"loss", "speed"}
-            scripts = [word.format(workloads=catalogue.FOLDER) for word in workload.command[1:2]]
+            scripts = [word.format(workloads=workloads.FOLDER) for word in workload.command[1:2]]
             assert all(Path(script).is_file() for script in scripts)
 
 

@@ -1,9 +1,9 @@
 import msgspec
 import pytest
 
-from jaxci.projects import discovery, requirements
-from jaxci.projects.model import Config
-from jaxci.settings import declared
+from jaxci.config import declared
+from jaxci.config.projects import discovery, requirements
+from jaxci.config.projects.project import ProjectConfig
 from jaxci.system.errors import ProjectError
 from support import REPOSITORY
 from support.running import PYPROJECT, write
@@ -71,7 +71,7 @@ def test_mistakes(load, more, said):
 
 
 def test_no_setting_hides_a_key_of_the_table():
-    keys = {field.encode_name for field in msgspec.structs.fields(Config)}
+    keys = {field.encode_name for field in msgspec.structs.fields(ProjectConfig)}
     assert keys & {setting.key for setting in declared.SETTINGS.values()} == set()
 
 

@@ -7,7 +7,7 @@ import string
 
 import pytest
 
-from jaxci.settings import values
+from jaxci.config.settings import values
 from jaxci.system.redaction import Redactor
 
 ANY = string.ascii_letters + string.digits + string.punctuation + " \té€"

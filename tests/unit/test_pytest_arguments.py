@@ -1,7 +1,7 @@
 import pytest
 
+from jaxci.cell.testing import arguments
 from jaxci.system.errors import SettingsError
-from jaxci.testing import arguments
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from jaxci.reports import comparison, verdict, writing
-from jaxci.reports.content import Report
+from jaxci.commands.report import comparison, report_files, verdict
+from jaxci.commands.report.content import Report
 from jaxci.results.record import LARGEST, DeviceRecord
 from jaxci.system import files
 from support import REPOSITORY
@@ -37,10 +37,10 @@ def test_each_number_at_an_extreme(tmp_path, extreme):
             holder = holder[key]
         holder[last] = extreme
         path.write_text(json.dumps(changed))
-        reached = verdict.reach(tmp_path / "runs")
-        before = verdict.reach(earlier).legs
+        reached = verdict.of_records(tmp_path / "runs")
+        before = verdict.of_records(earlier).legs
         compared = comparison.compare(reached.legs, before, lambda *_: [])
-        writing.write(Report.of(reached, compared), tmp_path / "report")
+        report_files.write(Report.of(reached, compared), tmp_path / "report")
         assert not reached.passed
 
 
@@ -48,4 +48,4 @@ def test_a_huge_record_is_refused_unread(tmp_path, monkeypatch):
     with leave(tmp_path).open("r+b") as file:
         file.truncate(20 * LARGEST)
     monkeypatch.setattr(files, "sha256", lambda path: pytest.fail(f"{path} was hashed"))
-    assert "larger than 256 MiB" in verdict.reach(tmp_path).legs[0].reason
+    assert "larger than 256 MiB" in verdict.of_records(tmp_path).legs[0].reason

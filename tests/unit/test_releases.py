@@ -4,14 +4,13 @@ from datetime import date
 
 import pytest
 
-from jaxci.publishing import index, release
-from jaxci.reports import verdict
+from jaxci.commands.publish import index, release
+from jaxci.commands.report import verdict
+from jaxci.config.settings import values
 from jaxci.results.cases import Case
 from jaxci.results.record import SourceRecord
-from jaxci.settings import values
+from jaxci.system import Journal, Runner
 from jaxci.system.errors import PublishError, SettingsError
-from jaxci.system.journal import Journal
-from jaxci.system.runner import Runner
 from support.records import described, failing, leave, matrix, pushed
 from support.running import BUILD, TEST
 from support.wheels import make_wheel
@@ -29,7 +28,7 @@ def top(tmp_path):
 
 def plan(top, environ):
     settings = values.load(home=top.parent, start=top.parent, environ=environ)
-    return release.plan(verdict.reach(top, [matrix(top / "matrix.json", TEST)]), top, settings)
+    return release.plan(verdict.of_records(top, [matrix(top / "matrix.json", TEST)]), top, settings)
 
 
 def refusal(top, environ):

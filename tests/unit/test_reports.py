@@ -8,12 +8,20 @@ from xml.etree import ElementTree
 
 import pytest
 
-from jaxci.reports import charts, comparison, markdown, merging, page, suites, verdict, writing
-from jaxci.reports.content import Report
+from jaxci.commands.report import (
+    charts,
+    comparison,
+    markdown,
+    merged_junit,
+    page,
+    report_files,
+    suites,
+    verdict,
+)
+from jaxci.commands.report.content import Report
 from jaxci.results import junit
 from jaxci.results.cases import Case
-from jaxci.results.perf import Curve
-from jaxci.results.record import PhaseRecord
+from jaxci.results.record import Curve, PhaseRecord
 from support.records import failing, gate, leave, passing
 from support.running import TEST
 
@@ -21,8 +29,8 @@ ROCM, TPU = "test-3.12-rocm", "test-3.12-tpu"
 
 
 def against(now, before):
-    reached = verdict.reach(now)
-    earlier = verdict.reach(before).legs
+    reached = verdict.of_records(now)
+    earlier = verdict.of_records(before).legs
     return Report.of(reached, comparison.compare(reached.legs, earlier, lambda *_: []))
 
 
@@ -74,7 +82,7 @@ def test_the_sitrep_and_badges_and_that_no_old_badge_stays(tmp_path, monkeypatch
     leave(top, TEST, results, project={"name": "demo"})
     leave(top, ROCM, settings={"LEG": "../gfx 950"})
     leave(top, "perf-transformer-cpu", perf=gate(10.0))
-    writing.write(Report.of(verdict.reach(top)), output)
+    report_files.write(Report.of(verdict.of_records(top)), output)
 
     def read(name):
         return json.loads((output / name).read_text())
@@ -94,7 +102,7 @@ def test_the_sitrep_and_badges_and_that_no_old_badge_stays(tmp_path, monkeypatch
         "perf-transformer-cpu": "brightgreen",
     }
     (output / "badges/mine.json").write_text("{}")
-    writing.clear(output)
+    report_files.clear(output)
     assert [path.name for path in output.rglob("[!.]*.*")] == ["mine.json"]
 
 
@@ -104,11 +112,11 @@ def test_results_are_streamed_and_the_slowest_keep_their_ids(tmp_path):
     path = leave(tmp_path, results=results).with_name("junit.xml")
     padding = junit.testcase(Case("t.py::test", "skipped", 0, "é" * 2000)) * 4000
     path.write_text(path.read_text().replace("</testsuite>", f"{padding}</testsuite>"))
-    reached = verdict.reach(tmp_path)
+    reached = verdict.of_records(tmp_path)
     tracemalloc.start()
     try:
         suites.scan(path)
-        merging.write(reached, tmp_path / "merged.xml")
+        merged_junit.write(reached, tmp_path / "merged.xml")
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -120,7 +128,7 @@ def test_results_are_streamed_and_the_slowest_keep_their_ids(tmp_path):
 def test_thousands_of_failures_make_a_report_that_can_be_read(tmp_path):
     same = [Case(f"t.py::test_{n}", "failed", 0, "no kernel", "x" * 300) for n in range(3000)]
     leave(tmp_path, results=[*same, Case("z.py::test", "failed", 0, "another", "its own output")])
-    report = Report.of(verdict.reach(tmp_path))
+    report = Report.of(verdict.of_records(tmp_path))
     summary, html = markdown.render(report), page.render(report)
     assert "| 3,000 | no kernel |" in summary
     assert "its own output" in summary

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from jaxci.guest import scheduling, sharding
+from jaxci.guest import scheduler, shards
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -13,7 +13,7 @@ def test_shards_are_disjoint_complete_and_even(seed):
     durations = {name: chance.expovariate(1) for name in ids}
     # Some tests are new, and some that the file lists are gone.
     known = {name: durations[name] for name in ids[5:]} | {"removed": 1000}
-    parts = [sharding.shard(chance.sample(ids, len(ids)), known, n + 1, 8) for n in range(8)]
+    parts = [shards.shard(chance.sample(ids, len(ids)), known, n + 1, 8) for n in range(8)]
     assert sorted(name for part in parts for name in part) == sorted(ids)
     loads = [sum(known.get(name, 0) for name in part) for part in parts]
     assert max(loads) < 1.05 * sum(loads) / 8
@@ -21,13 +21,13 @@ def test_shards_are_disjoint_complete_and_even(seed):
 
 def test_tests_that_take_no_time_are_still_shared_out():
     ids = list("abcdef")
-    assert [len(sharding.shard(ids, dict.fromkeys(ids, 0), n, 3)) for n in (1, 2, 3)] == [2, 2, 2]
+    assert [len(shards.shard(ids, dict.fromkeys(ids, 0), n, 3)) for n in (1, 2, 3)] == [2, 2, 2]
 
 
 def simulate(ids, workers, *, known=None, took=None, spread=False, dies=None):
     """What each worker runs, when tests take the times in `took`. One worker `dies` at a test."""
-    parts = scheduling.parts_of(ids, workers, spread=spread)
-    queue = scheduling.Queue(parts, scheduling.assign(ids, parts, known or {}, range(workers)))
+    parts = scheduler.parts_of(ids, workers, spread=spread)
+    queue = scheduler.Queue(parts, scheduler.assign(ids, parts, known or {}, range(workers)))
     queue.add(range(len(ids)))
     ran, clocks = [[] for _ in range(workers)], dict.fromkeys(range(workers), 0)
     while clocks:

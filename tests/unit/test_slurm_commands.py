@@ -5,12 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from jaxci.perf import pyxis
+from jaxci.commands.perf import in_image
+from jaxci.executors.slurm.allocation import Allocation
+from jaxci.executors.slurm.jobs import SlurmJob
 from jaxci.results.record import Record
-from jaxci.slurm.allocation import Allocation
-from jaxci.slurm.jobs import Job
-from jaxci.system.journal import Journal
-from jaxci.system.runner import Command, Runner
+from jaxci.system import Command, Journal, Runner
 
 
 @pytest.mark.parametrize(
@@ -26,11 +25,11 @@ from jaxci.system.runner import Command, Runner
     ],
 )
 def test_an_image_is_named_as_enroot_reads_it(image, expected):
-    assert pyxis.for_enroot(image) == expected
+    assert in_image.for_enroot(image) == expected
 
 
 def test_a_step_in_an_image_has_its_own_folder_and_variables():
-    of = pyxis.options("jax", [], Record(session="perf"))
+    of = in_image.pyxis_options("jax", [], Record(session="perf"))
     first = of(Command(["true"], Path("/one"), {"B": "1", "A": "", "GONE": None}))
     second = of(Command(["true"], Path("/two"), {"C": "1"}))
     assert set(first) - set(second) == {"--container-workdir=/one", "--container-env=A,B"}
@@ -38,7 +37,7 @@ def test_a_step_in_an_image_has_its_own_folder_and_variables():
 
 def test_a_job_on_another_cluster_is_sought_there_and_without_the_users_filters():
     environ = {"SCANCEL_PARTITION": "debug", "SQUEUE_STATES": "PD", "SLURM_CONF": "/slurm.conf"}
-    job = Job("jaxci-a", Runner(Journal(), environ), "7", "far")
+    job = SlurmJob("jaxci-a", Runner(Journal(), environ), "7", "far")
     cancel = job.command("scancel")
     assert cancel.argv == ["scancel", "--name=jaxci-a", f"--user={os.getuid()}", "--clusters=far"]
     assert cancel.env == {"SCANCEL_PARTITION": None}

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from jaxci.reports import verdict
+from jaxci.commands.report import verdict
 from jaxci.results import record
 from jaxci.system.errors import RecordError
 
@@ -31,7 +31,7 @@ def test_a_stored_record_opens_whole(schema):
 def test_it_is_reported_however_it_was_saved(tmp_path, encoding):
     text = (STORED / "record-1.json").read_text().replace("\n", "\r\n")
     (tmp_path / "record.json").write_bytes(text.encode(encoding))
-    [leg] = verdict.reach(tmp_path).legs
+    [leg] = verdict.of_records(tmp_path).legs
     assert (leg.name, leg.state, leg.tests["crashed"]) == ("cpu", "failed", 1)
 
 

@@ -6,11 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from jaxci.system import eviction
-from jaxci.system.cache import Cache
-from jaxci.system.journal import Journal
+from jaxci.system import Cache, Command, Journal, Runner, eviction
 from jaxci.system.redaction import Redactor
-from jaxci.system.runner import Command, Runner
 from support.running import is_alive, wait_for
 
 

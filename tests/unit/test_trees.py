@@ -2,10 +2,8 @@ import os
 
 import pytest
 
-from jaxci.sources import hashes, tree
-from jaxci.system.cache import Cache
-from jaxci.system.journal import Journal
-from jaxci.system.runner import Runner
+from jaxci.cell.sources import hashes, tree
+from jaxci.system import Cache, Journal, Runner
 from support.running import commit_all, git, snapshot, write
 
 

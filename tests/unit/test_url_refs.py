@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from jaxci.settings import urlref
-from jaxci.settings.urlref import UrlRef
+from jaxci.config.settings import urlref
+from jaxci.config.settings.urlref import UrlRef
 
 URLS = [
     *(

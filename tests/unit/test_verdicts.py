@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 import msgspec
 import pytest
 
-from jaxci.reports import findings, verdict, writing
-from jaxci.reports.content import Report
+from jaxci.commands.report import findings, report_files, verdict
+from jaxci.commands.report.content import Report
 from jaxci.results.cases import Case
 from jaxci.results.record import SourceRecord, WheelRecord
 from support.records import failing, gate, leave, matrix, passing
@@ -26,9 +26,9 @@ def no_step_summary(monkeypatch):
 
 def judge(top, *rows):
     """Also checks that every file of the report agrees with the verdict."""
-    reached = verdict.reach(top, [matrix(top / "matrix.json", *rows)] if rows else [])
+    reached = verdict.of_records(top, [matrix(top / "matrix.json", *rows)] if rows else [])
     output = top / "report"
-    writing.write(Report.of(reached), output)
+    report_files.write(Report.of(reached), output)
     merged = ElementTree.parse(output / "junit.xml").getroot()
     wrong = len(merged.findall("*/*/failure")) + len(merged.findall("*/*/error"))
     assert int(merged.get("failures")) + int(merged.get("errors")) == wrong
@@ -105,7 +105,7 @@ def test_no_records_and_no_matrix_are_not_green(tmp_path):
     leave(tmp_path)
     for content, words in (('{"include": []}', "no rows"), ('{"include": [{}]}', "`session`")):
         (tmp_path / "matrix.json").write_text(content)
-        reached = verdict.reach(tmp_path, [tmp_path / "matrix.json"])
+        reached = verdict.of_records(tmp_path, [tmp_path / "matrix.json"])
         assert (reached.passed, words in reached.headline) == (False, True)
 
 

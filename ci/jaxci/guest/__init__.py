@@ -1,7 +1,7 @@
 """Runs inside the test venv, where it is installed as `_jaxci`.
 
 It imports nothing else of jaxci, and works on Python 3.10. jaxci hands it JSON files through the
-variables below, and reads what it writes in `events`.
+variables below, and `protocol` declares every message.
 """
 
 IMPORTS_VARIABLE = "_JAXCI_IMPORTS"

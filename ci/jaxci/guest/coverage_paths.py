@@ -16,7 +16,7 @@ MODULE = "coverage.files"
 
 
 def translate_on_import(spec: ModuleSpec, source_file: Callable[[str], str]) -> None:
-    """`spec` is that of `MODULE`."""
+    """Patches `MODULE`, whose `spec` this is, as soon as it has been imported."""
     loader: Any = spec.loader
     execute = loader.exec_module
 

@@ -1,11 +1,15 @@
-"""Asks JAX what it computes on, and says how that differs from what the session's name promises."""
+"""Asks JAX what it computes on, and describes devices to it that are not there."""
 
 from __future__ import annotations
 
 import re
 import sys
+import sysconfig
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
+
+from .protocol import DeviceReport, Expected, TargetSpec
 
 
 def has_started() -> bool:
@@ -13,7 +17,7 @@ def has_started() -> bool:
     return getattr(sys.modules.get("jax._src.xla_bridge"), "_default_backend", None) is not None
 
 
-def describe() -> list[dict[str, Any]]:
+def describe() -> list[DeviceReport]:
     import jax
 
     return [
@@ -27,8 +31,8 @@ def describe() -> list[dict[str, Any]]:
     ]
 
 
-def mismatch(expected: dict[str, str]) -> str:
-    """Empty when JAX's default devices are the backend's."""
+def mismatch(expected: Expected) -> str:
+    """How JAX's default device differs from the backend's. Empty if it does not."""
     import jax
 
     chosen = getattr(jax.config, "jax_default_device", None)
@@ -51,3 +55,38 @@ def _memory(device: Any) -> int:
     with suppress(Exception):
         return int(device.memory_stats()["bytes_limit"])
     return 0
+
+
+# One host with two GPUs, so that a sharded program has collectives.
+_GPU_TOPOLOGY = "1x1x2"
+
+
+def find_library(pattern: str) -> Path:
+    for library in sorted(Path(sysconfig.get_path("platlib")).glob(pattern)):
+        return library
+    raise FileNotFoundError(pattern)
+
+
+def of_target(target: TargetSpec) -> list[Any]:
+    """Devices that JAX can compile for, though they are not there."""
+    import jax
+    from jax._src import xla_bridge
+    from jax.experimental import topologies
+
+    platform = target["platform"]
+    # This also has JAX register its plugins.
+    hosts = jax.devices("cpu")
+    if platform == "cpu":
+        return list(hosts)
+    options = (
+        {"target_config": target["config"], "topology": _GPU_TOPOLOGY} if target["config"] else {}
+    )
+    try:
+        described = topologies.get_topology_desc(target["name"], platform, **options)
+    except NotImplementedError:
+        if not target["library"]:
+            raise
+        # Some plugins decline to register themselves where they see no device.
+        xla_bridge.register_plugin(platform, library_path=str(find_library(target["library"])))
+        described = topologies.get_topology_desc(target["name"], platform, **options)
+    return list(described.devices)

@@ -22,7 +22,7 @@ def _in_huge_frame(function: Callable[..., object], **arguments: object) -> obje
 _in_huge_frame.__code__ = _in_huge_frame.__code__.replace(co_stacksize=_SLOTS)
 
 
-class RoomForFrames:
+class LargeStackFrame:
     @pytest.hookimpl(tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> object:
         """Calls the rest of this hook. A wrapper would not do: its frame is not below theirs."""

@@ -19,9 +19,12 @@ from fnmatch import fnmatch
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import FrameType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import IMPORTS_VARIABLE, coverage_paths
+
+if TYPE_CHECKING:
+    from .protocol import ImportMap
 
 _TEST_FOLDERS = {"tests", "test"}
 _find_spec = vars(PathFinder)["find_spec"].__func__
@@ -30,11 +33,10 @@ _active: ImportGuard | None = None
 
 class ImportGuard:
     def __init__(self, description: str) -> None:
-        described = json.loads(Path(description).read_bytes())
+        described: ImportMap = json.loads(Path(description).read_bytes())
         self.site = Path(described["site"])
         self.project = Path(described["project"])
-        # Each outermost module or regular package, with its wheel and its place in the sources.
-        self.wheels: dict[str, str] = described["wheels"]
+        self.wheels = described["wheels"]
         self.sources = {root: Path(path) for root, path in described["sources"].items()}
         self.unshipped = set(described["unshipped"])
         self.seen: Path | None = Path(described["seen"])
@@ -197,7 +199,7 @@ def _importer_of(name: str) -> FrameType | None:
 
 
 def install() -> ImportGuard | None:
-    """Called by a `.pth` file when Python starts. Outside a run of jaxci it does nothing."""
+    """Installs the guard. A `.pth` file calls this, and outside jaxci it does nothing."""
     global _active
     if _active:
         return _active

@@ -15,7 +15,8 @@ from typing import IO, Any
 import pytest
 
 from . import WORKER_VARIABLE
-from .events import LOST, Events, last_begun
+from .events import LOST, EventWriter, last_begun
+from .protocol import ProcessStarted, PytestPlan, SessionEnded, SessionFacts, WorkerExit
 
 # Pytest makes one for standard output and one for standard error.
 _CAPTURE_FILES = 2
@@ -23,9 +24,9 @@ _CAPTURE_FILES = 2
 _EXIT_SECONDS = 120
 
 
-def begin(plan: dict[str, Any], events: Events) -> None:
+def begin(plan: PytestPlan, events: EventWriter) -> None:
     worker = os.environ.get("PYTEST_XDIST_WORKER", "")
-    events.send("process", worker)
+    events.send(ProcessStarted(bool(worker)))
     events.catch_stacks()
     _name_capture_files(events)
     if not plan["core_dumps"]:
@@ -57,7 +58,7 @@ def _claim_slot(folder: Path, number: int, count: int) -> int:
     raise AssertionError
 
 
-def _name_capture_files(events: Events) -> None:
+def _name_capture_files(events: EventWriter) -> None:
     """What a test printed before it aborted is the cause, and pytest's nameless files lose it."""
     from _pytest import capture
 
@@ -74,8 +75,8 @@ def _name_capture_files(events: Events) -> None:
         capture.TemporaryFile = named  # type: ignore[attr-defined, assignment]
 
 
-class Supervision:
-    def __init__(self, events: Events) -> None:
+class WorkerSupervisor:
+    def __init__(self, events: EventWriter) -> None:
         self._events = events
         self._workers: list[Any] = []
 
@@ -85,11 +86,11 @@ class Supervision:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self, specs: list[object]) -> None:
-        self._events.send("workers", len(specs))
+        self._events.send(SessionFacts(workers=len(specs)))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any, error: object) -> None:
-        """In the controller, before xdist hands the dead worker's tests to the others."""
+        """Notes how a worker ended, before xdist hands its tests to the others."""
         process = getattr(getattr(node.gateway, "_io", None), "popen", None)
         if process is None:
             return
@@ -98,14 +99,14 @@ class Supervision:
             self._workers.append(process)
             return
         with suppress(Exception):
-            self._events.send("status", process.pid, process.wait(timeout=5))
+            self._events.send(WorkerExit(process.pid, process.wait(timeout=5)))
         with suppress(FileNotFoundError), (self._events.folder / LOST).open("a") as lost:
             begun = last_begun(self._events.folder, process.pid)
             lost.write(f"{json.dumps(begun)}\n" if begun else "")
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
-        """By now xdist has waited for its workers, and has not looked at how they ended."""
+        """Reports the workers' exit statuses, which xdist has not looked at."""
         for process in self._workers:
-            self._events.send("status", process.pid, process.poll())
-        self._events.send("finish")
+            self._events.send(WorkerExit(process.pid, process.poll()))
+        self._events.send(SessionEnded())

@@ -7,13 +7,14 @@ test. An option whose plugin is not installed is passed over.
 from __future__ import annotations
 
 import os
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from typing import Any
 
 import pytest
 
 from . import ONLY_OPTION
-from .events import Events
+from .events import EventWriter
+from .protocol import PytestPlan, SessionFacts
 
 _NO_THRESHOLD = {"cov_fail_under": 0}
 _FILES_LEFT_OUT = {**_NO_THRESHOLD, "update_snapshots": False, "warn_unused_snapshots": True}
@@ -30,8 +31,8 @@ _ONE_PROCESS = ("stepwise", "usepdb", "trace")
 _SEEDS = {"randomly_seed": "--randomly-seed", "random_order_seed": "--random-order-seed"}
 
 
-class Options:
-    def __init__(self, plan: Mapping[str, Any], events: Events, config: pytest.Config) -> None:
+class OptionOverrides:
+    def __init__(self, plan: PytestPlan, events: EventWriter, config: pytest.Config) -> None:
         self._events = events
         self._is_second_try = plan["only"] is not None
         self._changes: dict[str, object] = {}
@@ -59,13 +60,13 @@ class Options:
         options = vars(session.config.option)
         seeds = [f"{flag}={options[name]}" for name, flag in _SEEDS.items() if options.get(name)]
         if seeds and not hasattr(session.config, "workerinput"):
-            self._events.send("seeds", seeds)
+            self._events.send(SessionFacts(seeds=tuple(seeds)))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(
         self, session: pytest.Session, exitstatus: int
     ) -> Generator[None, Any, None]:
-        """A second try ends here, so that no plugin replaces its report of the whole run."""
+        """Ends a second try early, so that no plugin replaces its report of the whole run."""
         if self._is_second_try and not hasattr(session.config, "workerinput"):
             manager = session.config.pluginmanager
             for each in reversed(session.config.hook.pytest_sessionfinish.get_hookimpls()):
@@ -78,7 +79,7 @@ class Options:
 
 
 def yield_workers(
-    plan: Mapping[str, Any], config: pytest.Config, parser: pytest.Parser, args: list[str]
+    plan: PytestPlan, config: pytest.Config, parser: pytest.Parser, args: list[str]
 ) -> bool:
     """Takes jaxci's `-n` out of `args` if the project's own configuration says otherwise."""
     options, ours = config.known_args_namespace, plan["xdist_args"]

@@ -11,15 +11,16 @@ from typing import Any
 import pytest
 from _pytest import pathlib as pytest_pathlib
 
-from .events import Events
+from .events import EventWriter
 from .imports import ImportGuard
+from .protocol import Problem, Unproved
 
 _NAMED_STRAYS = 3
 _import_path = pytest_pathlib.import_path
 
 
-class Origins:
-    def __init__(self, guard: ImportGuard, events: Events, config: pytest.Config) -> None:
+class ImportGuardPlugin:
+    def __init__(self, guard: ImportGuard, events: EventWriter, config: pytest.Config) -> None:
         self._guard = guard
         self._events = events
         self._reported = False
@@ -74,7 +75,7 @@ class Origins:
         """For its doctests. It does not stay imported, or the wheel could lean on it."""
         __tracebackhide__ = True
         shown = path.relative_to(self._guard.project)
-        self._events.send("unproved", f"{shown} is not in the wheel: pytest read the source tree's")
+        self._events.send(Unproved(f"{shown} is not in the wheel: pytest read the source tree's"))
         spec: Any = importlib.util.spec_from_file_location(name, path)
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
@@ -108,4 +109,4 @@ class Origins:
         if not self._reported:
             for stray in sorted(self._guard.strays())[:_NAMED_STRAYS]:
                 self._reported = True
-                self._events.send("problem", stray)
+                self._events.send(Problem(stray))

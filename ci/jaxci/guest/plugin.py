@@ -9,27 +9,28 @@ import json
 import os
 from collections.abc import Generator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pytest
 
 from . import ONLY_OPTION, PLAN_VARIABLE, imports, isolation
-from .compiling import CompilationCache
-from .events import Events
-from .frames import RoomForFrames
-from .options import Options, yield_workers
-from .origins import Origins
-from .reporting import Reporting
-from .scheduling import Scheduling
+from .backend_watch import BackendWatch
+from .compilation_cache import CompilationCache
+from .events import EventWriter
+from .frames import LargeStackFrame
+from .options import OptionOverrides, yield_workers
+from .origins import ImportGuardPlugin
+from .protocol import PytestPlan, SessionFacts
+from .reporter import Reporter
+from .scheduler import SchedulerPlugin
 from .selection import Selection
 from .targets import TargetFixture
-from .watching import BackendWatch
 
-_PLAN: dict[str, Any] = {}
+_PLAN: PytestPlan | None = None
 # At import, which is before any conftest: by then, JAX may have looked for its devices.
 if PLAN_VARIABLE in os.environ:
-    _PLAN = json.loads(Path(os.environ[PLAN_VARIABLE]).read_bytes())
-    _EVENTS = Events(Path(_PLAN["folder"]))
+    _PLAN = cast(PytestPlan, json.loads(Path(os.environ[PLAN_VARIABLE]).read_bytes()))
+    _EVENTS = EventWriter(Path(_PLAN["folder"]))
     isolation.begin(_PLAN, _EVENTS)
 
 
@@ -41,12 +42,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(
     early_config: pytest.Config, parser: pytest.Parser, args: list[str]
 ) -> Generator[None, Any, None]:
-    """A wrapper, so as to come before every plugin that acts this early."""
+    """Registers jaxci's plugins. As a wrapper, it comes before any other that acts this early."""
     if not _PLAN:
         yield
         return
     if yield_workers(_PLAN, early_config, parser, args):
-        _EVENTS.send("yielded")
+        _EVENTS.send(SessionFacts(yielded=True))
     if not early_config.pluginmanager.has_plugin("cacheprovider"):
         # jaxci sets it, and --strict-config would refuse an unknown one.
         parser.addini("cache_dir", "unused")
@@ -54,17 +55,17 @@ def pytest_load_initial_conftests(
     if guard is None:
         raise pytest.UsageError("jaxci's import guard is not active in this Python")
     selection = Selection(_PLAN, _EVENTS)
-    reporting = Reporting(_EVENTS, selection, retries=_PLAN["retries"])
+    reporting = Reporter(_EVENTS, selection, retries=_PLAN["retries"])
     for plugin in (
         selection,
         reporting,
-        Origins(guard, _EVENTS, early_config),
+        ImportGuardPlugin(guard, _EVENTS, early_config),
         BackendWatch(_PLAN["expected"], _EVENTS),
-        isolation.Supervision(_EVENTS),
+        isolation.WorkerSupervisor(_EVENTS),
         CompilationCache(_PLAN["compiled"], _EVENTS),
-        Scheduling(_PLAN, early_config),
-        RoomForFrames(),
-        Options(_PLAN, _EVENTS, early_config),
+        SchedulerPlugin(_PLAN, early_config),
+        LargeStackFrame(),
+        OptionOverrides(_PLAN, _EVENTS, early_config),
     ):
         early_config.pluginmanager.register(plugin, f"jaxci-{type(plugin).__name__}")
     # Projects ask for this name, to tell whether the fixture is there.

@@ -1,6 +1,6 @@
 """Proves the backend before any test runs: `python -m _jaxci.proof EXPECTED_JSON`.
 
-Prints one line of JSON, with the `devices`, and a `problem` unless all is well.
+Prints a `ProofReport`.
 """
 
 from __future__ import annotations
@@ -12,10 +12,11 @@ import traceback
 from typing import Any
 
 from . import REPORT, devices
+from .protocol import Expected, ProofReport
 
 
-class Reasons(logging.Handler):
-    """JAX logs why a plugin did not start, and then raises something else, or nothing."""
+class LogReader(logging.Handler):
+    """Collects from JAX's log. It logs why a plugin did not start, and raises something else."""
 
     def __init__(self) -> None:
         super().__init__(logging.INFO)
@@ -30,23 +31,22 @@ class Reasons(logging.Handler):
             self.found.append(record.getMessage() + (f": {in_words(cause)}" if cause else ""))
 
 
-def prove(expected: dict[str, str]) -> dict[str, Any]:
-    reasons = Reasons()
-    report: dict[str, Any] = {"devices": [], "problem": "", "reasons": reasons.found}
+def prove(expected: Expected) -> ProofReport:
+    report = ProofReport(reasons=LogReader().found)
     doing = "jax cannot be imported"
     try:
         import jax
 
         doing = f"expected {expected['platform']}, and JAX found no such backend"
-        report["devices"] = devices.describe()
-        report["problem"] = devices.mismatch(expected)
-        for device in [] if report["problem"] else jax.local_devices():
+        report.devices = devices.describe()
+        report.problem = devices.mismatch(expected)
+        for device in [] if report.problem else jax.local_devices():
             for name, check in (("matmul", _multiply), ("linear-algebra call", _factorise)):
                 doing = f"a {name} failed on {device.device_kind} {device.id}"
                 check(device)
     except Exception as error:
         traceback.print_exc()
-        report["problem"] = f"{doing}: {in_words(error)}"
+        report.problem = f"{doing}: {in_words(error)}"
     return report
 
 
@@ -88,4 +88,4 @@ def in_words(error: BaseException) -> str:
 
 
 if __name__ == "__main__":
-    print(f"\n{REPORT}{json.dumps(prove(json.loads(sys.argv[1])))}")
+    print(f"\n{REPORT}{json.dumps(vars(prove(json.loads(sys.argv[1]))))}")

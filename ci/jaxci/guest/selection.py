@@ -6,22 +6,22 @@ import hashlib
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import pytest
 
-from . import ONLY_OPTION, sharding
-from .events import LOST, Events
+from . import ONLY_OPTION, shards
+from .events import LOST, EventWriter
+from .protocol import PytestPlan, Selected, SessionFacts
 
 
 class Selection:
-    def __init__(self, plan: dict[str, Any], events: Events) -> None:
-        self._marker: str = plan["marker"]
-        self._without_marker: str = plan["without_marker"]
-        self._quick: bool = plan["quick"]
+    def __init__(self, plan: PytestPlan, events: EventWriter) -> None:
+        self._marker = plan["marker"]
+        self._without_marker = plan["without_marker"]
+        self._quick = plan["quick"]
         self._done = set(plan["done"])
         self._narrow(plan["only"])
-        self._shard: dict[str, Any] | None = plan["shard"]
+        self._shard = plan["shard"]
         self._events = events
         self._lost: set[str] = set()
         self._lost_size = 0
@@ -32,7 +32,7 @@ class Selection:
         self._only_files = {name.partition("::")[0] for name in names or ()}
 
     def has_crashed(self, nodeid: str) -> bool:
-        """`--dist loadfile` gives a crashed test to the next worker, and so on without end."""
+        """Whether the test has killed a worker. `--dist loadfile` would hand it on for ever."""
         path = self._events.folder / LOST
         size = path.stat().st_size
         if size != self._lost_size:
@@ -42,7 +42,7 @@ class Selection:
 
     def reports_skipped(self, file: str) -> bool:
         shard = self._shard
-        return not shard or sharding.shard_of_file(file, shard["count"]) == shard["index"]
+        return not shard or shards.shard_of_file(file, shard["count"]) == shard["index"]
 
     def pytest_configure(self, config: pytest.Config) -> None:
         if self._only is None and (path := config.getoption(ONLY_OPTION)):
@@ -78,8 +78,8 @@ class Selection:
         if self._only is not None:
             mine = {i.nodeid for i in kept if not self._only.isdisjoint(_names_of(i.nodeid))}
         elif self._shard:
-            self._events.send("collected", _digest(sorted(item.nodeid for item in kept)))
-            mine = sharding.shard((item.nodeid for item in kept), **self._shard)
+            self._events.send(SessionFacts(collected=_digest(sorted(item.nodeid for item in kept))))
+            mine = shards.shard((item.nodeid for item in kept), **self._shard)
         kept = [
             i for i in kept if i.nodeid not in self._done and (mine is None or i.nodeid in mine)
         ]
@@ -99,7 +99,7 @@ class Selection:
         config = session.config
         named = config.args_source == pytest.Config.ArgsSource.ARGS
         ids = [item.nodeid for item in session.items]
-        self._events.send("selected", len({*ids}), config.option.maxfail or 0, named, _digest(ids))
+        self._events.send(Selected(len({*ids}), config.option.maxfail or 0, named, _digest(ids)))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:

@@ -8,11 +8,12 @@ from typing import Any
 
 import pytest
 
-from . import COMPILE_MARKER, topology
+from . import COMPILE_MARKER, devices
+from .protocol import TargetSpec
 
 
 class Target:
-    """In a `check`, devices that are only described. In a `test`, the real ones."""
+    """What to compile for: described devices in a `check`, and the real ones in a `test`."""
 
     def __init__(
         self, platform: str, devices: Sequence[Any], memory: int = 0, needs_device: str = ""
@@ -65,7 +66,7 @@ class Target:
 
 
 class TargetFixture:
-    def __init__(self, described: dict[str, str] | None, platform: str) -> None:
+    def __init__(self, described: TargetSpec | None, platform: str) -> None:
         self._described = described
         self._platform = platform
 
@@ -80,6 +81,6 @@ class TargetFixture:
         if self._described is None:
             return Target(self._platform, jax.devices())
         memory = re.search(r"device_memory_size: *(\d+)", self._described["config"])
-        devices = topology.devices_of(self._described)
+        found = devices.of_target(self._described)
         size = int(memory[1]) if memory else 0
-        return Target(self._described["platform"], devices, size, self._described["needs_device"])
+        return Target(self._described["platform"], found, size, self._described["needs_device"])

@@ -2,11 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
+from msgspec import Meta
 
-from jaxci.results.numbers import Count
+MAX_SECONDS = 1e9
+# A clock can be set back during a test.
+Seconds = Annotated[float, Meta(ge=-MAX_SECONDS, le=MAX_SECONDS)]
+Count = Annotated[int, Meta(ge=0, le=1 << 53)]
+StepNumber = Annotated[int, Meta(ge=-(1 << 63), le=(1 << 63) - 1)]
+
 
 CaseOutcome = Literal["passed", "failed", "skipped", "crashed", "timed_out"]
 OUTCOMES: tuple[CaseOutcome, ...] = ("passed", "failed", "skipped", "crashed", "timed_out")
@@ -40,7 +46,7 @@ class Case(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 def add(results: dict[str, Case], case: Case) -> None:
-    """Each test counts once. Where one has run twice, a pass never hides the other result."""
+    """Adds a test's result. If the test has run twice, a pass never hides the other result."""
     known = results.get(case.id)
     if known is None or (not known.is_bad and case.outcome != "skipped"):
         results[case.id] = case
@@ -54,3 +60,9 @@ def count(cases: Iterable[Case]) -> dict[str, int]:
 def in_words(counts: Mapping[str, int]) -> str:
     parts = [f"{n:,} {outcome.replace('_', ' ')}" for outcome, n in counts.items() if n]
     return ", ".join(parts) or "no tests"
+
+
+def headline(message: str) -> str:
+    """A failure's first line; with the next, where it is as bare as NumPy's `AssertionError:`."""
+    first, second, *_ = [*filter(None, map(str.strip, message.splitlines())), "", ""]
+    return f"{first} {second}".strip() if first.endswith(":") else first

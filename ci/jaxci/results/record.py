@@ -5,20 +5,62 @@ docs/records.md describes the format.
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct, field
 
 from jaxci.results import cases
-from jaxci.results.cases import Case
-from jaxci.results.images import ImageRecord
-from jaxci.results.numbers import Count, Seconds
-from jaxci.results.perf import PerfRecord
+from jaxci.results.cases import Case, Count, Seconds, StepNumber
 from jaxci.system import files
 from jaxci.system.errors import RecordError
 from jaxci.system.journal import Outcome
 from jaxci.system.redaction import redact, without_logins
+
+
+class MetricRecord(Struct):
+    name: str
+    passed: bool
+    value: float | None
+    """None where it was missing or not finite."""
+    baseline: float | None
+    rule: str
+    """What it had to meet, in words: `at least 0.95 × the baseline`."""
+    unit: str = ""
+
+
+class Curve(Struct):
+    name: str
+    """`loss` or `speed`."""
+    unit: str = ""
+    steps: list[StepNumber] = []
+    values: list[float | None] = []
+    baseline_steps: list[StepNumber] = []
+    baseline_values: list[float | None] = []
+
+
+class PerfRecord(Struct):
+    workload: str
+    case: str
+    metrics: list[MetricRecord] = []
+    curves: list[Curve] = []
+
+
+class ImageRecord(Struct):
+    name: str
+    """Its link in the chain, such as `jax`."""
+    target: str
+    """`mealkit` or `final`."""
+    backend: str
+    architecture: str
+    """As Docker names it: `amd64` or `arm64`."""
+    reference: str
+    """Its tag on the machine that built it."""
+    id: str
+    pushed: str = ""
+    """`REGISTRY/REPOSITORY@sha256:…`, where it was pushed for other jobs to take."""
+    labels: dict[str, str] = {}
+
 
 SCHEMA = 1
 LARGEST = 256 << 20
@@ -99,7 +141,16 @@ class BazelRecord(Struct):
     local: Count = 0
 
 
+class Claims(NamedTuple):
+    """What a stage has shown, and what it has left open, in words."""
+
+    proved: list[str]
+    unproved: list[str]
+
+
 class Record(Struct, kw_only=True):
+    """All that is known of one run. `outcome` is its verdict."""
+
     schema: int = SCHEMA
     session: str
     outcome: Outcome = "interrupted"
@@ -138,6 +189,10 @@ class Record(Struct, kw_only=True):
     caller_env: dict[str, str] = {}
     test_env: dict[str, str] = {}
     settings: dict[str, dict[str, str]] = {}
+
+    def add_claims(self, claims: Claims) -> None:
+        self.proved += claims.proved
+        self.unproved += claims.unproved
 
 
 def read(path: Path) -> Record:

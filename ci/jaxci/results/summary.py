@@ -3,12 +3,12 @@
 import shlex
 from pathlib import Path
 
-from jaxci.results import on_github
+from jaxci.results import cases, github_summary
 from jaxci.results.cases import Case
 from jaxci.results.record import Record
 from jaxci.system import console, github
+from jaxci.system.console import as_typed
 from jaxci.system.errors import JaxciError
-from jaxci.system.invocation import as_typed
 
 _SHOWN_IN_FULL = 3
 _LINES_OF_EACH = 40
@@ -18,7 +18,7 @@ _REPLAYED = ("test", "check", "build", "bazel")
 
 def show(record: Record, error: JaxciError | None, log: Path) -> None:
     if github.is_on() and record.container:
-        on_github.fold_log(log)
+        github_summary.fold_log(log)
     for case in record.failures[:_SHOWN_IN_FULL]:
         console.say(console.paint(f"\n{case.id}", "bold"))
         for line in _abridged(case.output.splitlines()):
@@ -27,14 +27,16 @@ def show(record: Record, error: JaxciError | None, log: Path) -> None:
         console.say()
     for case in record.failures[:_NAMED]:
         label = console.paint(f"{case.outcome.replace('_', ' ') + ':':<8}", "red")
-        console.say(f"{label} {case.id} ({_first_line(case.message)}){_second_try(case)}")
+        console.say(f"{label} {case.id} ({cases.headline(case.message)[:160]}){_second_try(case)}")
     if len(record.failures) > _NAMED:
         console.say(f"         and {len(record.failures) - _NAMED:,} more")
     for case in record.flaky[:_NAMED]:
         tries = f"passed on try {len(case.earlier) + 1}, after: {case.earlier[0].message}"
         if case.earlier[-1].with_cache:
             tries = f"passed without the compilation cache; with it: {case.earlier[-1].message}"
-        console.say(f"{console.paint('flaky:  ', 'yellow')} {case.id} ({_first_line(tries)})")
+        console.say(
+            f"{console.paint('flaky:  ', 'yellow')} {case.id} ({cases.headline(tries)[:160]})"
+        )
     if record.unproved and not error:
         for label, claims in (("proved:  ", record.proved), ("unproved:", record.unproved)):
             for claim in claims:
@@ -45,7 +47,7 @@ def show(record: Record, error: JaxciError | None, log: Path) -> None:
     if repeat := _repeat(record, log.with_name("record.json")):
         console.say(f"repeat:  {repeat}")
     if github.is_on():
-        on_github.show(record, error, repeat)
+        github_summary.show(record, error, repeat)
 
 
 def _second_try(case: Case) -> str:
@@ -67,9 +69,3 @@ def _abridged(lines: list[str]) -> list[str]:
         return lines
     half = _LINES_OF_EACH // 2
     return [*lines[:half], f"… {len(lines) - 2 * half:,} more lines in junit.xml …", *lines[-half:]]
-
-
-def _first_line(text: str) -> str:
-    """With the next one, where it says no more than `AssertionError:`."""
-    first, second, *_ = [*filter(None, map(str.strip, text.splitlines())), "", ""]
-    return (f"{first} {second}".strip() if first.endswith(":") else first)[:160]

@@ -10,24 +10,23 @@ from jaxci.system.runner import Runner
 
 
 @contextmanager
-def meanwhile(work: Callable[[Runner], None], runner: Runner) -> Iterator[None]:
-    """Runs `work` silently beside the block, and stops it if the block fails.
+def meanwhile(work: Callable[[], None], quiet: Runner, journal: Journal) -> Iterator[None]:
+    """Runs `work` beside the block, and stops its runner, `quiet`, if the block fails.
 
     It may only fill caches. Its errors are dropped, since the step that needs its result meets
     them again, and reports them in their place.
     """
-    quiet = Runner(Journal(), runner.environ)
 
     def attempt() -> None:
         with suppress(JaxciError, OSError):
-            work(quiet)
+            work()
 
     thread = threading.Thread(target=attempt, daemon=True)
     thread.start()
     try:
         yield
         while thread.is_alive():
-            runner.journal.progress("downloading")
+            journal.progress("downloading")
             thread.join(0.1)
     finally:
         quiet.stop()

@@ -22,7 +22,7 @@ _TAG = "Signature: 8a477f597d28d172789f06886806bc55\n# jaxci's cache: `jaxci -s 
 
 
 class Cache:
-    """While it is open, the entries that it has handed out are safe from `remove`."""
+    """An open cache. The entries that it has handed out are safe from `remove`."""
 
     def __init__(self, root: Path, journal: Journal, *, fresh: bool = False) -> None:
         # A folder of its own, so that removal never touches what a user keeps in `root`.
@@ -74,7 +74,7 @@ class Cache:
         return self._held.enter_context(self.lock(path, "take")).try_acquire()
 
     def is_stale(self, path: Path) -> bool:
-        """Under `--fresh`, everything is made again, but once a run."""
+        """Whether an entry is to be made again, as each is once in a run under `--fresh`."""
         stale = self.fresh and path not in self._remade
         self._remade.add(path)
         return stale

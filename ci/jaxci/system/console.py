@@ -11,8 +11,16 @@ from typing import TextIO
 
 from jaxci.system import github
 from jaxci.system.errors import JaxciError
-from jaxci.system.invocation import as_typed
 from jaxci.system.redaction import redact
+
+PROGRAM_VARIABLE = "_JAXCI_PROGRAM"
+"""Set by each way in but plain Nox."""
+
+
+def as_typed(text: str) -> str:
+    """Rewrites each `nox -s …` in a message with the program that the user has started."""
+    return text.replace("nox -s ", f"{os.environ.get(PROGRAM_VARIABLE) or 'nox'} -s ")
+
 
 _COLOURS = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
 _PLAIN = str.maketrans({"✓": "+", "✗": "x", "×": "x", "…": "...", "·": "-"})
@@ -60,7 +68,7 @@ def tell_github(command: str) -> None:
 
 
 def fold(title: str, lines: Iterable[str]) -> None:
-    """On GitHub: a line that opens to show `lines`."""
+    """Prints a line that opens, in GitHub's log, to show `lines`."""
     inside = github.inert(redact("".join(f"{line}\n" for line in lines)))
     # In one write, since cells that run side by side share the stream.
     tell_github(f"{github.command('group', title)}\n{inside}{github.command('endgroup')}")

@@ -89,6 +89,6 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 
 def from_os_error(error: OSError) -> JaxciError:
-    """A full disk or a read-only folder is the user's to mend, so it gets a message too."""
+    """A user's error for a full disk, a read-only folder and the like."""
     where = f": {error.filename}" if error.filename else ""
     return JaxciError(f"{error.strerror or error}{where}", hint=DISK_HINT)

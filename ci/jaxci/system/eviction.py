@@ -15,7 +15,7 @@ _DIVISIBLE = "compiled"
 
 
 def enforce(cache: Cache, limit: int) -> None:
-    """Entries that any run is using stay, even where they alone are over the limit."""
+    """Removes entries until the cache is within `limit` bytes. Those in use stay."""
     used = {
         path: cache.last_used(path) for path in cache.contents() if path.parent.name != "scratch"
     }
@@ -28,7 +28,7 @@ def enforce(cache: Cache, limit: int) -> None:
             left -= sizes[path]
             kinds[path.parent.name] += sizes[path]
     if left > 0:
-        kinds[_DIVISIBLE] += _thin_out(cache, left)
+        kinds[_DIVISIBLE] += _remove_oldest_programs(cache, left)
     if freed := kinds.total():
         largest = ", ".join(kind for kind, _ in (+kinds).most_common(3))
         cache.journal.note(
@@ -55,7 +55,7 @@ def _sizes(cache: Cache, used: dict[Path, float]) -> dict[Path, int]:
     return {cache.root / name: int(size) for name, (size, _) in current.items()}
 
 
-def _thin_out(cache: Cache, excess: int) -> int:
+def _remove_oldest_programs(cache: Cache, excess: int) -> int:
     found, freed = [], 0
     for path in cache.root.glob(f"{_DIVISIBLE}/*/*"):
         with suppress(OSError):

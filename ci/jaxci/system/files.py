@@ -1,6 +1,5 @@
 """Reading text as people save it, hashing, and writes that are never half done."""
 
-import codecs
 import hashlib
 import json
 import os
@@ -18,20 +17,19 @@ YEAR_1980 = 315532800
 _IGNORE_EVERYTHING = "# Made by jaxci.\n*\n"
 
 
-def read_text(path: Path, kind: type[JaxciError], most: int = LARGEST_TEXT) -> str:
+def read_text(path: Path, kind: type[JaxciError], limit: int = LARGEST_TEXT) -> str:
     """A file that a user wrote: UTF-8 or UTF-16, with or without a BOM, with any line ends."""
     try:
         with path.open("rb") as file:
             # A pipe has no size, so what is read is measured too.
-            is_large = os.fstat(file.fileno()).st_size > most
-            raw = b"" if is_large else file.read(most + 1)
+            is_large = os.fstat(file.fileno()).st_size > limit
+            raw = b"" if is_large else file.read(limit + 1)
     except OSError as error:
         raise kind(f"cannot read {path}: {error.strerror}") from None
-    if is_large or len(raw) > most:
-        raise kind(f"{path} is larger than {most >> 20} MiB", hint="Is it the right file?")
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if is_large or len(raw) > limit:
+        raise kind(f"{path} is larger than {limit >> 20} MiB", hint="Is it the right file?")
     try:
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
+        text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise kind(f"{path}:{line}: this is not UTF-8 text", hint="Save it as UTF-8.") from None
@@ -40,11 +38,11 @@ def read_text(path: Path, kind: type[JaxciError], most: int = LARGEST_TEXT) -> s
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_end(path: Path, most: int) -> str:
-    """The last `most` bytes of a log. Nothing, if it is missing."""
+def read_end(path: Path, limit: int) -> str:
+    """The last `limit` bytes of a log. Nothing, if it is missing."""
     with suppress(OSError), path.open("rb") as file:
-        file.seek(max(path.stat().st_size - most, 0))
-        return file.read(most).decode(errors="replace")
+        file.seek(max(path.stat().st_size - limit, 0))
+        return file.read(limit).decode(errors="replace")
     return ""
 
 
@@ -103,6 +101,14 @@ def make_ignored_folder(path: Path) -> None:
     if not path.is_dir():
         path.mkdir(parents=True, exist_ok=True)
         (path / ".gitignore").write_text(_IGNORE_EVERYTHING)
+
+
+def make_shared_folder(path: Path) -> None:
+    """Makes a folder that every user can write to, as they can to /tmp."""
+    if not path.is_dir():
+        path.mkdir(parents=True, exist_ok=True)
+        with suppress(PermissionError):
+            path.chmod(0o1777)
 
 
 def is_ignored_folder(path: Path) -> bool:

@@ -37,7 +37,7 @@ def command(name: str, message: str = "", **properties: object) -> str:
     ]
     # The runner copies the message into the log, whose viewer reads such marks too.
     shown = inert(_plain(message)).translate(_IN_MESSAGE)
-    return f"::{name}{' ' * bool(given)}{','.join(given)}::{shown}"
+    return f"::{name}{' ' if given else ''}{','.join(given)}::{shown}"
 
 
 def mask(secret: str) -> str:

@@ -79,7 +79,7 @@ class Journal:
             console.say(line)
 
     def note(self, text: str) -> None:
-        """A decision that the user should know of."""
+        """Tells the user of a decision, once."""
         if text not in self.notes:
             self.notes.append(text)
             self.log(f"note: {text}\n")
@@ -87,7 +87,7 @@ class Journal:
 
     @contextmanager
     def unless_dry_run(self, *kinds: type[JaxciError]) -> Iterator[None]:
-        """A dry run notes such an error, and goes on: it may be planning for another machine."""
+        """Turns these errors into a note in a dry run, which may plan for another machine."""
         try:
             yield
         except kinds as error:
@@ -96,7 +96,7 @@ class Journal:
             self.note(f"a real run would stop here: {error.message}")
 
     def action(self, text: str) -> None:
-        """Something done without a command: for the log, or for the plan of a dry run."""
+        """Logs something that is done without a command, and shows it in a dry run."""
         self.log(f"# {text}\n")
         if self.dry_run:
             console.say(f"      # {text}")
@@ -120,7 +120,7 @@ class Journal:
         if folded:
             console.mask_on_github()
             is_cut = len(folded) == FOLDED_LINES
-            console.fold(line, ["… the start is in the log …"] * is_cut + list(folded))
+            console.fold(line, (["… the start is in the log …"] if is_cut else []) + list(folded))
         else:
             console.say(line)
         self.log(f"=== {step.name}: {step.outcome}, {timing}. {step.detail}\n")

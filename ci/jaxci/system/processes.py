@@ -2,9 +2,11 @@
 
 import os
 import signal
+import subprocess
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -19,7 +21,7 @@ def signal_process(pid: int, number: int) -> None:
 
 
 def is_running(pid: int) -> bool:
-    """False too for a process that has ended and that its parent has not yet collected."""
+    """Whether the process is alive. One that its parent has yet to collect is not."""
     try:
         os.kill(pid, 0)
         return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] not in b"ZX"
@@ -51,3 +53,22 @@ if __name__ == "__main__":
         if not kill_marked(*sys.argv[1:]):
             break
         time.sleep(0.1)
+
+
+@contextmanager
+def if_killed(argv: Sequence[str | Path], cwd: Path, env: Mapping[str, str]) -> Iterator[None]:
+    """Has `argv` run if this process dies within the block, which closes the pipe unwritten."""
+    with subprocess.Popen(
+        ["/bin/sh", "-c", 'read -r _ || exec "$@"', "jaxci-watchdog", *argv],
+        cwd=cwd,
+        env=env,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    ) as process:
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                process.communicate(b"\n")

@@ -49,7 +49,7 @@ class Redactor:
             self._update()
 
     def allow(self, text: str) -> None:
-        """A variable that holds `text`, or a part of it, is no secret, whatever its name."""
+        """Keeps `text` and its parts from being masked, whatever variable holds them."""
         self._public.add(text)
         self._update()
 
@@ -172,6 +172,6 @@ redact = Redactor()
 
 
 def is_secret(name: str, value: str) -> bool:
-    """Of a variable. This also catches values that are too short to be masked in all output."""
+    """Whether a variable is a secret, even one that is too short to be masked in all output."""
     is_named = _is_named_secret(name, value) and not os.path.lexists(value)
     return is_named or redact(value) != value

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
 
-from jaxci.system import console, processes, signals, watchdog
+from jaxci.system import console, processes, signals
 from jaxci.system.errors import DISK_HINT, JaxciError
 from jaxci.system.journal import Journal
 from jaxci.system.redaction import redact
@@ -54,7 +54,9 @@ class Command:
 
         words = [f"-u {name}" for name, value in self.env.items() if value is None]
         words += [assignment(name, value) for name, value in self.env.items() if value is not None]
-        setting = " ".join(["cd", shlex.quote(str(self.cwd)), "&&", *["env"] * bool(words), *words])
+        setting = " ".join(
+            ["cd", shlex.quote(str(self.cwd)), "&&", *(["env"] if words else []), *words]
+        )
         return f"{setting} \\\n  {shlex.join(map(str, self.argv))}"
 
 
@@ -160,7 +162,7 @@ class Runner:
         if self.dry_run:
             yield
             return
-        with watchdog.if_killed(command.argv, command.cwd, self._environment(command)):
+        with processes.if_killed(command.argv, command.cwd, self._environment(command)):
             yield
 
     @contextmanager
@@ -171,14 +173,14 @@ class Runner:
             return
         owner = os.urandom(12).hex()
         reaper = [sys.executable, "-IS", processes.__file__, _OWNER, owner]
-        with watchdog.if_killed(reaper, Path("/"), os.environ):
+        with processes.if_killed(reaper, Path("/"), os.environ):
             try:
                 yield replace(command, unshown_env={**command.unshown_env, _OWNER: owner})
             finally:
                 processes.kill_marked(_OWNER, owner)
 
     def stop(self) -> None:
-        """From another thread: ends the command that is running, and every later one."""
+        """Ends the command that is running, and every later one. Another thread calls this."""
         self._is_stopped = True
 
     def write(self, path: Path, text: str) -> Path:

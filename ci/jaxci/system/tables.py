@@ -27,7 +27,7 @@ def read(path: Path) -> Table:
 
 
 def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> Table:
-    """Tables merge key by key. Any other value of `top`, a list too, replaces the one below."""
+    """Lays `top` over `base`. Tables merge key by key, and any other value replaces."""
     merged = dict(base)
     for key, value in top.items():
         below = merged.get(key)

@@ -1,0 +1,85 @@
+"""`Cell`: a spec together with its project and settings, and with every default filled in."""
+
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from jaxci.cell import defaults
+from jaxci.cell.halt import triggers
+from jaxci.cell.spec import CellSpec
+from jaxci.cell.testing import arguments, phase_planner
+from jaxci.config import Backend, CellName, Project, Settings, declared
+from jaxci.config.backends import hardware
+from jaxci.config.backends.hardware import Hardware
+from jaxci.system import Journal, Runner
+from jaxci.system.errors import DeviceError
+
+
+@dataclass(frozen=True)
+class Cell:
+    spec: CellSpec
+    project: Project
+    settings: Settings
+
+    @classmethod
+    def of(cls, spec: CellSpec, project: Project, settings: Settings) -> "Cell":
+        if spec.job in ("test", "check"):
+            settings = _in_subfolder(project, settings, spec)
+        folder = phase_planner.folder_of(project, settings)
+        spec = replace(
+            spec,
+            python=spec.python
+            or defaults.python(project, settings, Runner(Journal(), settings.environ)),
+            backend=project.known_backend(spec.backend or defaults.backend(project, settings)),
+            project=Path(spec.project).resolve(),
+            args=arguments.anchored(spec.args, Path.cwd(), folder),
+            install_only=(spec.install_only and spec.job != "build") or settings[declared.SHELL],
+        )
+        cell = cls(spec, project, settings)
+        # A Slurm node reads the pull request's labels for itself.
+        return cell if cell.goes_to_slurm else replace(cell, settings=triggers.settled(settings))
+
+    @property
+    def name(self) -> CellName:
+        """Its name in the record. An installation must not leave a pass under that of a test."""
+        spec = self.spec
+        return CellName("install" if spec.install_only else spec.job, spec.python, spec.backend)
+
+    @cached_property
+    def backend(self) -> Backend:
+        return self.project.backend(self.spec.backend, self.settings, self.spec.job)
+
+    @property
+    def goes_to_slurm(self) -> bool:
+        # Installing stays here: it is how the cache is filled for nodes that reach no index.
+        return self.settings[declared.SLURM] and not self.spec.install_only
+
+    @property
+    def uses_device(self) -> bool:
+        if self.name.job != "bazel":
+            return self.name.job == "test"
+        return self.project.bazel(self.backend.bazel).runs_tests_here(self.settings[declared.RBE])
+
+    def require_hardware(self, journal: Journal) -> Hardware:
+        """The devices that it may use. Raises DeviceError if it needs one, and there is none."""
+        if self.uses_device:
+            with journal.unless_dry_run(DeviceError):
+                return hardware.require(str(self.name), self.backend, self.settings)
+        return Hardware()
+
+
+def _in_subfolder(project: Project, settings: Settings, spec: CellSpec) -> Settings:
+    """Has pytest run in the current folder, if that is below the project.
+
+    With no path given and no test file in that folder, the whole project is meant.
+    """
+    start = Path.cwd()
+    is_named = settings.is_set(declared.PROJECT_DIR) or settings.is_set(declared.TEST_DIR)
+    if is_named or project.root not in start.parents or project.root != project.home:
+        return settings
+    parsed = arguments.parse(spec.args)
+    has_paths = parsed.paths or any(map(os.path.lexists, parsed.doubtful))
+    if not has_paths and not any(any(start.rglob(name)) for name in ("test_*.py", "*_test.py")):
+        return settings
+    return settings.with_value(declared.TEST_DIR, str(start), "the current folder")

@@ -1,0 +1,115 @@
+"""One cell from start to finish: sources, wheels, venv, device proof, pytest.
+
+The stages return values, and only this module and `provision` put them into the record.
+"""
+
+from contextlib import ExitStack
+
+from jaxci.cell.bazel.client import BazelClient
+from jaxci.cell.bazel.workspace import Workspace
+from jaxci.cell.cell import Cell
+from jaxci.cell.context import Context
+from jaxci.cell.halt.halts import Halts
+from jaxci.cell.provision import provision
+from jaxci.cell.sources import pinned_jax, tree
+from jaxci.cell.testing import check_job, guest_files, phase_planner, suite
+from jaxci.cell.testing.device_job import DeviceJob
+from jaxci.cell.testing.environment import TestEnvironment
+from jaxci.cell.testing.suite import SuiteResult
+from jaxci.config.backends.hardware import Hardware
+from jaxci.guest.protocol import TargetSpec
+from jaxci.results.recorder import Recorder
+from jaxci.system.errors import ProjectError, SettingsError
+
+_TEST_TOOLS = ("pytest>=7.4", "pytest-xdist>=3.2")
+
+
+def run(cell: Cell, context: Context, recorder: Recorder) -> None:
+    spec, backend, record, journal = cell.spec, cell.backend, recorder.record, context.journal
+    halts = Halts(record.session, cell.project.root, cell.settings, context.runner)
+    with halts.on_error():
+        # Whatever can refuse the run at once comes before any download.
+        hardware = cell.require_hardware(journal)
+        target = check_job.target_of(backend, cell.project.home) if spec.job == "check" else None
+    with context.cleaning_cache(), halts.on_error(), ExitStack() as held:
+        if spec.job == "bazel":
+            return _bazel(cell, hardware, halts, context, recorder)
+        with provision(cell.project, backend, spec.python, context, record) as provider:
+            project, halts.cwd = provider.project, provider.project.root
+            if spec.job == "build":
+                return provider.export(provider.collect()) if halts.goes_on("the build") else None
+            if not spec.install_only:
+                with journal.unless_dry_run(SettingsError, ProjectError):
+                    phase_planner.check_selection(project, cell.settings, spec.args)
+            with provider.prefetching():
+                wheels = provider.collect()
+            recorder.wheels = [wheel.path for wheel in wheels.wheels]
+            installing = provider.install(wheels, _TEST_TOOLS, guest_files.for_site_packages())
+            installation = held.enter_context(installing)
+        recorder.checkpoint()
+        tests = TestEnvironment(record.session, project, backend, target, installation, context)
+        with halts.on_error(tests.for_shell):
+            if not halts.goes_on("its tests") or spec.install_only:
+                return journal.note(f"the venv is {installation.venv.path}")
+            if target:
+                return _check(cell, tests, target, recorder)
+            return _test(cell, DeviceJob(tests, hardware), recorder)
+
+
+def _test(cell: Cell, job: DeviceJob, recorder: Recorder) -> None:
+    record, args = recorder.record, cell.spec.args
+    record.test_env = job.recorded_variables
+    with job.reserved():
+        record.devices = job.prove()
+        record.add_claims(job.check_devices(record.devices))
+        result = _recorded(job.run(record.devices, args), recorder)
+    if not cell.spec.dry_run:
+        record.compilation_cache = job.learn(result)
+        suite.judge(result, args)
+        record.add_claims(suite.judge_imports(result, job.tests.installation.own, args))
+
+
+def _check(cell: Cell, tests: TestEnvironment, target: TargetSpec, recorder: Recorder) -> None:
+    record, args = recorder.record, cell.spec.args
+    record.test_env = tests.recorded(tests.variables)
+    record.add_claims(check_job.of_installing(tests.backend))
+    claims, can_compile = check_job.load_plugin(tests, target)
+    record.add_claims(claims)
+    if can_compile:
+        result = _recorded(check_job.run(tests, args), recorder)
+        if not cell.spec.dry_run:
+            record.add_claims(check_job.of_compiling(result, target["name"]))
+            check_job.judge(result, args)
+
+
+def _bazel(cell: Cell, found: Hardware, halts: Halts, context: Context, recorder: Recorder) -> None:
+    from jaxci.cell.testing.bazel_job import BazelJob
+
+    project, jax = pinned_jax.for_cell(cell.project, context)
+    record, halts.cwd = recorder.record, project.root
+    record.sources += [jax.record] if jax else []
+    if not halts.goes_on("the build") or cell.spec.install_only:
+        return
+    workspace = Workspace(project, cell.spec.python, BazelClient(context))
+    job = BazelJob(workspace, cell.backend, found)
+    record.sources.append(tree.describe(project.name, workspace.tree))
+    try:
+        result = _recorded(job.run(cell.spec.args), recorder)
+    finally:
+        record.sources += workspace.overrides
+        record.bazel = workspace.client.counts
+    record.unproved += job.unproved
+    if job.builds_only:
+        record.job = "bazel-build"
+    if not cell.spec.dry_run and (not job.builds_only or result.problems):
+        suite.judge(result, cell.spec.args)
+
+
+def _recorded(result: SuiteResult, recorder: Recorder) -> SuiteResult:
+    """Records the tests that have ended, and only then raises what cut the rest short."""
+    record, recorder.cases = recorder.record, result.cases
+    record.phases, record.shard = [phase.record for phase in result.phases], result.shard
+    record.unproved += [claim for phase in result.phases for claim in sorted(phase.unproved)]
+    if result.error:
+        raise result.error
+    return result

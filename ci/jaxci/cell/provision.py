@@ -1,0 +1,54 @@
+"""The one way from a project to wheels and a venv, for cells, images and trainings alike."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from jaxci.cell.context import Context
+from jaxci.cell.sources import pinned_jax
+from jaxci.cell.venvs import indexes, interpreters
+from jaxci.cell.venvs.installer import Installer, find_uv
+from jaxci.cell.venvs.pip_installer import PipInstaller
+from jaxci.cell.venvs.uv_installer import UvInstaller
+from jaxci.cell.wheels.provider import WheelProvider
+from jaxci.config import Backend, Project, Settings, declared
+from jaxci.results.record import Record
+from jaxci.system import Runner
+from jaxci.system.errors import InstallError
+
+
+@contextmanager
+def provision(
+    project: Project, backend: Backend, python: str, context: Context, record: Record
+) -> Iterator[WheelProvider]:
+    """A provider of the wheels and the venv. When the block ends, `record` has what they were made
+    of, as far as it got."""
+    project, jax = pinned_jax.for_cell(project, context)
+    installer = choose_installer(python, project.home, context.settings, context.runner)
+    record.interpreter = installer.interpreter.described() | {"installer": installer.name}
+    provider = WheelProvider(record.session, project, jax, backend, installer, context)
+    try:
+        yield provider
+    finally:
+        made = provider.provenance()
+        record.sources = [*made.sources, *record.sources]
+        record.wheels, record.packages, record.bazel = made.wheels, made.packages, made.bazel
+        record.direct_urls, record.installed = made.direct_urls, made.installed
+        record.build_packages = made.build_packages
+        record.unproved += made.unproved
+
+
+def choose_installer(python: str, project: Path, settings: Settings, runner: Runner) -> Installer:
+    """uv, or else virtualenv and pip, for an interpreter of that version."""
+    wanted = settings[declared.INSTALLER]
+    uv = None if wanted == "virtualenv" else find_uv(runner.environ)
+    if wanted == "uv" and not uv:
+        raise InstallError(
+            f"{settings.describe(declared.INSTALLER)}, and there is no uv",
+            hint="Install uv, or unset that to use virtualenv and pip.",
+        )
+    interpreter = interpreters.require(python, runner, preferred=settings[declared.PYTHON], uv=uv)
+    configured = indexes.configured(runner.environ, project)
+    if uv:
+        return UvInstaller(uv, interpreter, configured, project, runner)
+    return PipInstaller(interpreter, configured, project, runner)

@@ -1,0 +1,112 @@
+"""The `check` job: load the plugin and compile for its target, and say what that leaves open."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from jaxci import guest
+from jaxci.cell.testing import arguments, device_proof, guest_files, phase_planner, suite
+from jaxci.cell.testing.environment import TestEnvironment, Variables
+from jaxci.cell.testing.pytest_runner import PytestCall
+from jaxci.cell.testing.suite import SuiteResult
+from jaxci.cell.wheels import audit_policy
+from jaxci.config import Backend
+from jaxci.guest.protocol import PluginReport, TargetSpec
+from jaxci.results.record import Claims
+from jaxci.system import console, files
+from jaxci.system.errors import DeviceError, SettingsError, TestsFailedError
+
+
+def target_of(backend: Backend, home: Path) -> TargetSpec:
+    check, config = backend.check, ""
+    if check.config and check.target in check.figures:
+        config = check.config.replace("{figures}", check.figures[check.target])
+    elif check.config and (home / check.target).is_file():
+        config = files.read_text(home / check.target, SettingsError)
+    elif check.config:
+        raise SettingsError(
+            f"{check.target} is not a {backend.name} target",
+            hint=f"Give {', '.join(check.figures)}, or a file with an XLA GPU target config.",
+        )
+    return {
+        "platform": backend.platform,
+        "library": check.library,
+        "name": check.target,
+        "config": config,
+        "needs_device": check.needs_device,
+    }
+
+
+def of_installing(backend: Backend) -> Claims:
+    proved = "the wheels install together, and their versions match"
+    return Claims([proved], [f"anything that runs on {backend.hardware}: a check only compiles"])
+
+
+def load_plugin(tests: TestEnvironment, target: TargetSpec) -> tuple[Claims, bool]:
+    """What loading the plugin has shown, and whether it can compile for the target."""
+    backend, venv, runner = tests.backend, tests.installation.venv, tests.context.runner
+    with runner.journal.step("load plugin") as step:
+        env, argument = {**tests.installation.env, **tests.variables}, json.dumps(target)
+        found, tail = device_proof.ask("plugin_check", argument, PluginReport, venv, env, runner)
+        if found is None:
+            return Claims([], []), True
+        claims = Claims([f"{found.loaded} loads"] if found.loaded else [], [])
+        step.detail = ", ".join(filter(None, (found.loaded, found.devices)))
+        are_vendors = all(
+            audit_policy.is_listed(n, backend.vendor_libraries) for n in found.missing
+        )
+        if found.problem and not (
+            backend.check.needs_runtime and found.is_runtimes and are_vendors
+        ):
+            raise DeviceError(found.problem, output=tail)
+        if found.problem:
+            step.detail = step.detail or "not loaded, for want of the vendor's runtime"
+            claims.unproved.append(found.problem)
+        if not found.devices:
+            claims.unproved.append("compiling for the device, so no compile-only test has run")
+        return claims, bool(found.devices)
+
+
+def run(tests: TestEnvironment, args: Sequence[str]) -> SuiteResult:
+    """Runs jaxci's own compile-only tests, and then the project's."""
+    project, settings = tests.project, tests.context.settings
+    builtin = tests.installation.venv.site / guest_files.PACKAGE / "checks"
+
+    def plan(of_venv: Variables) -> list[PytestCall]:
+        env, shard = {**of_venv, **tests.variables}, phase_planner.shard_of(settings)
+        folder = phase_planner.folder_of(project, settings)
+        given = [*arguments.anchored(project.config.pytest_args, project.root, folder), *args]
+        paths, plain = phase_planner.default_tests([], project), env | {"PYTEST_ADDOPTS": None}
+        own = PytestCall("compile tests", project.root, folder, paths, given, 0, env, shard=shard)
+        return [
+            PytestCall(
+                "compile", builtin, builtin, ["."], ["-c", "/dev/null"], 0, plain, shard=shard
+            ),
+            replace(own, marker=guest.COMPILE_MARKER, quick=True),
+        ]
+
+    return tests.run(plan)
+
+
+def of_compiling(result: SuiteResult, target: str) -> Claims:
+    builtin, own = (phase.cases.values() for phase in result.phases)
+    claims = Claims([], [])
+    for case in builtin:
+        what = re.sub(r".*::test_", "", case.id).replace("_", " ")
+        if case.outcome == "passed":
+            claims.proved.append(f"{what} compiles for {target}")
+        elif case.outcome == "skipped":
+            claims.unproved.append(f"{what}: {case.message}")
+    claims.unproved.extend(f"{c.id}: {c.message}" for c in own if c.outcome == "skipped")
+    if passed := sum(case.outcome == "passed" for case in own):
+        claims.proved.append(f"{console.plural(passed, 'compile-only test')} of the project passed")
+    return claims
+
+
+def judge(result: SuiteResult, args: Sequence[str]) -> None:
+    suite.judge(result, args)
+    narrowed = result.phases[1].narrowed or arguments.parse(args).filters_tests
+    if narrowed and not result.phases[1].cases and not result.shard:
+        raise TestsFailedError(f"the arguments select no test marked {guest.COMPILE_MARKER}")

@@ -1,0 +1,109 @@
+"""Proves, before pytest, that JAX computes correctly on the backend's devices."""
+
+import json
+import platform
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from jaxci import guest
+from jaxci.cell.context import Context
+from jaxci.cell.testing import device_locks
+from jaxci.cell.testing.guest_files import PACKAGE
+from jaxci.cell.venvs.environments import Venv
+from jaxci.config import Backend, declared
+from jaxci.guest.protocol import Expected, ProofReport
+from jaxci.results.record import DeviceRecord
+from jaxci.system import Command, Runner, console
+from jaxci.system.cache import Entry
+from jaxci.system.errors import DeviceError
+
+T = TypeVar("T")
+
+_TIMEOUT_SECONDS = 600
+_DEVICES = "devices.json"
+
+
+def expectation(backend: Backend, platform: str) -> Expected:
+    return {"platform": platform, "vendor": backend.vendor}
+
+
+def ask(
+    module: str,
+    argument: str,
+    kind: type[T],
+    venv: Venv,
+    env: Mapping[str, str | None],
+    runner: Runner,
+) -> tuple[T | None, str]:
+    """The report of a guest module, or None in a dry run, and the end of its other output."""
+    command = Command([venv.python, "-m", f"{PACKAGE}.{module}", argument], Path("/"), env)
+    finished = runner.run(command, capture=True, timeout=_TIMEOUT_SECONDS, reap=True)
+    if runner.dry_run:
+        return None, ""
+    runner.journal.log(finished.stdout)
+    reports = reports_in(finished.stdout, kind)
+    if finished.status or not reports:
+        raise DeviceError(
+            f"JAX ended while it was starting ({finished.ending})", output=finished.tail
+        )
+    return reports[-1], finished.tail
+
+
+def reports_in(output: str, kind: type[T]) -> list[T]:
+    lines = (line for line in output.splitlines() if line.startswith(guest.REPORT))
+    return [msgspec.json.decode(line.removeprefix(guest.REPORT), type=kind) for line in lines]
+
+
+def prove(
+    backend: Backend, venv: Venv, env: Mapping[str, str | None], context: Context
+) -> list[DeviceRecord]:
+    expected = json.dumps(expectation(backend, backend.platform))
+    try:
+        proof, tail = ask("proof", expected, ProofReport, venv, env, context.runner)
+        if proof and proof.problem:
+            reasons = "".join(f"\n         JAX logged: {reason}" for reason in proof.reasons)
+            raise DeviceError(proof.problem + reasons, output="" if reasons else tail)
+    except DeviceError as error:
+        if backend.busy_message and re.search(backend.busy_message, error.message + error.output):
+            root = context.settings[declared.DEVICE_ROOT]
+            error.hint = device_locks.explain_busy(root / backend.lock_file.lstrip("/"))
+        raise
+    return [DeviceRecord(**device) for device in proof.devices] if proof else []
+
+
+def prove_once(
+    entry: Entry, prove: Callable[[], list[DeviceRecord]]
+) -> tuple[list[DeviceRecord], bool]:
+    """The devices of a proof that is kept in `entry`, and whether it was there already."""
+
+    def make(folder: Path) -> None:
+        devices = prove()
+        if not entry.cache.journal.dry_run:
+            (folder / _DEVICES).write_bytes(msgspec.json.encode(devices))
+
+    cached = entry.ensure(make)
+    if entry.cache.journal.dry_run and not cached:
+        return [], False
+    return msgspec.json.decode(
+        (entry.path / _DEVICES).read_bytes(), type=list[DeviceRecord]
+    ), cached
+
+
+def boot() -> str:
+    """Differs between machines that share a cache, and after a restart."""
+    path = Path("/proc/sys/kernel/random/boot_id")
+    return path.read_text() if path.exists() else platform.node()
+
+
+def claim(devices: str) -> str:
+    return f"a matmul and a Cholesky are right on {devices}"
+
+
+def in_words(devices: Sequence[DeviceRecord]) -> str:
+    kinds = Counter(d.kind + (f" ({console.size(d.memory)})" if d.memory else "") for d in devices)
+    return ", ".join(f"{count} × {kind}" for kind, count in kinds.items())

@@ -1,0 +1,85 @@
+"""A venv that is ready for pytest, with the import guard and the variables of its cell."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from jaxci import guest
+from jaxci.cell.context import Context
+from jaxci.cell.testing import device_proof, guest_files, suite, variables
+from jaxci.cell.testing.pytest_runner import PytestCall, PytestRunner
+from jaxci.cell.testing.suite import SuiteResult
+from jaxci.cell.wheels.provider import Installation
+from jaxci.config import Backend, Project, declared
+from jaxci.guest.protocol import TargetSpec
+
+Variables = Mapping[str, str | None]
+
+_HYPOTHESIS = "HYPOTHESIS_STORAGE_DIRECTORY"
+
+
+@dataclass
+class TestEnvironment:
+    session: str
+    project: Project
+    backend: Backend
+    target: TargetSpec | None
+    """What a `check` compiles for. None in a `test`, which has the real devices."""
+    installation: Installation
+    context: Context
+
+    @property
+    def platform(self) -> str:
+        """What every process must compute on."""
+        return "cpu" if self.target else self.backend.platform
+
+    @property
+    def variables(self) -> dict[str, str | None]:
+        return variables.for_tests(self.project, self.backend, self.context.settings, self.platform)
+
+    def recorded(self, changes: Variables) -> dict[str, str]:
+        return variables.worth_recording(self.context.settings.environ, changes)
+
+    def run(self, plan: Callable[[Variables], Sequence[PytestCall]]) -> SuiteResult:
+        """Runs the calls that `plan` makes from the venv's variables."""
+        settings, cache = self.context.settings, self.context.cache
+        state = cache.folder("pytest", [self.project.root, self.session])
+        pytest = PytestRunner(
+            self.installation.venv,
+            state,
+            device_proof.expectation(self.backend, self.platform),
+            self.target,
+            self.backend.core_dumps,
+            settings[declared.TEST_RETRIES],
+            settings[declared.TEST_TIMEOUT],
+            settings[declared.MAX_CRASHES],
+            cache,
+            self.context.runner,
+        )
+        with self._guarded() as (env, marks):
+            if _HYPOTHESIS not in settings.environ:
+                # It would otherwise leave its examples in the checkout.
+                env[_HYPOTHESIS] = str(state / "hypothesis")
+            result = suite.run(pytest, plan(env))
+            return replace(result, imported={name: mark.exists() for name, mark in marks.items()})
+
+    @contextmanager
+    def for_shell(self) -> Iterator[Variables]:
+        """The variables that make a shell's `python` and `pytest` those of the tests."""
+        with self._guarded() as (env, _):
+            yield env | self.variables
+
+    @contextmanager
+    def _guarded(self) -> Iterator[tuple[dict[str, str | None], dict[str, Path]]]:
+        """Variables under which the wheels are imported from the venv, whatever is on sys.path,
+        and for each wheel the file that its import then makes."""
+        venv = self.installation.venv
+        wheels = [wheel.name for wheel in self.installation.provenance.wheels]
+        roots = guest_files.import_roots(venv, wheels)
+        with self.context.cache.scratch("imports") as seen:
+            described = guest_files.describe_imports(venv, roots, self.project.root, seen)
+            path = self.context.runner.write(seen / "imports.json", json.dumps(described))
+            marks = {name: seen / name for name in wheels if name in roots.values()}
+            yield {**self.installation.env, guest.IMPORTS_VARIABLE: str(path)}, marks

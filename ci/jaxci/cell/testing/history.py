@@ -1,0 +1,63 @@
+"""What earlier runs on this machine have shown, none of which decides a verdict."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from jaxci.results.cases import Case
+from jaxci.system import files
+from jaxci.system.errors import SettingsError
+
+
+class History(msgspec.Struct):
+    durations: dict[str, float] = {}
+    """What each test will take, now that its programs are cached."""
+    failed_with_cache: set[str] = set()
+    """They passed without the compilation cache, and are not given it again."""
+
+    def durations_under(self, paths: Collection[str]) -> dict[str, float]:
+        """The durations of the tests under `paths`, or of all where there is none."""
+        prefixes = tuple(paths)
+        if not prefixes or "." in prefixes:
+            return self.durations
+        return {name: s for name, s in self.durations.items() if name.startswith(prefixes)}
+
+    def learn(self, results: Collection[Case], compiling: Mapping[str, float]) -> None:
+        for case in results:
+            self.durations[case.id] = round(max(case.seconds - compiling.get(case.id, 0), 0), 4)
+            if case.is_flaky and case.earlier[-1].with_cache:
+                self.failed_with_cache.add(case.id)
+
+
+def load(path: Path) -> History:
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode(path.read_bytes(), type=History)
+    return History()
+
+
+def save(history: History, path: Path) -> None:
+    with files.replacing(path) as partial:
+        partial.write_bytes(msgspec.json.encode(history))
+
+
+def read_shared(path: Path) -> dict[str, float]:
+    """The durations that shards are cut by: a file that all their machines have."""
+    try:
+        return msgspec.json.decode(
+            files.read_text(path, SettingsError, limit=1 << 28), type=dict[str, float]
+        )
+    except msgspec.DecodeError as error:
+        hint = 'It holds {"node id": seconds, ...}. `-- --save-durations` writes it.'
+        raise SettingsError(f"{path} is not a file of durations: {error}", hint=hint) from None
+
+
+def write_shared(path: Path, durations: Mapping[str, float]) -> None:
+    """Adds to the file, a test to a line, so that it can be committed."""
+    merged = {**(read_shared(path) if path.exists() else {}), **durations}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with files.replacing(path) as partial:
+        partial.write_bytes(
+            msgspec.json.format(msgspec.json.encode(merged, order="sorted")) + b"\n"
+        )

@@ -1,0 +1,140 @@
+"""The three reasons to run a test again: jaxci's own workers, its compilation cache, and retries.
+
+A failure otherwise stands. Only a run of the same tests in the same order can overturn one, unless
+the user has asked for retries.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from jaxci.cell.testing import arguments, phase
+from jaxci.cell.testing.phase import PhaseResult
+from jaxci.cell.testing.pytest_runner import PytestCall, PytestRunner
+from jaxci.results.cases import Case
+from jaxci.system.errors import TestsFailedError
+
+# So few tests are not worth starting workers for.
+FEW = 8
+# Once this many have failed without the cache too, the others cannot make the run green.
+_ENOUGH_FAILURES = 10
+
+
+def run(pytest: PytestRunner, call: PytestCall, result: PhaseResult) -> None:
+    """Runs one phase to its verdict, and fills in `result` as it goes."""
+    # What --lf, --ff, --nf and --sw go by, which the first run changes.
+    state = {path: path.read_bytes() for path in _pytest_state(pytest) if call.compiled}
+    phase.run(pytest, call, result)
+    if call.automatic and call.workers and result.workers_disagree and not result.yielded:
+        pytest.runner.journal.note(
+            "the tests' names or order differ between processes, so they run without workers"
+        )
+        call = replace(call, workers=0)
+        result.replace_with(PhaseResult())
+        phase.run(pytest, call, result)
+    if arguments.parse(call.args).is_interactive:
+        return
+    call = replace(call, args=arguments.extended(call.args, *result.seeds))
+    if blamed := _blame_cache(pytest, call, result):
+        for path in _pytest_state(pytest):
+            path.unlink()
+        for path, content in state.items():
+            path.write_bytes(content)
+        _repeat_uncached(pytest, call, blamed, result)
+    for _ in range(pytest.retries):
+        _retry(pytest, replace(call, compiled=None), result)
+
+
+def _pytest_state(pytest: PytestRunner) -> list[Path]:
+    return [path for path in pytest.state.glob("v/cache/*") if path.is_file()]
+
+
+def _blame_cache(pytest: PytestRunner, call: PytestCall, result: PhaseResult) -> list[str]:
+    """The failures that could be the cache's doing, as short runs of those tests alone show."""
+    suspects = [case.id for case in result.cases.values() if case.with_cache]
+    alone = _run_alone(pytest, replace(call, compiled=None), suspects, _ENOUGH_FAILURES)
+    passing = [name for name, case in alone.cases.items() if not case.is_bad and name in suspects]
+    # Those that fail at another line need the tests before them, so that has told nothing.
+    dependent = []
+    for name in (name for name in alone.bad if name in suspects):
+        if _fails_alike(name, alone, result):
+            result.cases[name] = _after(result.cases[name], alone.cases[name])
+        else:
+            dependent.append(name)
+    for name in passing:
+        result.cases[name].passes_alone = alone.cases[name].outcome == "passed"
+    before = {earlier for name in dependent for earlier in _before(name, result) or ()}
+    blamed = []
+    for names, others in ((passing, set()), (dependent, before)):
+        # As the cache was then: the first run has since stored what these tests missed.
+        hidden = [key for name in names for key in result.failures[name].missed]
+        as_it_was = call.compiled and call.compiled | {"hidden": hidden}
+        # A flaky test, or one that writes the file it has lacked, does not fail that way again.
+        control = _run_alone(
+            pytest, replace(call, compiled=as_it_was, workers=0), {*names, *others}
+        )
+        blamed += [name for name in names if _fails_alike(name, control, result)]
+    return blamed
+
+
+def _fails_alike(name: str, again: PhaseResult, first: PhaseResult) -> bool:
+    return name in again.failures and again.failures[name].place == first.failures[name].place
+
+
+def _repeat_uncached(
+    pytest: PytestRunner, call: PytestCall, blamed: Collection[str], result: PhaseResult
+) -> None:
+    """Runs the whole command again, so that its plugins' reports and thresholds are right too."""
+    pytest.runner.journal.note(
+        f"{min(blamed)} may have failed for the compilation cache, so all run again without it"
+    )
+    sequences = sorted(result.sequences, key=set(blamed).isdisjoint) if result.workers else []
+    again = phase.run(pytest, replace(call, compiled=None, sequences=sequences), PhaseResult())
+    for name in result.bad:
+        first, latest = result.cases[name], again.cases.get(name)
+        is_overturned = name in blamed and _before(name, result) == _before(name, again)
+        if latest and (is_overturned or (latest.is_bad and first.with_cache)):
+            again.cases[name] = _after(first, latest)
+            again.cases[name].passes_alone = latest.is_bad and first.passes_alone
+        elif not (latest and latest.is_bad):
+            again.cases[name] = first
+    again.compiled, again.compiling = result.compiled, {}
+    result.replace_with(again)
+
+
+def _before(name: str, result: PhaseResult) -> Sequence[str] | None:
+    """The tests that ran before this one in its process."""
+    return next((ran[: ran.index(name)] for ran in result.sequences if name in ran), None)
+
+
+def _retry(pytest: PytestRunner, call: PytestCall, result: PhaseResult) -> None:
+    # A file that could not be imported has no tests to try.
+    failing = [name for name in result.bad if "::" in name]
+    if not failing or result.not_run or result.problems:
+        return
+    again = _run_alone(pytest, call, failing)
+    result.problems += again.problems
+    for name in failing:
+        # A test that skips itself the second time has not passed.
+        if name in again.cases and again.cases[name].outcome != "skipped":
+            result.cases[name] = _after(result.cases[name], again.cases[name])
+    if result.has_objection and not result.bad:
+        message = "a plugin has failed the run, as pytest-cov does below its threshold"
+        result.problems.append(TestsFailedError(message, hint="The log has its reason."))
+
+
+def _run_alone(
+    pytest: PytestRunner, call: PytestCall, names: Collection[str], maxfail: int = 0
+) -> PhaseResult:
+    if not names:
+        return PhaseResult()
+    workers = call.workers if len(names) > FEW else 0
+    args = arguments.extended(call.args, f"--maxfail={maxfail}")
+    return phase.run(pytest, replace(call, workers=workers, args=args), PhaseResult(), names)
+
+
+def _after(before: Case, latest: Case) -> Case:
+    tries = (*before.earlier, msgspec.structs.replace(before, earlier=()), *latest.earlier)
+    return msgspec.structs.replace(latest, earlier=tries)

@@ -1,0 +1,93 @@
+"""What makes the second run fast: the compilation cache, and past durations for the workers."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from jaxci.cell.testing import arguments, history
+from jaxci.cell.testing.environment import TestEnvironment
+from jaxci.cell.testing.phase import PhaseResult
+from jaxci.cell.testing.pytest_runner import PytestCall
+from jaxci.cell.wheels import buildenv
+from jaxci.config import declared
+from jaxci.guest.protocol import CachePlan
+from jaxci.results.record import DeviceRecord
+
+_COMPILER_VARIABLES = ("XLA_FLAGS", "LIBTPU_INIT_ARGS", "LD_LIBRARY_PATH")
+
+
+class Speedups:
+    def __init__(self, tests: TestEnvironment) -> None:
+        self._tests, self.settings, self.cache = tests, tests.context.settings, tests.context.cache
+        self.uses_compilation_cache = False
+        key = [tests.project.root, tests.session]
+        self._state = self.cache.entry("history", key)
+        self._path = self.cache.folder("history", key) / "tests.json"
+        self._history = history.load(self._path)
+        if self.cache.fresh:
+            self._history.failed_with_cache.clear()
+
+    def apply(self, call: PytestCall, compiled: CachePlan | None) -> PytestCall:
+        """The call with both speed-ups. Its command, its collection and its order stay the same."""
+        given = arguments.parse(call.args).paths
+        paths = [os.path.relpath(call.folder / path, call.root) for path in given]
+        durations = {} if call.workers == 0 else self._history.durations_under(paths)
+        return replace(call, compiled=compiled, durations=durations)
+
+    def learn(self, results: Sequence[PhaseResult]) -> None:
+        with self._state.locked():
+            # Again, since another shard may have ended meanwhile.
+            known = history.load(self._path)
+            if self.cache.fresh:
+                known.failed_with_cache.clear()
+            for result in results:
+                known.learn(result.cases.values(), result.compiling)
+            history.save(known, self._path)
+            if self.settings[declared.SAVE_DURATIONS]:
+                durations = {c.id: c.seconds for result in results for c in result.cases.values()}
+                history.write_shared(self.settings[declared.DURATIONS], durations)
+
+    def compilation_cache(
+        self, found: Sequence[DeviceRecord], test_env: Mapping[str, str]
+    ) -> CachePlan | None:
+        settings, made = self.settings, self._tests.installation.provenance
+        variables = {**settings.environ, **test_env}
+        flags = {name: variables.get(name, "") for name in _COMPILER_VARIABLES}
+        # A release is tested as users will run it, and a cached program would not be dumped.
+        is_off = settings[declared.ARTIFACT_TYPE] == "release" or "_dump_" in flags["XLA_FLAGS"]
+        if is_off or not settings[declared.COMPILE_CACHE]:
+            return None
+        # Development builds of jaxlib share a version string, so the key takes the wheel's hash.
+        native = [
+            (w.name, w.version, w.sha256) for w in made.wheels if _could_compile(w.name, w.filename)
+        ]
+        devices = sorted({(device.kind, device.platform_version) for device in found})
+        tools = {
+            name: version for name, version in made.packages.items() if name.startswith("nvidia")
+        }
+        toolkits = buildenv.toolkits(settings)
+        key = [native, made.installed, tools, toolkits, flags, devices, _processor()]
+        self.uses_compilation_cache = True
+        return {
+            "folder": str(self.cache.folder("compiled", key)),
+            "hidden": [],
+            "reads": not self.cache.fresh,
+            "uncached": self._tests.project.config.uncached,
+            "failed_with_it": sorted(self._history.failed_with_cache),
+        }
+
+
+def _could_compile(name: str, filename: str) -> bool:
+    return not filename.endswith("-any.whl") or name.endswith(("-pjrt", "-plugin"))
+
+
+def _processor() -> str:
+    """XLA compiles for this CPU's instructions, and a CI cache moves between machines."""
+    try:
+        with Path("/proc/cpuinfo").open() as file:
+            text = file.read(1 << 14).partition("\n\n")[0]
+    except OSError:
+        return ""
+    return " ".join(re.findall(r"(?m)^(?:model name|flags|Features|CPU part)\s*:(.*)", text))

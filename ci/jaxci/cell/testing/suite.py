@@ -1,0 +1,141 @@
+"""Runs every phase, and decides whether the whole is green."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from jaxci.cell.testing import arguments, reruns
+from jaxci.cell.testing.phase import PhaseResult
+from jaxci.cell.testing.pytest_runner import PytestCall, PytestRunner
+from jaxci.results import cases
+from jaxci.results.cases import Case
+from jaxci.results.record import Claims
+from jaxci.system import console, files
+from jaxci.system.errors import JaxciError, TestsFailedError
+
+
+@dataclass(frozen=True)
+class SuiteResult:
+    phases: Sequence[PhaseResult]
+    error: BaseException | None = None
+    """What cut the last phase short, such as an interrupt."""
+    shard: dict[str, int | str] | None = None
+    imported: Mapping[str, bool] = field(default_factory=dict)
+    """For each wheel that has something to import, whether a test did."""
+
+    @property
+    def cases(self) -> dict[str, Case]:
+        merged: dict[str, Case] = {}
+        for case in (case for phase in self.phases for case in phase.cases.values()):
+            cases.add(merged, case)
+        return merged
+
+    @property
+    def problems(self) -> list[JaxciError]:
+        return [problem for phase in self.phases for problem in phase.problems]
+
+
+def run(pytest: PytestRunner, calls: Sequence[PytestCall]) -> SuiteResult:
+    """Runs each call as a phase, whatever became of the one before it."""
+    results: list[PhaseResult] = []
+    try:
+        for call in calls:
+            results.append(result := PhaseResult())
+            with pytest.runner.journal.step(call.name) as step:
+                try:
+                    reruns.run(pytest, call, result)
+                finally:
+                    ran = result.call or call
+                    command = pytest.command(replace(ran, workers=None) if result.yielded else ran)
+                    result.name, result.command = call.name, [*map(str, command.argv)]
+                    step.detail = _in_words(result)
+                is_over = call is calls[-1] and not pytest.runner.dry_run
+                is_empty = is_over and not any(each.record.tests["passed"] for each in results)
+                if result.bad or result.problems or result.not_run or is_empty:
+                    step.outcome = "failed"
+    except (Exception, KeyboardInterrupt) as error:
+        return SuiteResult(results, error)
+    if not (shard := calls[0].shard):
+        return SuiteResult(results)
+    durations = files.digest(shard["durations"])
+    collected = files.digest([result.collected for result in results])
+    index, count = shard["index"], shard["count"]
+    return SuiteResult(
+        results,
+        None,
+        {"index": index, "count": count, "durations": durations, "collected": collected},
+    )
+
+
+def _in_words(result: PhaseResult) -> str:
+    words = cases.in_words(result.record.tests | {"not_run": result.not_run})
+    if flaky := sum(case.is_flaky for case in result.cases.values()):
+        words += f" ({flaky:,} flaky)"
+    if programs := result.compiled.total():
+        words += f"; {result.compiled['hits']:,} of {programs:,} programs cached"
+    return words
+
+
+def judge(suite: SuiteResult, args: Sequence[str]) -> None:
+    """Raises the reason why the run is not green, if there is one. `args` are the user's."""
+    results, found = suite.phases, suite.cases.values()
+    counts = cases.count(found)
+    not_run = sum(result.not_run for result in results)
+    for problem in suite.problems:
+        problem.hint = problem.hint or _import_hint([problem.message])
+        raise problem
+    stopped = next((f"pytest was stopped ({r.stopped}): " for r in results if r.stopped), "")
+    if bad := {key: counts[key] for key in ("failed", "crashed", "timed_out") if counts[key]}:
+        rest = f", and {not_run:,} did not run" if not_run else ""
+        total = console.plural(sum(counts.values()) + not_run, "test")
+        message = f"{stopped}of {total}, {cases.in_words(bad)}{rest}"
+        raise TestsFailedError(message, hint=_hint(found))
+    if arguments.parse(args).only_lists:
+        raise TestsFailedError("pytest was asked to list and not to run, so nothing was tested")
+    if not_run:
+        raise TestsFailedError(
+            f"{stopped}{console.plural(not_run, 'test')} did not run, though selected"
+        )
+    if not counts["passed"]:
+        if skipped := [case.message for case in found]:
+            raise TestsFailedError(
+                f"every test was skipped ({len(skipped):,}), so nothing was tested",
+                hint=f"The first one's reason: {skipped[0]}",
+            )
+        raise TestsFailedError(
+            "no tests were selected, so nothing was tested",
+            hint="Check what is selected after `--`, or under [tool.jaxci].",
+        )
+
+
+def _hint(results: Collection[Case]) -> str:
+    if lone := next((case.id for case in results if case.is_bad and case.passes_alone), None):
+        return (
+            f"{lone} passes by itself. An earlier test or another file's import may change its "
+            "result, or it may be flaky."
+        )
+    return _import_hint(case.message for case in results)
+
+
+def _import_hint(messages: Iterable[str]) -> str:
+    if any("No module named 'test" in message for message in messages):
+        return (
+            "The project's folder is not on sys.path, as it is under `python -m pytest`. Add "
+            'pythonpath = ["."] to pytest\'s configuration: the wheel is still what gets imported.'
+        )
+    return ""
+
+
+def judge_imports(suite: SuiteResult, own: Collection[str], args: Sequence[str]) -> Claims:
+    """Says which wheels were imported. Raises if a whole suite imported none of the `own` ones."""
+    imported = [name for name, was in suite.imported.items() if was]
+    untouched = sorted(name for name in own if suite.imported.get(name) is False)
+    filtered = arguments.parse(args).filters_tests
+    narrowed = filtered or any(phase.narrowed for phase in suite.phases)
+    if untouched and set(own).isdisjoint(imported) and not narrowed:
+        raise TestsFailedError(
+            f"the tests passed without importing {' or '.join(untouched)}, so no wheel was tested",
+            hint="Import the package by its installed name. For tests of JAX alone, set "
+            "`wheels = []` under [tool.jaxci].",
+        )
+    proved = [f"the tests imported {', '.join(sorted(imported))} from the venv"] if imported else []
+    return Claims(proved, [f"the selected tests never imported {name}" for name in untouched])

@@ -1,0 +1,49 @@
+"""The environment variables of the device proof and of pytest."""
+
+from collections.abc import Mapping
+
+from jaxci.config import Backend, Project, Settings, declared
+
+# An outer pytest, in whose test jaxci may be running, would make this one think it is a worker.
+_CLEARED = ("PYTEST_XDIST_WORKER", "PYTEST_CURRENT_TEST", "JAX_PLATFORM_NAME")
+RECORDED_PREFIXES = (
+    "JAX_",
+    "XLA_",
+    "PYTEST_",
+    "PYTHONHASHSEED",
+    "LIBTPU_",
+    "TPU_",
+    # Not all of TF_, which is also Terraform's.
+    *("TF_CPP_", "TF_FORCE_", "TF_XLA_"),
+    "NCCL_",
+)
+
+
+def for_tests(
+    project: Project, backend: Backend, settings: Settings, platform: str
+) -> dict[str, str | None]:
+    """Changes to the caller's environment. The caller's values stand, but for the platform."""
+    theirs = settings.environ
+    # Without a fixed seed, workers can collect tests in different orders, and no run repeats.
+    defaults = {"PYTHONHASHSEED": "0", **backend.env, **project.config.env}
+    env: dict[str, str | None] = {k: v for k, v in defaults.items() if not theirs.get(k)}
+    if flags := [
+        part["XLA_FLAGS"]
+        for part in (backend.env, project.config.env, theirs)
+        if part.get("XLA_FLAGS")
+    ]:
+        env["XLA_FLAGS"] = " ".join(flags)
+    if "PYTHONPATH" in settings.exported:
+        env["PYTHONPATH"] = settings.exported["PYTHONPATH"].value
+    if settings.is_set(declared.ENABLE_X64):
+        env["JAX_ENABLE_X64"] = str(int(settings[declared.ENABLE_X64]))
+    env["JAX_PLATFORMS"] = ",".join(dict.fromkeys([platform, "cpu"]))
+    env |= backend.forced_env
+    return env | {name: None for name in _CLEARED if name in theirs}
+
+
+def worth_recording(
+    environ: Mapping[str, str], changes: Mapping[str, str | None]
+) -> dict[str, str]:
+    inherited = {k: v for k, v in environ.items() if k.startswith(RECORDED_PREFIXES)}
+    return {k: v for k, v in sorted({**inherited, **changes}.items()) if v is not None}

@@ -1,0 +1,210 @@
+"""The user's package index and certificate settings, whether written for uv or for pip.
+
+uv reads none of pip's, so they are handed to it as variables, which keeps credentials off command
+lines. Where uv has an index of its own, that decides.
+"""
+
+import configparser
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urljoin
+
+from jaxci.cell.venvs.request import local_path
+from jaxci.system import files, tables
+from jaxci.system.errors import SettingsError
+from jaxci.system.redaction import redact, without_logins
+
+UV_INDEX_VARIABLES = (
+    "UV_DEFAULT_INDEX",
+    "UV_INDEX_URL",
+    "UV_INDEX",
+    "UV_EXTRA_INDEX_URL",
+    "UV_FIND_LINKS",
+)
+_UV_INDEX_KEYS = {"index", "index-url", "extra-index-url", "no-index"}
+_UV_RESOLVER_VARIABLES = (
+    "UV_INDEX_STRATEGY",
+    "UV_PRERELEASE",
+    "UV_RESOLUTION",
+    "UV_EXCLUDE_NEWER",
+    "UV_TORCH_BACKEND",
+)
+_INCLUDE = re.compile(
+    r"(?m)^\s*(?:-[rc]|--requirement|--constraint)[\s=]*[\"']?([^\"'#\n]*[^\s\"'#])"
+)
+
+
+@dataclass(frozen=True)
+class Indexes:
+    uv_env: Mapping[str, str]
+    """What uv needs to be told, beyond what it reads itself."""
+    no_index: bool
+    urls: tuple[str, ...]
+    """With the credentials that were given for them."""
+    fingerprint: str
+    """Changes when anything does that could change a resolution."""
+    constraints: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+    """The URLs of the files that the user's variables, or pip's configuration, name."""
+    pip_constraints: str = ""
+    """pip's part of the constraints, as it was written."""
+
+
+def configured(environ: Mapping[str, str], project: Path) -> Indexes:
+    pip, uv_tables = _pip_options(environ), _uv_tables(environ, project)
+    uv_has_index = any(environ.get(name) for name in UV_INDEX_VARIABLES[:4]) or any(
+        _UV_INDEX_KEYS & {*table, *table.get("pip", {})} for table in uv_tables
+    )
+    derived = {
+        "SSL_CERT_FILE": pip.get("cert") or environ.get("REQUESTS_CA_BUNDLE"),
+        "SSL_CLIENT_CERT": pip.get("client-cert"),
+        "UV_INSECURE_HOST": pip.get("trusted-host"),
+        "HTTPS_PROXY": pip.get("proxy"),
+    }
+    if not uv_has_index:
+        extra = pip.get("extra-index-url")
+        derived |= {
+            "UV_DEFAULT_INDEX": pip.get("index-url"),
+            "UV_EXTRA_INDEX_URL": extra,
+            "UV_FIND_LINKS": ",".join(filter(_is_there, pip.get("find-links", "").split())),
+            # pip's rule for extra indexes, for which those settings were written.
+            "UV_INDEX_STRATEGY": extra and "unsafe-best-match",
+        }
+    uv_env = {name: value for name, value in derived.items() if value and not environ.get(name)}
+    redact.add_environment(uv_env)
+    no_index = not uv_has_index and pip.get("no-index", "").lower() in ("1", "true", "yes", "on")
+
+    effective = {**environ, **uv_env}
+    urls = [url for name in UV_INDEX_VARIABLES for url in effective.get(name, "").split()]
+    urls += [url for table in uv_tables for url in _urls_in(table, environ)]
+    links = [effective.get("UV_FIND_LINKS", ""), pip.get("find-links", "")]
+    links = [link for text in links for link in re.split(r"[\s,]+", text)]
+    links += [link for table in uv_tables for link in _links_in(table)]
+
+    def files_named(*texts: str) -> tuple[str, ...]:
+        names = (name for text in texts for name in text.split())
+        return tuple(
+            name if "://" in name else (project / name).resolve().as_uri() for name in names
+        )
+
+    constraints = files_named(environ.get("UV_CONSTRAINT", ""), pip.get("constraint", ""))
+    overrides = files_named(environ.get("UV_OVERRIDE", ""))
+    for_builds = files_named(environ.get("UV_BUILD_CONSTRAINT", ""))
+    fingerprint = [
+        # A renewed token is no reason to resolve again.
+        without_logins(repr([urls, uv_tables, no_index, pip.get("index-url")])),
+        [effective.get(name) for name in _UV_RESOLVER_VARIABLES],
+        [[*with_includes(named).values()] for named in (constraints, overrides, for_builds)],
+        listings([*urls, *links], project),
+    ]
+    return Indexes(
+        uv_env,
+        no_index,
+        tuple(urls),
+        files.digest(fingerprint),
+        constraints,
+        overrides,
+        pip.get("constraint", ""),
+    )
+
+
+def listings(locations: Iterable[str], start: Path = Path()) -> list[list[str]]:
+    """The names in those of these indexes and folders of links that are on this machine."""
+    found = []
+    for location in sorted({*locations} - {""}):
+        path = local_path(location) if "://" in location else start / location
+        if path and path.is_dir():
+            found.append(sorted(entry.name for entry in path.iterdir()))
+            # An index has a folder for each package.
+            pages = sorted(path.glob("*/index.html"))
+            found.append([files.sha256(page) for page in pages])
+        elif path and path.is_file():
+            found.append([files.sha256(path)])
+    return found
+
+
+def with_includes(urls: Iterable[str]) -> dict[str, str]:
+    """By its URL, the text of each of these requirement files, and of those that they include."""
+    waiting, texts = list(urls), {}
+    while waiting:
+        path = local_path(url := waiting.pop())
+        if url not in texts:
+            texts[url] = files.read_text(path, SettingsError) if path else without_logins(url)
+            for name in _INCLUDE.findall(texts[url]) if path else ():
+                waiting.append(name if "://" in name else urljoin(url, quote(name)))
+    return texts
+
+
+def _links_in(table: dict[str, Any]) -> list[str]:
+    return [*table.get("find-links", ()), *table.get("pip", {}).get("find-links", ())]
+
+
+def is_page_of_links(index: str) -> bool:
+    """Whether this is an HTML page or a folder of wheels, and not a simple index."""
+    return "://" not in index or index.endswith((".html", ".htm"))
+
+
+def _is_there(location: str) -> bool:
+    """pip passes over a folder of links that does not exist. uv stops at it."""
+    return "://" in location or Path(location).exists()
+
+
+def _config_home(environ: Mapping[str, str]) -> Path:
+    return Path(environ.get("XDG_CONFIG_HOME") or Path(environ.get("HOME", "/"), ".config"))
+
+
+def _pip_options(environ: Mapping[str, str]) -> dict[str, str]:
+    named = environ.get("PIP_CONFIG_FILE", "")
+    system = [Path("/etc/xdg/pip/pip.conf"), Path("/etc/pip.conf")]
+    user = [Path(environ.get("HOME", "/"), ".pip/pip.conf"), _config_home(environ) / "pip/pip.conf"]
+    # As in pip: a named file takes the place of the user's, and /dev/null that of them all.
+    paths = [] if named == "/dev/null" else [*system, *([Path(named)] if named else user)]
+    parser = configparser.RawConfigParser(strict=False)
+    for path in filter(Path.is_file, paths):
+        try:
+            parser.read_string(files.read_text(path, SettingsError), str(path))
+        except configparser.Error as error:
+            raise SettingsError(f"pip's configuration cannot be read: {error}") from None
+    sections = [parser[name] for name in ("global", "install") if parser.has_section(name)]
+    sections_and_variables = [
+        *(item for section in sections for item in section.items()),
+        *((name[4:], value) for name, value in environ.items() if name.startswith("PIP_")),
+    ]
+    return {
+        name.lower().replace("_", "-"): " ".join(value.split())
+        for name, value in sections_and_variables
+        if value
+    }
+
+
+def _uv_tables(environ: Mapping[str, str], project: Path) -> list[dict[str, Any]]:
+    if environ.get("UV_NO_CONFIG"):
+        return []
+    if named := environ.get("UV_CONFIG_FILE"):
+        return [tables.read(project / named)]
+    found = []
+    for folder in (project, *project.parents):
+        if (folder / "uv.toml").is_file():
+            found = [tables.read(folder / "uv.toml")]
+        elif (folder / "pyproject.toml").is_file():
+            with suppress(KeyError, TypeError):
+                found = [tables.read(folder / "pyproject.toml")["tool"]["uv"]]
+        if found:
+            break
+    shared = (_config_home(environ) / "uv/uv.toml", Path("/etc/uv/uv.toml"))
+    return found + [tables.read(path) for path in shared if path.is_file()]
+
+
+def _urls_in(table: dict[str, Any], environ: Mapping[str, str]) -> list[str]:
+    urls = [table.get("index-url", ""), *table.get("extra-index-url", [])]
+    for index in table.get("index", []):
+        prefix = "UV_INDEX_" + str(index.get("name", "")).upper().replace("-", "_")
+        login = ":".join(environ.get(f"{prefix}_{part}", "") for part in ("USERNAME", "PASSWORD"))
+        url = str(index.get("url", ""))
+        urls.append(url if login == ":" else url.replace("://", f"://{login}@", 1))
+    nested = _urls_in(table["pip"], environ) if "pip" in table else []
+    return [*filter(None, urls), *nested]

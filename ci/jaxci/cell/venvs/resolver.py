@@ -1,0 +1,136 @@
+"""Resolutions and downloads, kept until an input changes, so that a rerun needs no network."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import msgspec
+
+from jaxci.cell.venvs import direct_urls, download
+from jaxci.cell.venvs.indexes import listings
+from jaxci.cell.venvs.installed import InstalledPackage
+from jaxci.cell.venvs.installer import Installer
+from jaxci.cell.venvs.recorded_pins import RecordedPins
+from jaxci.cell.venvs.request import Download, Pin, Request, local_path, write_stub
+from jaxci.system import Cache, Runner, files
+from jaxci.system.errors import NoSolutionError
+from jaxci.system.redaction import without_logins
+
+Pins = dict[str, Pin]
+_PINS = "pins.json"
+# Raised when a pin gets a field that an older entry would silently lack.
+_FORMAT = 2
+_LINKS = re.compile(r"--find-links (.+)")
+_NEEDS_JAX = re.compile(r"jax(lib)?(?![\w.-])")
+
+
+@dataclass
+class Resolver:
+    installer: Installer
+    cache: Cache
+    runner: Runner
+    preferences: RecordedPins = field(default_factory=RecordedPins)
+    installed: Mapping[str, InstalledPackage] = field(default_factory=dict)
+    """A request for jax or jaxlib gets these, and no other versions of them."""
+    build_packages: dict[str, str] = field(default_factory=dict)
+    """The versions that builds have got from an index so far."""
+    asked: int = 0
+    """How often the cache had no answer."""
+    _only_shown: set[Path] = field(default_factory=set)
+
+    def resolve(self, request: Request) -> Pins:
+        """Everything to install, the request's own wheels included. A cold dry run gets nothing."""
+        if (
+            self.installed
+            and request.dependencies
+            and any(map(_NEEDS_JAX.match, request.requirements))
+        ):
+            stubs = [str(package.pin) for package in self.installed.values()]
+            request = replace(request, constraints=[*request.constraints, *stubs])
+        pins = self.preferences.within(request, self._resolve)
+        if request.for_build:
+            self.build_packages |= {n: p.version for n, p in pins.items() if not p.direct}
+        return pins
+
+    def _resolve(self, asked_for: Request) -> Pins:
+        request = direct_urls.settled(asked_for, self.preferences.commits)
+        interpreter, indexes = self.installer.interpreter, self.installer.indexes
+        links = [found[1] for line in request.requirements if (found := _LINKS.match(line))]
+        key = [
+            without_logins(repr(request.key())),
+            (interpreter.version, interpreter.free_threaded, interpreter.platform),
+            (self.installer.name, indexes.fingerprint, listings([request.index, *links])),
+            _FORMAT,
+        ]
+        entry = self.cache.entry("resolutions", key)
+        stale = entry.is_whole() and any(map(self._has_changed, _read(entry.path)))
+        # A stub's file is as new as its entry, which the key names.
+        apart = {*(wheel.name for wheel, _ in request.wheels), *self.installed}
+
+        def make(folder: Path) -> None:
+            self.asked += 1
+            limits = f", within {', '.join(request.constraints)}" if request.constraints else ""
+            self.runner.journal.action(f"resolve {', '.join(request.requirements)}{limits}")
+            with self.cache.scratch("resolve") as scratch:
+                given = self._with_stubs(request, asked_for, scratch)
+                pins = self.installer.resolve(given, scratch, refresh=self.cache.fresh or stale)
+            pins = [pin if pin.name in apart else direct_urls.with_state(pin) for pin in pins]
+            self.runner.write(folder / _PINS, msgspec.json.encode(pins).decode())
+
+        if entry.path in self._only_shown or (
+            not entry.ensure(make, stale=stale) and self.runner.dry_run
+        ):
+            self._only_shown.add(entry.path)
+            return {}
+        return {pin.name: pin for pin in _read(entry.path)}
+
+    def _has_changed(self, pin: Pin) -> bool:
+        if pin.state and pin.state != direct_urls.with_state(pin).state:
+            return True
+        return direct_urls.has_moved(pin, self.runner)
+
+    def _with_stubs(self, request: Request, asked_for: Request, scratch: Path) -> Request:
+        """A resolver reads a wheel's requirements from its file, and `request` has changed some."""
+        wheels = []
+        for (wheel, extras), (original, _) in zip(request.wheels, asked_for.wheels, strict=True):
+            if wheel.requires != original.requires and not self.runner.dry_run:
+                stub = write_stub(scratch, wheel.name, wheel.version, wheel.requires, wheel.extras)
+                wheel = replace(wheel, path=stub)
+            wheels.append((wheel, extras))
+        return replace(request, wheels=wheels)
+
+    def fetch(self, wanted: Download | None, what: str, *, index: str = "") -> tuple[Path, str]:
+        """The file in the cache, and its SHA-256."""
+        if wanted is None:
+            raise NoSolutionError(f"the index has no {what}")
+        source = local_path(wanted.url)
+        state = files.signature(source) if source and source.is_file() else None
+        entry = self.cache.entry("downloads", wanted.sha256 or [without_logins(wanted.url), state])
+        indexes = self.installer.indexes
+
+        def make(folder: Path) -> None:
+            self.asked += 1
+            download.fetch(
+                wanted,
+                folder,
+                environ={**self.runner.environ, **indexes.uv_env},
+                index_urls=(index, *indexes.urls),
+                journal=self.runner.journal,
+            )
+
+        if not entry.ensure(make) and self.runner.dry_run:
+            return entry.path / download.filename(wanted), wanted.sha256
+        [(path, sha256)] = entry.hashes().items()
+        return path, sha256
+
+
+def _read(folder: Path) -> list[Pin]:
+    return msgspec.json.decode((folder / _PINS).read_bytes(), type=list[Pin])
+
+
+def sha256_of(wanted: Download | None) -> str:
+    """The hash of a file on an index. A folder of wheels gives none, but its files are at hand."""
+    if wanted and not wanted.sha256 and (path := local_path(wanted.url)):
+        return files.sha256(path) if path.is_file() else ""
+    return wanted.sha256 if wanted else ""

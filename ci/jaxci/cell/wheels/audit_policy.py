@@ -1,0 +1,148 @@
+"""Judges a native wheel from auditwheel's report. Nothing here runs a process."""
+
+import re
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import msgspec
+
+from jaxci.cell.wheels import metadata
+from jaxci.config.projects.project import AuditPolicy
+from jaxci.system.errors import AuditError
+
+_LEGACY_LEVELS = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
+
+
+class Upgrade(msgspec.Struct):
+    libs_to_eliminate: list[str] = []
+    blacklisted_symbols: dict[str, list[str]] = {}
+
+
+class AuditwheelReport(msgspec.Struct):
+    """The output of `auditwheel show --json`."""
+
+    overall_tag: str
+    sym_tag: str
+    external_libs: dict[str, str | None]
+    unsupported_isa: bool = False
+    policy_upgrades: dict[str, Upgrade] = {}
+
+
+class _Abi3Result(msgspec.Struct):
+    non_abi3_symbols: list[str]
+    future_abi3_objects: dict[str, str]
+
+
+class _Abi3Library(msgspec.Struct):
+    name: str
+    result: _Abi3Result
+
+
+class _Abi3Wheel(msgspec.Struct):
+    wheel: list[_Abi3Library] = []
+
+
+class Abi3Report(msgspec.Struct):
+    """The output of `abi3audit --report`."""
+
+    specs: dict[str, _Abi3Wheel]
+
+
+@dataclass(frozen=True)
+class AuditVerdict:
+    external: list[str]
+    bundle: list[str]
+    needs_repair: bool
+
+
+def level(platform_tag: str) -> tuple[int, int] | None:
+    """The oldest C library that a tag promises to work with. Plain `linux` promises nothing."""
+    if found := re.match(r"(?:many|musl)linux_(\d+)_(\d+)", platform_tag):
+        return int(found[1]), int(found[2])
+    return _LEGACY_LEVELS.get(platform_tag.partition("_")[0])
+
+
+def is_listed(library: str, patterns: Iterable[str]) -> bool:
+    """Whether a pattern matches: `foo`, `libfoo.so.6` and `fo*` all match `libfoo.so.7`."""
+
+    def stem(name: str) -> str:
+        return re.sub(r"(-[0-9a-f]{8})?(-[\d.]+)?\.so($|[.*].*)", "", name).removeprefix("lib")
+
+    return any(fnmatchcase(stem(library), stem(pattern)) for pattern in patterns)
+
+
+def judge(
+    wheel: Path,
+    report: AuditwheelReport,
+    policy: AuditPolicy,
+    vendor_libraries: Collection[str],
+    linked_directly: Callable[[], Collection[str]],
+) -> AuditVerdict:
+    platforms = sorted({tag.platform for tag in metadata.tags(wheel)})
+    claimed = min(filter(None, map(level, platforms)), default=None)
+    needed = level(report.sym_tag)
+    if claimed and (needed is None or needed > claimed):
+        raise AuditError(
+            f"{wheel.name} is mis-tagged: its symbols need {report.sym_tag}",
+            hint="Build it on an older system, or tag it `linux` and let jaxci choose the tag.",
+        )
+    if report.unsupported_isa:
+        raise AuditError(
+            f"{wheel.name} needs CPU extensions that its tag does not promise",
+            hint="Build it without -march=native and the like.",
+        )
+    check_ceiling(wheel, report.sym_tag, policy)
+
+    outside = _outside_libraries(report, claimed or needed)
+    bundle = [name for name in outside if is_listed(name, policy.bundle)]
+    allowed = [*policy.external, *vendor_libraries]
+    external = [name for name in outside if name not in bundle and is_listed(name, allowed)]
+    unlisted = {*outside} - {*bundle, *external}
+    # Where a vendor's library is installed, auditwheel also reports what that one needs.
+    if unlisted and (stray := sorted(unlisted.intersection(linked_directly()))):
+        raise unlisted_error(wheel, stray)
+    return AuditVerdict(external, bundle, bool(bundle) or bool(needed and not claimed))
+
+
+def check_stable_abi(wheel: Path, report: Abi3Report) -> None:
+    for library in (library for found in report.specs.values() for library in found.wheel):
+        later = library.result.future_abi3_objects.items()
+        wrong = [
+            f"{name}, which is not in the stable ABI" for name in library.result.non_abi3_symbols
+        ]
+        wrong += [f"{name}, which is stable only from Python {since}" for name, since in later]
+        if said := "; ".join(sorted(wrong)[:5]):
+            raise AuditError(
+                f"{wheel.name} is tagged abi3, and {library.name} uses {said}",
+                hint="Compile it with Py_LIMITED_API, raise the tag's Python, or drop `abi3`.",
+            )
+
+
+def check_ceiling(wheel: Path, needs: str, policy: AuditPolicy) -> None:
+    ceiling, needed = level(policy.ceiling), level(needs)
+    if ceiling and (needed is None or needed > ceiling):
+        raise AuditError(
+            f"{wheel.name} needs {needs}, which is past the project's ceiling of {policy.ceiling}",
+            hint=f"Build it in a {policy.ceiling} image, or raise [tool.jaxci.audit] ceiling.",
+        )
+
+
+def unlisted_error(wheel: Path, libraries: Iterable[str]) -> AuditError:
+    return AuditError(
+        f"{wheel.name} needs {', '.join(libraries)}, which its users may not have",
+        hint="Under [tool.jaxci.audit], list each as `bundle` to ship it in the wheel, or as "
+        "`external` if users install it themselves.",
+    )
+
+
+def _outside_libraries(report: AuditwheelReport, target: tuple[int, int] | None) -> list[str]:
+    """`external_libs` is by the oldest policy, and later ones allow a few more libraries."""
+    reached = level(report.overall_tag)
+    if reached and target and reached <= target:
+        return []
+    for name, upgrade in report.policy_upgrades.items():
+        if level(name) == target:
+            return upgrade.libs_to_eliminate
+    return sorted(report.external_libs)

@@ -1,0 +1,232 @@
+"""Builds or picks, and audits, every wheel of a cell that does not come from an index."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from jaxci.cell.sources import tree, version_stamp
+from jaxci.cell.sources.sdist import Sdist
+from jaxci.cell.sources.tree import Tree
+from jaxci.cell.venvs.request import Request, Wheel, local_path
+from jaxci.cell.wheels import consistency, metadata, output_dir
+from jaxci.cell.wheels.audit import Auditor
+from jaxci.cell.wheels.jax_set import JaxPackage
+from jaxci.cell.wheels.jax_solver import JaxSolver
+from jaxci.cell.wheels.native import NativeBuilder
+from jaxci.cell.wheels.pep517 import Pep517Build, Pep517Builder
+from jaxci.config import Project, Settings, declared
+from jaxci.config.projects import discovery, requirements
+from jaxci.config.projects.project import static_name
+from jaxci.results.record import SourceRecord
+from jaxci.system import Runner
+from jaxci.system.errors import BuildError, ProjectError
+
+
+@dataclass
+class LocalWheels:
+    """The wheels of a cell that are files on this machine, and the tree that they are for."""
+
+    tree: Tree
+    wheels: list[Wheel] = field(default_factory=list)
+    own: list[str] = field(default_factory=list)
+    """The names of those that the project's tests are about."""
+    constraints: list[str] = field(default_factory=list)
+    """The JAX that a wheel was built from or against, which the tests must then get."""
+
+
+@dataclass(frozen=True)
+class NativeTools:
+    """One repository's way to build native wheels, and its policy for them."""
+
+    native: NativeBuilder
+    auditor: Auditor
+
+
+@dataclass
+class WheelCollector:
+    project: Project
+    settings: Settings
+    builder: Pep517Builder
+    own: NativeTools
+    jax: NativeTools
+    """For the JAX set. It is the project's own, unless JAX's sources come from elsewhere."""
+    solver: JaxSolver
+    runner: Runner
+    sources: list[SourceRecord]
+    """What has been built from so far. It starts with the pinned JAX, if there is one."""
+    _added: set[Path] = field(default_factory=set)
+
+    def collect(self) -> LocalWheels:
+        found, members = self._found, self.solver.members
+        self._record_tree()
+        own = {self._name_of(source.path) for source in self.project.wheel_sources}
+        # jax last: which release of it to build can depend on the others.
+        for member in [*members[1:], members[0]]:
+            if member.origin == "prebuilt":
+                self._add(self._pick(member.name), self.own if member.name in own else self.jax)
+            elif member.origin == "source" and (member.name == "jax" or member.name not in own):
+                self._add(self._build_member(member), self.jax)
+        for wheel in self._own_wheels():
+            self._add(wheel, self.own)
+            found.own.append(wheel.name)
+        found.own = found.own or ["jax"]
+        consistency.check_releases(members, {w.name: w.version for w in found.wheels if w.sha256})
+        return found
+
+    def add_required(self, paths: Sequence[Path]) -> None:
+        """Adds the folders and wheels that the project requires by their path."""
+        built = {
+            (self.project.root / source.path).resolve() for source in self.project.wheel_sources
+        }
+        for path in dict.fromkeys(path for path in paths if path not in built | self._added):
+            self._added.add(path)
+            if path.suffix == ".whl":
+                wheel = metadata.read(path, "prebuilt")
+            elif path.is_dir():
+                name = static_name(discovery.read_pyproject(path)) or path.name
+                wheel = self.builder.build(Pep517Build(name, self._read(path)), self._jax_for_build)
+            else:
+                raise ProjectError(f"the project requires {path}, which is no folder and no wheel")
+            if all(other.name != wheel.name for other in self._found.wheels):
+                self._add(wheel, self.own)
+
+    def add_required_by_url(self, extras: Collection[str]) -> None:
+        """Adds the folders that the wheels require as `name @ file://…`, and those that these do.
+
+        An installer would build them in place, and never again.
+        """
+        interpreter, known = self.solver.resolver.installer.interpreter, 0
+        while known < len(self._found.wheels):
+            known = len(self._found.wheels)
+            stated = metadata.requirements_of(self._found.wheels, extras, (), interpreter)
+            paths = [local_path(requirement.url or "") for requirement in stated]
+            self.add_required([path.resolve() for path in paths if path and path.is_dir()])
+
+    @cached_property
+    def _found(self) -> LocalWheels:
+        return LocalWheels(self._tree)
+
+    @cached_property
+    def _tree(self) -> Tree:
+        is_home = self.project.root == self.project.home
+        return self.own.native.workspace.tree if is_home else self._read(self.project.root)
+
+    def _read(self, root: Path) -> Tree:
+        # The bundled project is the same in a checkout of jaxci and in an installed copy.
+        use_git = not self.project.profile.uses_bundled_suite
+        return tree.read(
+            root, self.runner, self.builder.cache, self.settings.outputs, use_git=use_git
+        )
+
+    def _record_tree(self) -> None:
+        profile = self.project.profile
+        # The pinned JAX has then taken the checkout's place.
+        if profile.has_jax_sources and self.sources:
+            return
+        described = tree.describe(self.project.name, self._tree)
+        described.kind = profile.kind if profile.uses_bundled_suite else described.kind
+        self.sources.insert(0, described)
+
+    def _add(self, wheel: Wheel, maker: NativeTools) -> None:
+        if any(other.name == wheel.name for other in self._found.wheels):
+            raise ProjectError(f"this cell would get two {wheel.name} wheels")
+        self._found.wheels.append(maker.auditor.audit(wheel))
+
+    def _pick(self, name: str) -> Wheel:
+        with self.runner.journal.step(f"pick {name}") as step:
+            interpreter = self.solver.resolver.installer.interpreter
+            wheel = output_dir.pick(self.settings[declared.OUTPUT_DIR], name, interpreter)
+            if not metadata.is_native(wheel.path):
+                metadata.verify_record(wheel.path)
+            step.detail = wheel.path.name
+            return wheel
+
+    def _build_member(self, member: JaxPackage) -> Wheel:
+        workspace = self.jax.native.workspace
+        if member.name != "jax":
+            if self.project.profile.uses_bundled_suite and len(self.sources) == 1:
+                home = workspace.tree
+                self.sources.append(tree.describe(home.root.name, home))
+            return self.jax.native.build_member(member.name)
+        if not workspace.project.profile.has_jax_sources:
+            return self.builder.build(Pep517Build("jax", self._jax_sdist()), self._jax_for_build)
+        source = workspace.project.wheel_sources[0]
+        env = version_stamp.for_setuptools(self.settings, workspace.tree.checkout)
+        build = Pep517Build("jax", workspace.tree.only(source.inputs), source.path, env)
+        return self.builder.build(build, self._jax_for_build)
+
+    def _own_wheels(self) -> Iterator[Wheel]:
+        sources = self.project.own_wheel_sources
+        taken = {wheel.name for wheel in self._found.wheels}
+        names = [self._name_of(source.path) if source.is_pep517 else "" for source in sources]
+        if self.settings[declared.WHEELS_FROM] == "source":
+            for source, name in zip(sources, names, strict=True):
+                if not source.is_pep517:
+                    yield from self.own.native.build_own(source, self._tree.only(source.inputs))
+                elif name not in taken:
+                    self._require_buildable(source.path)
+                    label = name or (self.project.root / source.path).resolve().name
+                    env = version_stamp.for_any_build(self.settings)
+                    build = Pep517Build(label, self._tree.only(source.inputs), source.path, env)
+                    yield self.builder.build(build, self._jax_for_build)
+            return
+        if not all(names):
+            # Only a build would tell its name, so every other wheel there is taken.
+            output = self.settings[declared.OUTPUT_DIR]
+            names = sorted(output_dir.names_in(output) - {m.name for m in self.solver.members})
+            if not names:
+                hint = "Run the `build` session first, or set JAXCI_OUTPUT_DIR."
+                raise BuildError(f"{output} has no wheel of the project", hint=hint)
+        yield from (self._pick(name) for name in names if name not in taken)
+
+    def _name_of(self, path: str) -> str:
+        return canonicalize_name(static_name(discovery.read_pyproject(self.project.root / path)))
+
+    def _require_buildable(self, path: str) -> None:
+        place = self.project.root / path
+        if not place.resolve().is_relative_to(self.project.root):
+            raise ProjectError(f"[tool.jaxci] wheels names {path}, which is outside the project")
+        declares = discovery.read_pyproject(place).keys() & {"project", "build-system"}
+        if not declares and not any((place / name).exists() for name in ("setup.py", "setup.cfg")):
+            raise ProjectError(
+                f"{place} has nothing to build: no [project], [build-system] or setup.py",
+                hint="Add one, or say under [tool.jaxci] where the `wheels` are. With "
+                "`wheels = []` the tests run on JAX alone.",
+            )
+
+    def _jax_sdist(self) -> Sdist:
+        resolver = self.solver.resolver
+        with self.runner.journal.step("get jax's sdist") as step:
+            asked = resolver.asked
+            self._jax_for_build()
+            pinned = [line for line in self._found.constraints if line.startswith("jax==")]
+            request = Request(pinned or ["jax"], sdist_of="jax", dependencies=False)
+            pin = resolver.resolve(request).get("jax")
+            if pin is None:
+                return Sdist(resolver.cache.root / "jax.tar.gz", "")
+            path, sha256 = resolver.fetch(pin.sdist, f"sdist of {pin}")
+            step.cached, step.detail = resolver.asked == asked, path.name
+            self.sources.append(SourceRecord("jax", "sdist", sha256, version=pin.version))
+            return Sdist(path, sha256)
+
+    def _jax_for_build(self) -> tuple[Sequence[str], Sequence[Wheel]]:
+        """Settles the JAX set before the project's wheels, and so their requirements, exist."""
+        names = {member.name for member in self.solver.members}
+        limits = requirements.limits_on_jax(self.project)
+        local = [wheel for wheel in self._found.wheels if wheel.name in names]
+        # A plugin that the project itself builds is not there yet, and is on no index.
+        own = {self._name_of(source.path) for source in self.project.wheel_sources} - {"jax"}
+        solver = JaxSolver(
+            self.solver.cell,
+            [member for member in self.solver.members if member.name not in own],
+            self.solver.resolver,
+        )
+        solution = solver.solve(local, constraints=self._found.constraints or limits)
+        apart = {wheel.name for wheel in solution.wheels}
+        self._found.constraints = [
+            str(pin) for name, pin in solution.pins.items() if name in names - apart
+        ]
+        return self._found.constraints, solution.wheels

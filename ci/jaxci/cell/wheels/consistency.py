@@ -1,0 +1,79 @@
+"""Refuses wheels that do not belong together, from their metadata, before any is imported."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from packaging.metadata import parse_email
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from jaxci.cell.venvs.environments import Venv
+from jaxci.cell.venvs.interpreters import Interpreter
+from jaxci.cell.venvs.request import Wheel
+from jaxci.cell.wheels.jax_set import JaxPackage
+from jaxci.system.errors import BuildError
+
+_HINT = "Take them all from one release, or build them all from one checkout."
+
+
+def check_releases(members: Sequence[JaxPackage], versions: Mapping[str, str]) -> None:
+    """Refuses a plugin for another jaxlib. `.post1` and `+rocm7.2.0` are the same release."""
+    followers = [m.name for m in members if m.follows_jaxlib and m.name in versions]
+    for name in followers[1:]:
+        first = followers[0]
+        if Version(versions[name]).release != Version(versions[first]).release:
+            message = f"{name} {versions[name]} does not match {first} {versions[first]}"
+            raise BuildError(message, hint=_HINT)
+
+
+def check_python(wheels: Sequence[Wheel], interpreter: Interpreter) -> None:
+    """Refuses a wheel that requires another Python, which uv would install by its path."""
+    for wheel in wheels:
+        if not SpecifierSet(wheel.requires_python).contains(interpreter.version, prereleases=True):
+            raise BuildError(
+                f"{wheel.path.name} requires Python {wheel.requires_python}, "
+                f"and this cell has {interpreter.version}",
+                hint="Run a cell of another Python, or widen the project's bound.",
+            )
+
+
+def check_installed(
+    venv: Venv, members: Sequence[JaxPackage], wheels: Sequence[Wheel], interpreter: Interpreter
+) -> None:
+    versions, folders = venv.packages(), venv.distributions()
+    names = {member.name for member in members} | {wheel.name for wheel in wheels}
+    if missing := names - versions.keys():
+        raise BuildError(f"{', '.join(sorted(missing))} did not get installed")
+    check_releases(members, versions)
+    asked = {member.name: member.extras for member in members}
+    for name in sorted(names):
+        fields, _ = parse_email((folders[name] / "METADATA").read_bytes())
+        offered = {canonicalize_name(extra) for extra in fields.get("provides_extra", ())}
+        if lacking := {canonicalize_name(extra) for extra in asked.get(name, ())} - offered:
+            raise BuildError(
+                f"{name} {versions[name]} has no extra {min(lacking)}",
+                hint="Check JAXCI_JAX_PYPI_EXTRAS, or choose another JAXCI_JAX_VERSION.",
+            )
+        for line in fields.get("requires_dist", ()):
+            needed = canonicalize_name(re.split(r"[^\w.-]", line)[0])
+            # An extra's pins are the resolver's matter, and jax has hundreds of them.
+            if needed not in names or re.search(r"\bextra\s*==", line):
+                continue
+            requirement = Requirement(line)
+            applies = not requirement.marker or requirement.marker.evaluate(interpreter.markers())
+            if applies and not _allows(requirement.specifier, versions[needed]):
+                raise BuildError(
+                    f"{name} {versions[name]} needs {needed}{requirement.specifier}, "
+                    f"and this cell has {needed} {versions[needed]}",
+                    hint=_HINT,
+                )
+
+
+def _allows(specifier: SpecifierSet, version: str) -> bool:
+    """A development build of 0.11.0 counts as 0.11.0, which `>=0.11.0` would not take it for."""
+    return any(
+        specifier.contains(candidate, prereleases=True)
+        for candidate in (version, Version(version).base_version)
+    )

@@ -1,0 +1,88 @@
+"""The JAX set of a cell: jax, jaxlib and the backend's packages, and where each comes from."""
+
+from dataclasses import dataclass
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from jaxci.cell.venvs.request import with_extras
+from jaxci.cell.wheels.origins import Origins, from_settings
+from jaxci.config import Backend, Project, Settings, declared
+from jaxci.config.backends.schema import BackendPackage
+from jaxci.system.errors import ProjectError, SettingsError
+
+# Earlier ones would get the newest jaxlib, and refuse to start with it.
+_FIRST_TO_REQUIRE_JAXLIB = Version("0.4.30")
+
+
+@dataclass(frozen=True)
+class JaxPackage:
+    name: str
+    extras: frozenset[str]
+    specifier: str
+    origin: str
+    """source, release, nightly, prebuilt or installed."""
+    index: str
+    prerelease: bool
+    follows_jaxlib: bool
+
+    @property
+    def requirement(self) -> str:
+        return with_extras(self.name, self.extras) + self.specifier
+
+
+def of_cell(
+    project: Project, backend: Backend, settings: Settings, origins: Origins | None = None
+) -> list[JaxPackage]:
+    """jax, jaxlib and then the backend's packages."""
+    origins = origins or from_settings(project, settings).with_auto_as("release")
+    jax_from, jaxlib_from, plugin_from = origins
+    jax = with_extras("jax", [*backend.jax_extras, *settings[declared.JAX_PYPI_EXTRAS]])
+    jaxlib, version = "jaxlib", settings[declared.JAX_VERSION]
+    if version and not (project.profile.has_jax_sources and jax_from == "source"):
+        jax += f"=={version}"
+        jaxlib += f"<={version}" if Version(version) < _FIRST_TO_REQUIRE_JAXLIB else ""
+    # Such as libtpu, which is never built here.
+    others_from = "installed" if plugin_from == "installed" else "release"
+    return [
+        _member(BackendPackage(jax), jax_from, settings),
+        _member(BackendPackage(jaxlib, follows_jaxlib=True), jaxlib_from, settings),
+        *(
+            _member(package, plugin_from if package.follows_jaxlib else others_from, settings)
+            for package in (
+                BackendPackage(p) if isinstance(p, str) else p for p in backend.packages
+            )
+        ),
+    ]
+
+
+def _member(package: BackendPackage, origin: str, settings: Settings) -> JaxPackage:
+    try:
+        parsed = Requirement(package.requirement)
+    except InvalidRequirement as error:
+        cause = str(error).splitlines()[0]
+        raise ProjectError(f"{package.requirement!r} is not a requirement: {cause}") from None
+    if origin == "installed":
+        name = canonicalize_name(parsed.name)
+        specifier = str(parsed.specifier) if name == "jax" else ""
+        return JaxPackage(name, frozenset(), specifier, origin, "", False, package.follows_jaxlib)
+    index = package.index
+    if origin == "nightly" and not index:
+        index = settings[declared.NIGHTLY_INDEX]
+        if not index:
+            raise SettingsError(
+                f"{parsed.name} is to be a nightly, and JAXCI_NIGHTLY_INDEX is not set",
+                hint="Set it to the nightly index that JAX's installation guide gives.",
+            )
+    if origin == "release" and package.prerelease:
+        origin = "nightly"
+    return JaxPackage(
+        canonicalize_name(parsed.name),
+        frozenset(parsed.extras),
+        f" @ {parsed.url}" if parsed.url else str(parsed.specifier),
+        origin,
+        index,
+        origin == "nightly",
+        package.follows_jaxlib,
+    )

@@ -1,0 +1,146 @@
+"""Finds the newest complete JAX set for a cell, together with whatever else the cell needs.
+
+A resolver alone does not: most plugins state no requirement on jaxlib, and asking jax for an extra
+that it lacks is only a warning.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from jaxci.cell.sources import version_stamp
+from jaxci.cell.venvs.request import Request, Wheel, with_extras
+from jaxci.cell.venvs.resolver import Pins, Resolver
+from jaxci.cell.wheels import metadata
+from jaxci.cell.wheels.jax_set import JaxPackage
+from jaxci.system.errors import NoSolutionError
+
+# Each round steps back by one release or more.
+_ROUNDS = 20
+
+
+@dataclass(frozen=True)
+class Solution:
+    pins: Pins
+    wheels: Sequence[Wheel]
+    """The local wheels that were given, and those fetched apart from the user's index."""
+
+
+@dataclass
+class JaxSolver:
+    cell: str
+    members: Sequence[JaxPackage]
+    resolver: Resolver
+
+    def solve(
+        self,
+        wheels: Sequence[Wheel],
+        requirements: Sequence[str] = (),
+        constraints: Sequence[str] = (),
+        extras: Collection[str] = (),
+    ) -> Solution:
+        """Resolves it all around `wheels`, each of which gets those `extras` that it offers."""
+        try:
+            return self._converge(wheels, requirements, constraints, extras)
+        except NoSolutionError as error:
+            names = {member.name for member in self.members}
+            of_set = [wheel for wheel in wheels if wheel.name in names]
+            if requirements or constraints or len(of_set) < len(wheels):
+                pins = self.solve(of_set).pins
+                is_released = "jaxlib" in pins and "jaxlib" not in self.resolver.installed
+                newest = f" Its newest complete set has {pins['jaxlib']}." if is_released else ""
+                raise NoSolutionError(
+                    f"the project's requirements cannot be met together with JAX for {self.cell}",
+                    hint=f"See the conflict above.{newest} {self._how_to_choose()}",
+                    output=error.output,
+                ) from None
+            if self.resolver.installed:
+                raise NoSolutionError(
+                    f"the installed JAX does not suit {self.cell}",
+                    hint=self._how_to_choose(),
+                    output=error.output or error.message,
+                ) from None
+            wanted = [m.requirement for m in self.members if m.name not in {w.name for w in of_set}]
+            beside = "".join(f" for {wheel.name} {wheel.version}" for wheel in of_set)
+            raise NoSolutionError(
+                f"{self.cell} has no complete set of wheels: {', '.join(wanted)}{beside}",
+                hint="They may not be published for this Python, platform or JAX release. Try "
+                "another cell or JAXCI_JAX_VERSION, or bring the wheels as `prebuilt`.",
+                output=error.output or error.message,
+            ) from None
+
+    def _how_to_choose(self) -> str:
+        if installed := self.resolver.installed:
+            versions = ", ".join(f"{name} {package.version}" for name, package in installed.items())
+            return f"These are installed, and stay as they are: {versions}."
+        return "JAXCI_JAX_VERSION chooses a release."
+
+    def _converge(
+        self,
+        wheels: Sequence[Wheel],
+        requirements: Sequence[str],
+        constraints: Sequence[str],
+        extras: Collection[str],
+    ) -> Solution:
+        given = {wheel.name: wheel for wheel in wheels}
+        followers = [member.name for member in self.members if member.follows_jaxlib]
+        tied = [name for name in ("jax", *followers) if name not in given]
+        limits: dict[str, str] = {}
+        # A local wheel of the set decides the release of the others.
+        if anchor := next((given[name] for name in followers if name in given), None):
+            base = Version(anchor.version).base_version
+            limits = dict.fromkeys(tied if anchor.sha256 else (), f"=={base}.*")
+        for _ in range(_ROUNDS):
+            apart = [m for m in self.members if (m.index or m.prerelease) and m.name not in given]
+            local = given | {m.name: self._fetch(m, limits.get(m.name, "")) for m in apart}
+            bounds = [name + limit for name, limit in limits.items() if name not in local]
+            request = self._request(local, requirements, [*constraints, *bounds], extras)
+            pins = self.resolver.resolve(request)
+            versions = {name: pin.version for name, pin in pins.items()}
+            versions |= {name: wheel.version for name, wheel in local.items()}
+            releases = {name: Version(versions[name]).release for name in followers if pins}
+            oldest = min(releases.values(), default=())
+            ahead = [name for name in releases if releases[name] > oldest and name not in given]
+            if not ahead:
+                return Solution(pins, list(local.values()))
+            # Just above the release and its post-releases: 0.12.0.1 is another release.
+            ceiling = "<" + ".".join(map(str, (*oldest, 1)))
+            limits = dict.fromkeys(tied, ceiling)
+        raise NoSolutionError(f"none of the last {_ROUNDS} releases has all of them")
+
+    def _request(
+        self,
+        local: Mapping[str, Wheel],
+        requirements: Sequence[str],
+        constraints: Sequence[str],
+        extras: Collection[str],
+    ) -> Request:
+        members = {member.name: member for member in self.members}
+        wheels = [
+            (wheel, members[name].extras if name in members else {*extras} & {*wheel.extras})
+            for name, wheel in local.items()
+        ]
+        remote = [member for name, member in members.items() if name not in local]
+        lines = [with_extras(wheel.name, wanted) for wheel, wanted in wheels]
+        lines += [member.requirement for member in remote]
+        return Request([*lines, *requirements], constraints, wheels, [m.name for m in remote])
+
+    def _fetch(self, member: JaxPackage, limit: str) -> Wheel:
+        """Resolves one package alone, so that its index and its pre-releases reach no other."""
+        request = Request(
+            [member.name + member.specifier],
+            [member.name + limit] if limit else [],
+            only_binary=[member.name],
+            dependencies=False,
+            index=member.index,
+            prerelease=member.prerelease,
+            valid_for=version_stamp.today() if member.prerelease else "",
+        )
+        pin = self.resolver.resolve(request).get(member.name)
+        if pin is None:
+            return metadata.placeholder(self.resolver.cache.root, member.name, member.origin)
+        path, sha256 = self.resolver.fetch(pin.wheel, f"wheel of {pin}", index=member.index)
+        if not path.exists():
+            return metadata.placeholder(path.parent, member.name, member.origin)
+        return metadata.read(path, member.origin, sha256)

@@ -1,0 +1,79 @@
+"""Where jax, jaxlib and the plugins come from: what `auto` means in the JAXCI_*_FROM settings."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jaxci.cell.sources import git, packages, upstream, xla
+from jaxci.cell.venvs.request import Wheel
+from jaxci.config import Project, Settings, declared
+from jaxci.system import Runner
+from jaxci.system.errors import SettingsError
+
+
+class Origins(NamedTuple):
+    """Where each comes from: source, release, nightly, prebuilt, installed, or still `auto`."""
+
+    jax: str
+    jaxlib: str
+    plugin: str
+
+    def with_auto_as(self, origin: str) -> "Origins":
+        return Origins(*(origin if each == "auto" else each for each in self))
+
+
+def from_settings(project: Project, settings: Settings, *, is_pinned: bool = False) -> Origins:
+    """All that can be told without JAX's history, which shows whether jaxlib has been changed."""
+
+    def origin(setting: declared.Setting[str], automatic: str) -> str:
+        return automatic if settings[setting] == "auto" else settings[setting]
+
+    jax = origin(declared.JAX_FROM, "source" if is_pinned else project.profile.jax_from)
+    usual = jax if jax in ("nightly", "installed") else "release"
+    if jax == "source" and (is_pinned or project.profile.has_jax_sources):
+        usual = "source" if _reason_to_build(settings) else "auto"
+    jaxlib = origin(declared.JAXLIB_FROM, usual)
+    return Origins(jax, jaxlib, origin(declared.PLUGIN_FROM, jaxlib))
+
+
+def decide(project: Project, settings: Settings, runner: Runner) -> tuple[Origins, list[str]]:
+    """The origins, and what they leave unproved. jaxlib is built only if it has been changed."""
+    found, note = from_settings(project, settings), runner.journal.note
+    if found.jaxlib == "source" and settings[declared.JAXLIB_FROM] == "auto":
+        note(f"jaxlib is built, since {_reason_to_build(settings)}")
+    if found.jaxlib != "auto":
+        return found, []
+    if git.ask(runner, project.root, "rev-parse", "--verify", "--quiet", "HEAD") is None:
+        note("jaxlib is the release; without git, changes to its sources cannot be seen")
+        unproved = "jaxlib's sources in this folder: the release was used"
+        return found.with_auto_as("release"), [unproved]
+    changed = upstream.own_changes(runner, project.root, project.bazel({}).native_sources)
+    if changed is None:
+        raise SettingsError(
+            "this checkout's history is too short to tell whether it has changed jaxlib",
+            hint="Set JAXCI_JAXLIB_FROM to `release` or `source`, or fetch JAX's main or its tags.",
+        )
+    if changed:
+        more = f" and {len(changed) - 1:,} more" if len(changed) > 1 else ""
+        note(f"jaxlib is built, since this checkout changes {changed[0]}{more}")
+    else:
+        note("jaxlib is the release, since this checkout has no native changes of its own")
+    return found.with_auto_as("source" if changed else "release"), []
+
+
+def _reason_to_build(settings: Settings) -> str:
+    if settings[declared.RBE]:
+        return "RBE is on"
+    return "XLA is overridden" if xla.is_overridden(settings) else ""
+
+
+def refuse_unused_xla(wheels: Sequence[Wheel], settings: Settings, runner: Runner) -> None:
+    """Refuses an override of XLA in a cell that has built nothing with XLA's sources."""
+    override = packages.overrides(settings).get("xla")
+    if not override or runner.dry_run:
+        return
+    if all(wheel.origin != "prebuilt" for wheel in wheels):
+        raise SettingsError(
+            f"{override.variable} names XLA's sources, and this cell builds nothing with them",
+            hint="Building jaxlib takes a JAX checkout or JAX_SRC_REF, and no JAXCI_JAXLIB_FROM.",
+        )
+    runner.journal.note(f"{override.variable} has no effect on prebuilt wheels")

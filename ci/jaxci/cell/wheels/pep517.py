@@ -1,0 +1,222 @@
+"""Builds a wheel with `build`, from a clean copy, in a cached venv of the cell's Python."""
+
+import json
+import re
+import tomllib
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from jaxci.cell.sources import git
+from jaxci.cell.sources.sdist import Sdist
+from jaxci.cell.sources.tree import Tree
+from jaxci.cell.venvs.environments import Venv, VenvCache
+from jaxci.cell.venvs.request import Request, Wheel
+from jaxci.cell.venvs.resolver import Resolver
+from jaxci.cell.wheels import buildenv, metadata, observed_inputs, wheel_cache
+from jaxci.cell.wheels.observed_inputs import Inputs
+from jaxci.system import Cache, Command, Runner, files
+from jaxci.system.cache import Entry
+from jaxci.system.errors import BuildError, ProjectError
+
+# What PEP 517 prescribes for a project with no [build-system].
+_LEGACY_REQUIRES = ["setuptools>=40.8.0"]
+_JSON = "answer.json"
+_ASK_BACKEND = (
+    "import build, json, pathlib, sys; "
+    "more = build.ProjectBuilder(sys.argv[1]).get_requires_for_build('wheel'); "
+    "pathlib.Path(sys.argv[2]).write_text(json.dumps(sorted(more)))"
+)
+
+JaxForBuild = Callable[[], tuple[Sequence[str], Sequence[Wheel]]]
+"""Gives the pins and local wheels of the cell's JAX, for a build that compiles against it."""
+
+
+@dataclass(frozen=True)
+class Pep517Build:
+    name: str
+    source: Tree | Sdist
+    path: str = "."
+    """The project's folder within the source."""
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Pep517Builder:
+    resolver: Resolver
+    environments: VenvCache
+    cache: Cache
+    runner: Runner
+    declared_variables: Collection[str]
+    toolkits: object
+
+    def build(self, build: Pep517Build, jax: JaxForBuild) -> Wheel:
+        with self.runner.journal.step(f"build {build.name}") as step:
+            scripts = self._scripts(build)
+            request = self._request(_static_requires(scripts, build), jax)
+            pins = self.resolver.resolve(request)
+            local = {wheel.name: wheel.sha256 for wheel, _ in request.wheels}
+            tools = sorted(local.get(name) or pin.identity for name, pin in pins.items())
+            interpreter = self.resolver.installer.interpreter
+            conditions = [
+                tools,
+                interpreter.platform,
+                build.env,
+                buildenv.fingerprint(self.runner.environ, self.declared_variables),
+                self.toolkits,
+            ]
+            source = build.source
+            key = [
+                source.identity if isinstance(source, Tree) else source.digest,
+                build.path,
+                conditions,
+            ]
+            listed = source.files if isinstance(source, Tree) else ()
+            inputs = Inputs(self.runner.environ, {file.name: file.content for file in listed})
+
+            def make(folder: Path) -> None:
+                of_sdist = None if listed else source.digest
+                asked = [scripts, build.path, of_sdist, conditions, interpreter.version]
+                asked_key = inputs.key_for(asked, lambda each: [self._requires(each)])
+                self._make(build, request, jax, self._requires(asked_key), inputs, folder)
+
+            python = [interpreter.version, interpreter.build]
+            [wheel], step.cached = wheel_cache.build_once(
+                self.cache, build.name, key, python, inputs, make
+            )
+            step.detail = wheel.path.name
+            return wheel
+
+    def _requires(self, key: object) -> Entry:
+        """Has the requirements that the build backend adds to the stated ones."""
+        return self.cache.entry("build-requires", key)
+
+    def _scripts(self, build: Pep517Build) -> dict[str, str]:
+        source = build.source
+        if isinstance(source, Tree):
+            return _scripts_in(source.root / build.path)
+        # Kept, since finding them means unpacking the whole archive.
+        entry = self.cache.entry("build-scripts", source.digest)
+        if self.runner.dry_run:
+            return source.read_top(buildenv.SCRIPTS)
+        entry.ensure(lambda to: files.write_json(to / _JSON, source.read_top(buildenv.SCRIPTS)))
+        return dict(json.loads((entry.path / _JSON).read_bytes()))
+
+    def _request(self, requires: Sequence[str], jax: JaxForBuild) -> Request:
+        names = {canonicalize_name(re.split(r"[^\w.-]", line.strip())[0]) for line in requires}
+        constraints, wheels = jax() if names & {"jax", "jaxlib"} else ((), ())
+        local = [(wheel, ()) for wheel in wheels]
+        return Request(["build", *requires], constraints, local, for_build=True)
+
+    @contextmanager
+    def _venv(self, request: Request) -> Iterator[Venv]:
+        pins = self.resolver.resolve(request)
+        wheels = [wheel for wheel, _ in request.wheels if wheel.name in pins]
+        with self.environments.use(
+            "build", pins.values(), wheels, observed_inputs.for_site_packages()
+        ) as venv:
+            yield venv
+
+    def _make(
+        self,
+        build: Pep517Build,
+        request: Request,
+        jax: JaxForBuild,
+        asked: Entry,
+        inputs: Inputs,
+        folder: Path,
+    ) -> None:
+        with self.cache.scratch("build") as scratch:
+            source, copy = build.source, scratch / "source"
+            if self.runner.dry_run:
+                root = source.place_in(copy)
+            else:
+                root = (
+                    source.copy_to(copy, self.cache)
+                    if isinstance(source, Tree)
+                    else source.copy_to(copy)
+                )
+            log = scratch / "inputs.log"
+            listed = inputs.contents or [str(path.relative_to(root)) for path in root.rglob("*")]
+            if isinstance(source, Tree) and source.checkout and not self.runner.dry_run:
+                git.ignore_uncopied(self.runner, source.checkout, copy)
+            doing = f"building {build.name}"
+
+            def command(venv: Venv, *argv: str | Path) -> Command:
+                env = self._variables(build, venv, copy) | observed_inputs.watching(log, root)
+                # File modes end up in the wheel, which must not differ with the caller's mask.
+                return Command([venv.python, *argv], scratch, env, umask=0o022)
+
+            def ask(answer: Path) -> None:
+                with self._venv(request) as venv:
+                    argv = ("-c", _ASK_BACKEND, root / build.path, answer / _JSON)
+                    self.runner.run(command(venv, *argv)).check(BuildError, doing)
+                if not self.runner.dry_run:
+                    read = observed_inputs.InputLog(log, root)
+                    inputs.store(read.files | read.variables(listed), answer)
+
+            known = asked.ensure(ask) or not self.runner.dry_run
+            if more := json.loads((asked.path / _JSON).read_bytes()) if known else []:
+                request = self._request([*request.requirements[1:], *more], jax)
+            with self._venv(request) as venv:
+                flags = ("--wheel", "--no-isolation", "--skip-dependency-check")
+                argv = ("-m", "build", *flags, "--outdir", scratch / "out", root / build.path)
+                finished = self.runner.run(command(venv, *argv))
+            finished.check(BuildError, doing, _hint(source))
+            if self.runner.dry_run:
+                return
+            made = sorted((scratch / "out").glob("*.whl"))
+            if len(made) != 1:
+                message = f"{doing} ended without an error, and left {len(made) or 'no'} wheels"
+                raise BuildError(message, output=finished.tail)
+            metadata.read(made[0], "source")
+            made[0].rename(folder / made[0].name)
+            variables = observed_inputs.InputLog(log, root).variables(listed)
+            inputs.store(variables | observed_inputs.stored_variables(asked), folder)
+
+    def _variables(self, build: Pep517Build, venv: Venv, copy: Path) -> dict[str, str | None]:
+        environ = self.runner.environ
+        epoch = build.source.epoch if isinstance(build.source, Tree) else files.YEAR_1980
+        return {
+            **{name: None for name in git.LOCATING_VARIABLES if name in environ},
+            **venv.activated(environ),
+            # A copy with no history must not take that of a repository around the cache.
+            "GIT_CEILING_DIRECTORIES": str(copy.parent),
+            "SOURCE_DATE_EPOCH": environ.get("SOURCE_DATE_EPOCH") or str(epoch),
+            "CPPFLAGS": buildenv.without_paths(environ, {copy: ".", venv.path: "venv"}),
+            "PYTHONHASHSEED": "0",
+            **self.environments.bytecode_variables(),
+            **build.env,
+        }
+
+
+def _scripts_in(folder: Path) -> dict[str, str]:
+    paths = [folder / name for name in buildenv.SCRIPTS]
+    scripts = {p.name: p.read_text("utf-8-sig", "replace") for p in paths if p.is_file()}
+    if not scripts.keys() & {"pyproject.toml", "setup.py"}:
+        raise ProjectError(
+            f"{folder} has no pyproject.toml or setup.py to build from",
+            hint="Check `wheels` under [tool.jaxci].",
+        )
+    return scripts
+
+
+def _static_requires(scripts: Mapping[str, str], build: Pep517Build) -> list[str]:
+    try:
+        system = tomllib.loads(scripts.get("pyproject.toml", "")).get("build-system", {})
+    except tomllib.TOMLDecodeError as error:
+        message = f"the pyproject.toml of {build.name} cannot be built from: {error}"
+        raise ProjectError(message, hint="Build tools need valid TOML in UTF-8.") from None
+    requires = system.get("requires", _LEGACY_REQUIRES)
+    if not isinstance(requires, list) or not all(isinstance(line, str) for line in requires):
+        raise ProjectError(f"build-system.requires of {build.name} must be a list of strings")
+    return requires
+
+
+def _hint(source: Tree | Sdist) -> str:
+    if isinstance(source, Tree) and source.checkout:
+        return "The build sees the files that git tracks or would add, and no ignored ones."
+    return ""

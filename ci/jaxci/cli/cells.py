@@ -1,0 +1,41 @@
+"""The sessions that run a cell: `test`, and `JOB-PY-BACKEND`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import nox
+
+from jaxci.cell import runs
+from jaxci.cell.spec import CellSpec
+from jaxci.cell.venvs import interpreters
+from jaxci.cli import flags
+from jaxci.executors import dispatch
+from jaxci.system import console
+
+
+def run(session: nox.Session, folder: Path, job: str, backend: str, description: str) -> bool:
+    """Returns whether the cell passed. `backend` is empty for the `test` session."""
+    config = session._runner.global_config
+    spec = CellSpec(
+        job=job,
+        # Under `nox -P`, this is not the version in the session's name.
+        python=interpreters.canonical(str(session.python or "").removeprefix("python")),
+        backend=backend,
+        project=folder,
+        env=flags.environment(session),
+        dry_run="--dry-run" in session.posargs,
+        install_only=bool(config.install_only),
+        verbose=bool(config.verbose),
+    )
+    if config.stop_on_first_error and len(config.sessions or ()) == 1 and job != "build":
+        console.warn("that -x is Nox's, for several sessions. Pytest's flags go after `--`.")
+    try:
+        options, args = flags.for_cell(
+            session.name, description, session.posargs, runs_tests=job != "build"
+        )
+    except runs.CANNOT_START as error:
+        return dispatch.refuse(spec, error).outcome == "passed"
+    spec = replace(
+        spec, args=args, env_files=options.env, fresh=options.fresh, dry_run=options.dry_run
+    )
+    return dispatch.run_cell(spec.with_settings(flags.as_settings(options))).outcome == "passed"

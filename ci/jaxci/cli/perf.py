@@ -1,0 +1,162 @@
+"""The `perf` session."""
+
+import argparse
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import nox
+
+from jaxci.cell import defaults, runs
+from jaxci.cell.context import Context
+from jaxci.cli import flags
+from jaxci.commands.perf import baselines, job, measurements, workloads
+from jaxci.commands.perf.site_setup import TrainingSpec
+from jaxci.commands.perf.workloads import WorkloadCase
+from jaxci.config import Project, Settings, declared, loader
+from jaxci.config.projects import discovery
+from jaxci.config.settings.envfile import Assignment
+from jaxci.system import Runner, console
+from jaxci.system.errors import JaxciError
+
+_AS_SETTINGS: dict[str, declared.Setting[Any]] = {
+    "workload": declared.PERF_WORKLOAD,
+    "case": declared.PERF_CASE,
+    "backend": declared.PERF_BACKEND,
+    "image": declared.PERF_IMAGE,
+    "baseline": declared.PERF_BASELINE,
+    "repeats": declared.PERF_REPEATS,
+}
+_UNNAMED_CASE = "results"
+
+
+def perf(session: nox.Session, folder: Path, description: str) -> bool:
+    options = _parser(session.name, description).parse_args(session.posargs)
+    results = [Path.cwd() / Path(path).expanduser() for path in options.result]
+    config = session._runner.global_config
+    # Only a gate may leave a passing record under a gate's name.
+    kind = "install" if config.install_only else "baseline" if options.update else "perf"
+    try:
+        project, settings = loader.load(
+            folder, options.env, _as_settings(options), os.environ | flags.environment(session)
+        )
+        if options.list:
+            return _list(project)
+        chosen = _choose(project, settings, results)
+    except runs.CANNOT_START as error:
+        if options.dry_run or options.list or not (meant := _meant(options, folder)):
+            raise
+        return (
+            runs.refused(runs.new_record(f"{kind}-{meant}", kind), folder, error).outcome
+            == "passed"
+        )
+
+    record = runs.new_record(f"{kind}-{chosen.name}-{chosen.case}", kind)
+    runs.describe(record, project, settings)
+    with (
+        runs.recorded(record, settings, dry_run=options.dry_run) as run,
+        Context.open(settings, run.journal, fresh=options.fresh, verbose=config.verbose) as context,
+    ):
+        spec = _spec(chosen, project, settings, context.runner, trains=not results)
+        record.backend = spec.backend.name
+        if config.install_only:
+            job.install(spec, project, context, record)
+        else:
+            job.run(spec, results, project, context, run, update=options.update)
+    return record.outcome == "passed"
+
+
+def _parser(name: str, description: str) -> flags.Parser:
+    parser = flags.Parser(name, description)
+    add = parser.add_argument
+    add("workload", nargs="?", metavar="WORKLOAD", help="default: transformer")
+    add("--case", help="default: the workload's first")
+    add("--backend", help="default: the case's, or else the detected one")
+    add("--image", metavar="REF", help="train in this image, instead of a venv")
+    parser.switch("--slurm", "train on Slurm's nodes")
+    add("--baseline", metavar="PATH", help="a file, or a folder of them; default: perf-baselines")
+    add(
+        "--result",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="train nothing, and take this JSON file, event file or folder as a run; repeatable",
+    )
+    add("--repeats", metavar="N", help="the runs to take a majority of, or to average")
+    parser.switch("--update", "gate nothing, and write the mean of the runs as the baseline")
+    parser.switch("--list", "print each workload with its cases")
+    parser.switch("--dry-run", "print the steps and their commands, and change nothing")
+    parser.switch("--fresh", "resolve, build and install again, whatever is cached")
+    return parser
+
+
+def _as_settings(options: argparse.Namespace) -> dict[str, Assignment]:
+    given = flags.as_settings(options)
+    for key, setting in _AS_SETTINGS.items():
+        if value := getattr(options, key):
+            value = str(Path.cwd() / Path(value).expanduser()) if setting.kind.is_path else value
+            origin = "the command line" if key == "workload" else f"--{key}"
+            given[setting.name] = Assignment(value, origin)
+    return given
+
+
+def _list(project: Project) -> bool:
+    for name in workloads.declared(project):
+        console.say(f"{name}: {' '.join(workloads.cases(project, name))}")
+    return True
+
+
+def _choose(project: Project, settings: Settings, results: list[Path]) -> WorkloadCase:
+    name, case = settings[declared.PERF_WORKLOAD], settings[declared.PERF_CASE]
+    if results and not case:
+        named = settings[declared.PERF_BASELINE]
+        paths = [named, *results] if baselines.is_file(named) else results
+        case = _case_of(paths, list(workloads.cases(project, name)))
+    return workloads.choose(project, name, case, any_case=bool(results))
+
+
+def _case_of(paths: list[Path], known: list[str]) -> str:
+    """The one that jaxci's files state, or that Toolbox's have in their names."""
+    for path in paths:
+        with suppress(JaxciError):
+            file = path / measurements.RESULT if path.is_dir() else path
+            if stated := measurements.read(file).case:
+                return stated
+    for path in paths:
+        for case in sorted(known, key=len, reverse=True):
+            if re.search(rf"(?<![^\W_]){re.escape(case)}(?![^\W_])", path.name):
+                return case
+    return known[0] if len(known) == 1 else _UNNAMED_CASE
+
+
+def _meant(options: argparse.Namespace, folder: Path) -> str:
+    """The workload and the case, as far as can be told without the settings."""
+    setting = declared.PERF_WORKLOAD
+    name = options.workload or os.environ.get(setting.name) or setting.default
+    case = options.case or os.environ.get(declared.PERF_CASE.name)
+    with suppress(JaxciError):
+        known = workloads.cases(discovery.load(loader.project_dir(folder)), name)
+        if not case or case in known:
+            return f"{name}-{case or next(iter(known))}"
+    return ""
+
+
+def _spec(
+    chosen: WorkloadCase, project: Project, settings: Settings, runner: Runner, *, trains: bool
+) -> TrainingSpec:
+    workload, note = chosen.workload, runner.journal.note
+    name = settings[declared.PERF_BACKEND] or workload.backend
+    if not name:
+        name = defaults.backend(project, settings)
+        if trains and settings[declared.SLURM]:
+            note(f"{name} is what this machine has. --backend says what the nodes have")
+    project.known_backend(name)
+    python = ""
+    if trains and not settings[declared.PERF_IMAGE]:
+        python = workload.python or defaults.python(project, settings, runner)
+        if settings[declared.RUN_DOCKER_CONTAINER]:
+            note("JAXCI_RUN_DOCKER_CONTAINER is for cells. To train in a container, give --image")
+    repeats = settings[declared.PERF_REPEATS] or workload.repeats
+    return TrainingSpec(chosen, project.backend(name, settings, "perf"), python, repeats)

@@ -1,0 +1,125 @@
+"""Registers the sessions with Nox, and is where every error is caught.
+
+Listing sessions comes through here, so it evaluates no env file and imports little.
+"""
+
+import importlib
+import os
+from collections.abc import Callable, Sequence
+from contextlib import chdir
+from pathlib import Path
+
+import nox
+import nox.command
+import nox.registry
+
+from jaxci.cli import listing, startup
+from jaxci.cli.flags import HelpShown
+from jaxci.config import loader
+from jaxci.config.backends.registry import BUNDLED
+from jaxci.config.projects import discovery
+from jaxci.system import console, signals
+from jaxci.system.errors import JaxciError, from_os_error
+
+Body = Callable[[nox.Session, Path, str], bool]
+"""Takes the session's description for its `--help`, and returns whether it passed."""
+
+_JOBS = {
+    "test": "Build, audit and install the wheels, prove the device, and run pytest",
+    "check": "Prove all that can be without the device: install, load the plugin, and compile",
+    "build": "Build and audit the wheels, into JAXCI_OUTPUT_DIR",
+    "bazel": "Run the Bazel tests, here or on RBE",
+}
+TOOLS = {
+    "settings": ("tools", "Show each setting, and where its value comes from."),
+    "doctor": ("tools", "Show what this machine can run, and what it lacks."),
+    "clean": ("tools", "Free jaxci's cache."),
+    "matrix": ("matrix", "Print the CI matrix."),
+    "report": ("report", "Merge the records of many jobs into one verdict and one page."),
+    "reproduce": ("reproduce", "Replay a run from its record."),
+    "connect": ("tools", "Open a shell in a halted job."),
+    "sources": ("sources", "Fetch, bump and patch the repositories that a manifest pins."),
+    "images": ("images", "Build and smoke-test the chain of container images."),
+    "perf": ("perf", "Run a training workload, and gate it against a baseline."),
+    "publish": ("publish", "Publish the wheels and images that passing records name."),
+}
+"""Each session is the function of its name, in that module of this package."""
+
+
+def register(project_dir: str | os.PathLike[str] | None) -> None:
+    startup.open_closed_streams()
+    start, folder = startup.folder(), Path(project_dir or ".").resolve()
+    pythons: Sequence[str] = discovery.DEFAULT_PYTHONS
+    backends: Sequence[str] = BUNDLED
+    try:
+        with chdir(start):
+            project = discovery.load(loader.project_dir(folder))
+        pythons, backends = project.pythons, project.backends
+    except JaxciError as error:
+        # The noxfile's other sessions still work, and each of ours fails with the whole message.
+        console.warn(error.message)
+
+    description = f"{_JOBS['test']}, for the running Python and the detected backend."
+    _add("test", description, _cell("test", ""), folder, default=True)
+    for job, summary in _JOBS.items():
+        for python in pythons:
+            for backend in backends:
+                name, description = f"{job}-{python}-{backend}", f"{summary}."
+                _add(name, description, _cell(job, backend), folder, python, (job, backend))
+    for name, (module, description) in TOOLS.items():
+        _add(name, description, _tool(module, name), folder)
+    listing.shorten(_JOBS, pythons, backends)
+
+
+def _cell(job: str, backend: str) -> Body:
+    def body(session: nox.Session, folder: Path, description: str) -> bool:
+        from jaxci.cli import cells
+
+        return cells.run(session, folder, job, backend, description)
+
+    return body
+
+
+def _tool(module: str, name: str) -> Body:
+    def body(session: nox.Session, folder: Path, description: str) -> bool:
+        function = getattr(importlib.import_module(f"jaxci.cli.{module}"), name)
+        return bool(function(session, folder, description))
+
+    return body
+
+
+def _add(
+    name: str,
+    description: str,
+    body: Body,
+    folder: Path,
+    python: str | None = None,
+    tags: Sequence[str] = (),
+    *,
+    default: bool = False,
+) -> None:
+    def session(session: nox.Session) -> None:
+        passed = False
+        try:
+            with chdir(session.invoked_from), signals.as_interrupts():
+                passed = body(session, folder, description)
+        except HelpShown:
+            return
+        except JaxciError as error:
+            console.show_error(error)
+        except OSError as error:
+            console.show_error(from_os_error(error))
+        if not passed:
+            raise nox.command.CommandFailed
+
+    session.__doc__ = description
+    if name not in nox.registry.get():
+        # Nox would make its venv before jaxci could decide on a dry run, and reuses stale ones.
+        nox.session(
+            name=name,
+            python=python,
+            tags=tags,
+            default=default,
+            venv_backend="none",
+            allow_parallel=bool(python),
+        )(session)

@@ -1,0 +1,97 @@
+"""The `reproduce` session: runs the cell that a record describes, and compares the two."""
+
+import argparse
+import os
+import re
+import shlex
+import textwrap
+from dataclasses import replace
+from pathlib import Path
+
+import nox
+
+from jaxci.cell.context import Context
+from jaxci.cell.spec import CellSpec
+from jaxci.cli import flags
+from jaxci.commands.reproduce import differences, plan
+from jaxci.commands.reproduce.checkout import CheckoutRestorer
+from jaxci.commands.reproduce.plan import ReplayOptions
+from jaxci.config import loader
+from jaxci.config.projects import discovery
+from jaxci.executors import dispatch
+from jaxci.results import record
+from jaxci.results.record import Record
+from jaxci.results.recorder import RECORD
+from jaxci.system import Command, Journal, console
+from jaxci.system.errors import RecordError
+from jaxci.system.redaction import redact
+
+
+def reproduce(session: nox.Session, folder: Path, description: str) -> bool:
+    options = _parse(session, description)
+    asked = ReplayOptions(options.failed, options.shell, options.backend or "", options.set)
+    redact.add_environment(asked.overrides)
+    path = (options.record / RECORD if options.record.is_dir() else options.record).resolve()
+    run = record.read(path)
+    console.say(console.paint(f"replaying {plan.cell_of(run)}", "bold"))
+    here, local = loader.load(folder, options.env)
+    journal = Journal(dry_run=options.dry_run)
+    with Context.open(local, journal) as context:
+        restorer = CheckoutRestorer(here.home, local.outputs, context.cache, context.runner)
+        home, known = restorer.restore(run, path.parent), restorer.differences
+        project = discovery.load(home) if home.is_dir() else replace(here, home=home)
+        planned = plan.make(run, path.parent, project, local, asked, known)
+        for kept in planned.linked:
+            journal.note(f"using the run's own {kept.name}")
+        _show_as_command(planned.spec)
+        replay = None
+        if not options.dry_run:
+            planned.lay_out(run)
+            replay = dispatch.run_cell(planned.spec)
+        _conclude(run, replay, known, asked)
+    return not replay or replay.outcome == "passed"
+
+
+def _parse(session: nox.Session, description: str) -> argparse.Namespace:
+    parser = flags.Parser(session.name, description)
+    parser.add_argument("record", type=Path, help="a record.json, or the folder that it is in")
+    parser.switch("--failed", "run only the tests that did not pass")
+    parser.switch("--shell", "open a shell in the venv in place of running the tests")
+    parser.add_argument("--backend", help="run on this backend in place of the recorded one")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="override a recorded setting or variable",
+    )
+    parser.switch("--dry-run", "show the sources and commands, and run nothing")
+    options = parser.parse_args(session.posargs)
+    if wrong := [text for text in options.set if not re.match(r"\w+=", text)]:
+        parser.error(f"--set takes NAME=VALUE, not {wrong[0]!r}")
+    options.set = dict(text.split("=", 1) for text in options.set)
+    return options
+
+
+def _show_as_command(spec: CellSpec) -> None:
+    """Prints what would run the same cell from a shell."""
+    # Among jaxci's own flags is --env, whose file is shell.
+    if flags.for_cell(spec.job, "", spec.args, runs_tests=True)[1] != spec.args:
+        raise RecordError(f"the record's pytest arguments hold a flag of jaxci's: {spec.args}")
+    env = {k: v for k, v in {**spec.env, **spec.settings}.items() if v != os.environ.get(k)}
+    redact.add_environment(env)
+    argv = shlex.split(console.as_typed(f"nox -s {spec.job}-{spec.python}-{spec.backend}"))
+    argv += ["--install-only"] if spec.install_only else []
+    text = Command([*argv, "--", *spec.args], Path.cwd(), env).as_shell(os.environ)
+    console.say(textwrap.indent(f"$ {text}", "      "))
+
+
+def _conclude(run: Record, replay: Record | None, known: list[str], asked: ReplayOptions) -> None:
+    narrowed = asked.failed or asked.shell
+    found = [*known, *(differences.between(run, replay, narrowed=narrowed) if replay else ())]
+    for difference in found:
+        console.say(f"{console.paint('differs:', 'yellow')} {difference}")
+    if replay and not found:
+        console.say("nothing that the record holds differs")
+    if replay and not asked.shell:
+        console.say(differences.verdict(run, replay))

@@ -1,0 +1,70 @@
+"""The folder that a link is built in. It has nothing that is not in the link's key.
+
+bin/     uv and jaxci-finalize, for the first link
+opt/     what goes to /opt: wheels, sources, and the lists of requirements
+files/   the project's files that the link names
+"""
+
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from jaxci.cell.sources import tree
+from jaxci.cell.sources.tree import Tree
+from jaxci.commands.images import mealkits
+from jaxci.commands.images.mealkits import Mealkit
+from jaxci.system import Cache, Runner, files
+
+
+@dataclass
+class BuildContext:
+    link: str
+    dockerfile: str
+    """Its text."""
+    kit: Mealkit
+    programs: Mapping[str, Path]
+    own_files: Tree | None
+
+    @cached_property
+    def key(self) -> str:
+        return files.digest(
+            [
+                self.dockerfile,
+                self.kit.lists(self.link),
+                [wheel.sha256 for wheel in self.kit.wheels],
+                [(source.record.name, source.record.digest) for source in self.kit.sources],
+                {name: files.sha256(path) for name, path in self.programs.items()},
+                self.own_files and self.own_files.digest,
+            ]
+        )
+
+    def write(self, folder: Path, cache: Cache, runner: Runner) -> None:
+        """Fills `folder`, with modes that let any user of the image read it."""
+        if runner.dry_run or folder.exists():
+            return
+        opt = folder / "opt"
+        texts = {opt / mealkits.LISTS / n: text for n, text in self.kit.lists(self.link).items()}
+        for path, text in {folder / "Dockerfile": self.dockerfile, **texts}.items():
+            runner.write(path, text).chmod(0o644)
+        for name, path in self.programs.items():
+            _copy(path, folder / "bin" / name, 0o755)
+        for wheel in self.kit.wheels:
+            _copy(wheel.path, opt / mealkits.WHEELS / wheel.path.name, 0o644)
+        trees = {
+            opt / s.record.name: tree.read(s.folder, runner, cache, ()) for s in self.kit.sources
+        }
+        trees |= {folder / "files": self.own_files} if self.own_files else {}
+        for root, found in trees.items():
+            for file in found.files:
+                found.copy_file(file, root)
+        for parent, _, _ in os.walk(folder):
+            Path(parent).chmod(0o755)
+
+
+def _copy(source: Path, target: Path, mode: int) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, target)
+    target.chmod(mode)

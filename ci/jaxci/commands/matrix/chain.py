@@ -1,0 +1,111 @@
+"""The rows of `images` and `perf`, and the groups of the chain from sources to trained images."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from jaxci.commands.matrix import builds
+from jaxci.commands.matrix.schema import CHAIN, Combination, Host, JobConfig, Loader, settings_of
+from jaxci.config import declared
+from jaxci.system import console, files
+from jaxci.system.errors import ProjectError, SettingsError, did_you_mean
+from jaxci.system.tables import Table
+
+_LINKS, _WORKLOAD, _CASE = declared.IMAGE_LINKS, declared.PERF_WORKLOAD, declared.PERF_CASE
+NAMING = (_WORKLOAD.key, _CASE.key)
+"""The axes whose values are in a row's name without their keys."""
+# Each workload's image, its case on a CPU, and its smallest one on an accelerator.
+WORKLOADS = {
+    "transformer": ("jax", "small", "small"),
+    "t5x": ("t5x", "cpu", "1P1G"),
+    "pax": ("pax", "cpu", "1DP1FSDP1TP1PP"),
+}
+ONLY_PYTHON = {"pax": "3.10"}
+"""For each image that can have no other, whichever the project has."""
+_BUILT_BY_DEFAULT = ("base", "jax")
+
+
+def groups(backend: str, python: str) -> dict[str, Table]:
+    shared: Table = {"channel": CHAIN, "backend": backend, "python": python}
+    found = {f"{CHAIN}-{backend}": shared | {"job": ["test", "images"]}}
+    for name, (link, on_cpu, on_device) in WORKLOADS.items():
+        found[f"{CHAIN}-{backend}-{name}"] = shared | {
+            "job": "perf",
+            _WORKLOAD.key: name,
+            _CASE.key: on_cpu if backend == "cpu" else on_device,
+            _LINKS.key: link,
+            # T5X and Pax have no images for it.
+            "exclude": [] if link in _BUILT_BY_DEFAULT else [{"arch": "arm64"}],
+        }
+    return found
+
+
+def with_workloads(
+    legs: Sequence[Combination], wanted: Collection[str], load: Loader
+) -> list[Combination]:
+    """The legs, without the `perf` legs of other workloads than the `wanted` ones."""
+    workloads = [
+        settings_of(leg, load)[_WORKLOAD] if leg.cell.job == "perf" else "" for leg in legs
+    ]
+    known = {*WORKLOADS, *filter(None, workloads), "none"}
+    if unknown := [name for name in wanted if name not in known]:
+        raise SettingsError(
+            f"--workloads names {unknown[0]}, which no row trains",
+            hint=did_you_mean(unknown[0], known)
+            or f"It takes {', '.join(sorted(known))}. One of your own needs a `perf` group.",
+        )
+    for name in (name for name in wanted if name not in (*workloads, "none")):
+        console.warn(f"no row trains {name}, for these Pythons, architectures and groups")
+    return [leg for leg, name in zip(legs, workloads, strict=True) if name in ("", *wanted)]
+
+
+def with_images(legs: Sequence[Combination], load: Loader) -> Iterator[Combination]:
+    """The legs, and then one that builds the image of each that trains in one."""
+    yield from legs
+    for leg in legs:
+        if leg.cell.job != "perf" or not image_key(leg):
+            continue
+        if not settings_of(leg, load)[declared.IMAGE_REPOSITORY]:
+            raise ProjectError(
+                f"the group {leg.group} trains in an image that another job builds, "
+                "and there is no repository to pass it through",
+                hint="Set `image-repository` under [tool.jaxci], or give `--workloads none`.",
+            )
+        given = {k: v for k, v in leg.layer.job.settings.items() if not k.startswith("JAXCI_PERF_")}
+        job = JobConfig(leg.builder.under(Host(container="")), given | {_LINKS.name: _links(leg)})
+        choices = {key: leg.choices[key] for key in ("channel", "python", "backend", "arch")}
+        yield replace(leg, choices=choices | {"job": "images"}, layer=replace(leg.layer, job=job))
+
+
+def image_key(leg: Combination) -> str:
+    """The same for legs that build or train in the same images. Empty for a leg that has none."""
+    cell, given = leg.cell, leg.layer.job.settings
+    if cell.job != "images" and not (cell.job == "perf" and _LINKS.name in given):
+        return ""
+    made_of = [builds.inputs(leg), given.get(declared.IMAGE_ROOT.name)]
+    return files.digest([cell.python, cell.backend, leg.choices["arch"], _links(leg), made_of])
+
+
+def words(leg: Combination) -> list[str]:
+    """What tells its row's name from those of the same job."""
+    given = leg.layer.job.settings
+    names = {"images": [_LINKS.name], "perf": [_WORKLOAD.name, _CASE.name]}.get(leg.cell.job, [])
+    return [given[name] for name in names if given.get(name)]
+
+
+def settings(leg: Combination) -> dict[str, str]:
+    """What a cell has in its session's name."""
+    cell, python = leg.cell, declared.HERMETIC_PYTHON_VERSION.name
+    if cell.job == "images":
+        found = {declared.IMAGE_BACKEND.name: cell.backend, python: cell.python}
+        return found | {declared.IMAGE_ARCH.name: leg.choices["arch"]}
+    return (
+        {declared.PERF_BACKEND.name: cell.backend, python: cell.python}
+        if cell.job == "perf"
+        else {}
+    )
+
+
+def _links(leg: Combination) -> str:
+    """Empty for the default ones, which must be built once: `publish` takes one image of a name."""
+    links = leg.layer.job.settings.get(_LINKS.name, "")
+    return "" if leg.cell.job == "perf" and links in _BUILT_BY_DEFAULT else links

@@ -1,0 +1,132 @@
+"""Multiplies out each group's axes, less what is excluded or filtered."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+
+from jaxci.commands.matrix.schema import (
+    DEFAULT_ARCH,
+    MAX_ROWS,
+    TOOLS,
+    Combination,
+    Host,
+    JobConfig,
+    Layer,
+    Matrix,
+    Rule,
+)
+from jaxci.commands.matrix.table_reader import SETTINGS, WHERE
+from jaxci.config import Project
+from jaxci.system.errors import ProjectError
+
+# Exclusions could leave few rows of any number of combinations, so the work has its own limits.
+_MAX_COMBINATIONS = 20_000
+_MAX_COMPARISONS = 2_000_000
+_BUILT_IN = ("channel", "arch")
+
+
+def select(
+    matrix: Matrix, project: Project, channel: str, only: Sequence[Rule], without: Sequence[Rule]
+) -> list[Combination]:
+    """The legs of `channel` that match every rule of `only`, and none of `without`."""
+    groups = {name: matrix.top.under(group) for name, group in matrix.groups.items()}
+    axes = {
+        name: _axes(layer, project, [{"channel": [channel]}, *only], list(matrix.named["channel"]))
+        for name, layer in groups.items()
+    }
+    _refuse_absurd(groups, axes)
+    legs, rows = [], 0
+    for name, layer in groups.items():
+        rules = [{k: set(v) for k, v in rule.items()} for rule in (*layer.exclude, *without)]
+        for leg in _legs(name, matrix, axes[name]):
+            facts = _facts(leg)
+            if all(_matches(rule, facts) for rule in only) and not any(
+                _matches(rule, facts) for rule in rules
+            ):
+                legs.append(leg)
+                rows += shards(leg)
+    if rows > MAX_ROWS:
+        raise too_many(rows)
+    return legs
+
+
+def shards(leg: Combination) -> int:
+    """Its number of shards. Only a `test` job can be cut, whatever the table says."""
+    return leg.layer.shards or 1 if leg.cell.job == "test" else 1
+
+
+def default_backend(project: Project) -> str:
+    return "cpu" if "cpu" in project.backends else project.backends[0]
+
+
+def too_many(rows: int) -> ProjectError:
+    return ProjectError(
+        f"the matrix has {rows:,} rows or more, and GitHub runs at most {MAX_ROWS}",
+        hint="Exclude some, or split it over several calls with --backend, --python or --only.",
+    )
+
+
+def _axes(
+    layer: Layer, project: Project, only: Sequence[Rule], channels: Sequence[str]
+) -> dict[str, Sequence[str]]:
+    axes: dict[str, Sequence[str]] = {
+        "channel": channels,
+        "job": ["test"],
+        "backend": [default_backend(project)],
+        "python": project.pythons,
+        "arch": [DEFAULT_ARCH],
+        **layer.axes,
+    }
+    for rule in only:
+        # A setting is compared later, since a named value can change it.
+        for key in rule.keys() & axes.keys() - SETTINGS.keys():
+            axes[key] = [value for value in axes[key] if value in rule[key]]
+    return axes
+
+
+def _refuse_absurd(
+    groups: Mapping[str, Layer], axes: Mapping[str, Mapping[str, Sequence[str]]]
+) -> None:
+    sizes = {name: math.prod(map(len, found.values())) for name, found in axes.items()}
+    work = sum(size * (len(groups[name].exclude) + len(axes[name])) for name, size in sizes.items())
+    if sum(sizes.values()) > _MAX_COMBINATIONS or work > _MAX_COMPARISONS:
+        largest = max(sizes, key=sizes.__getitem__)
+        raise ProjectError(
+            f"{WHERE} has too many combinations to go through, most of them in the group {largest},"
+            f" and GitHub runs at most {MAX_ROWS} rows",
+            hint="Several small groups say the same as a large one with many exclusions.",
+        )
+
+
+def _legs(name: str, matrix: Matrix, axes: Mapping[str, Sequence[str]]) -> Iterator[Combination]:
+    top, group = (replace(t, axes={}, exclude=()) for t in (matrix.top, matrix.groups[name]))
+    for values in itertools.product(*axes.values()):
+        choices = dict(zip(axes, values, strict=True))
+        channel, arch = (matrix.named[key][choices[key]] for key in _BUILT_IN)
+        base = channel.under(arch)
+        shared = base.under(top)
+        if choices["job"] in ("test", "perf") and choices["backend"] != "cpu":
+            base = base.under(Layer(JobConfig(Host(runner=["self-hosted", choices["backend"]]))))
+        if choices["job"] in TOOLS:
+            # They start containers of their own.
+            base = base.under(Layer(JobConfig(Host(container=""))))
+        varied = {SETTINGS[key].name: value for key, value in choices.items() if key in SETTINGS}
+        own = [
+            matrix.named[key][value]
+            for key, value in choices.items()
+            if key in matrix.named and key not in _BUILT_IN
+        ]
+        layer = reduce(Layer.under, [base, top, group, Layer(JobConfig(settings=varied)), *own])
+        yield Combination(name, choices, layer, shared.job.host.under(shared.build.host))
+
+
+def _facts(leg: Combination) -> dict[str, str]:
+    given = leg.layer.job.settings
+    settings = {key: given.get(s.name, s.default) for key, s in SETTINGS.items()}
+    return {**leg.choices, **settings, "group": leg.group}
+
+
+def _matches(rule: Mapping[str, Sequence[str] | set[str]], facts: Mapping[str, str]) -> bool:
+    return all(facts.get(key) in values for key, values in rule.items())

@@ -1,0 +1,130 @@
+"""What `[tool.jaxci.matrix]` declares, and the rows that come of it. See docs/ci.md."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Literal
+
+from msgspec import UNSET, Meta, Struct, UnsetType, structs
+
+from jaxci.config import CellName, Settings, declared
+from jaxci.config.settings.envfile import Assignment
+from jaxci.system.tables import Declaration
+
+# GitHub's limit for one matrix.
+MAX_ROWS = 256
+STAGES = {"build": "build", "test": "test", "check": "test", "bazel": "test"}
+STAGES |= {"images": "images", "perf": "perf"}
+"""For each job, the output that has its rows. A row needs only rows of earlier stages."""
+TOOLS = ("images", "perf")
+"""The jobs that are one session each, to which a row gives its Python and backend as settings."""
+CHAIN = "chain"
+DEFAULT_ARCH = "amd64"
+
+Label = Annotated[str, Meta(min_length=1)]
+Per = Literal["python", "backend", "arch"]
+Loader = Callable[[str], Settings]
+"""The project's settings, with these comma-separated env files."""
+Rule = Mapping[str, Sequence[str]]
+"""Matches a leg that has, for each key, one of its values."""
+
+
+class Host(Declaration, frozen=True):
+    """Where a job runs. What a table leaves unset comes from the one below it."""
+
+    runner: Label | Annotated[list[Label], Meta(min_length=1)] | UnsetType = UNSET
+    container: str | UnsetType = UNSET
+    container_options: str | UnsetType = UNSET
+    timeout_minutes: Annotated[int, Meta(ge=1)] | UnsetType = UNSET
+
+    def under(self, top: "Host") -> "Host":
+        given = {key: value for key, value in structs.asdict(top).items() if value is not UNSET}
+        return structs.replace(self, **given)
+
+
+@dataclass(frozen=True)
+class JobConfig:
+    """The single values that a table gives to a job."""
+
+    host: Host = field(default_factory=Host)
+    settings: Mapping[str, str] = field(default_factory=dict)
+
+    def under(self, top: "JobConfig") -> "JobConfig":
+        settings = {**self.settings, **top.settings}
+        name = declared.ENV_FILES.name
+        if name in self.settings and name in top.settings:
+            settings[name] = f"{self.settings[name]},{top.settings[name]}"
+        return JobConfig(self.host.under(top.host), settings)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One table: the matrix's own, a group, or a value of an axis."""
+
+    job: JobConfig = field(default_factory=JobConfig)
+    build: JobConfig = field(default_factory=JobConfig)
+    builds_apart: bool | None = None
+    per: Sequence[Per] | None = None
+    shards: int | None = None
+    axes: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    exclude: Sequence[Rule] = ()
+
+    def under(self, top: "Layer") -> "Layer":
+        fixed = {declared.SETTINGS[name].key for name in top.job.settings}
+        return Layer(
+            self.job.under(top.job),
+            self.build.under(top.build),
+            self.builds_apart if top.builds_apart is None else top.builds_apart,
+            self.per if top.per is None else top.per,
+            top.shards or self.shards,
+            {**{key: found for key, found in self.axes.items() if key not in fixed}, **top.axes},
+            [*self.exclude, *top.exclude],
+        )
+
+
+@dataclass(frozen=True)
+class Matrix:
+    top: Layer
+    groups: Mapping[str, Layer]
+    named: Mapping[str, Mapping[str, Layer]]
+    """The axes whose values are tables: `channel`, `arch` and the project's own."""
+    registries: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Combination:
+    """One combination of a group's axes, before it is cut into shards."""
+
+    group: str
+    choices: Mapping[str, str]
+    layer: Layer
+    """Every table that applies to it, put together."""
+    builder: Host
+    """Where wheels are built unless a group or an axis of its own says otherwise."""
+
+    @property
+    def cell(self) -> CellName:
+        return CellName(self.choices["job"], self.choices["python"], self.choices["backend"])
+
+
+class Row(Struct, kw_only=True):
+    name: str
+    job: str
+    session: str
+    python: str
+    backend: str
+    arch: str
+    runner: str | list[str]
+    container: str
+    container_options: str
+    timeout_minutes: int
+    needs: list[str] = []
+    """The build rows whose wheels it takes. For `perf`, the row that builds its image."""
+    settings: dict[str, str] = {}
+
+
+def settings_of(leg: Combination, load: Loader) -> Settings:
+    """The settings as the leg's job will have them."""
+    given = leg.layer.job.settings
+    settings = load(given.get(declared.ENV_FILES.name, ""))
+    found = {name: Assignment(value, "the matrix") for name, value in given.items()}
+    return replace(settings, values={**settings.values, **found})

@@ -1,0 +1,200 @@
+"""Checks `[tool.jaxci.matrix]`, and loads it."""
+
+import re
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from jaxci.commands.matrix.schema import MAX_ROWS, STAGES, Host, JobConfig, Layer, Matrix, Per, Rule
+from jaxci.config import Project, declared
+from jaxci.config.projects import discovery
+from jaxci.config.settings import kinds
+from jaxci.config.settings.declared import Setting
+from jaxci.system import tables
+from jaxci.system.errors import ProjectError, did_you_mean
+from jaxci.system.redaction import redact
+from jaxci.system.tables import Declaration, Table
+
+WHERE = "tool.jaxci.matrix"
+_HOST_KEYS = ("runner", "container", "container-options", "timeout-minutes")
+_OWN_KEYS = ("group", "axis", "registry", "exclude", "shards", "build", "per", *_HOST_KEYS)
+_CELL_AXES = ("job", "python", "backend")
+# These follow from a row's axes and shards, but for the folders, which are the workflow's.
+_NOT_FOR_ROWS = (
+    *(declared.PYTHON, declared.LEG, declared.SHARD),
+    *(declared.HERMETIC_PYTHON_VERSION, declared.IMAGE_BACKEND, declared.IMAGE_ARCH),
+    declared.PERF_BACKEND,
+    *(declared.PROJECT_DIR, declared.ARTIFACTS_DIR, declared.OUTPUT_DIR),
+)
+SETTINGS = {s.key: s for s in declared.SETTINGS.values() if s not in _NOT_FOR_ROWS}
+_MAX_TABLES = 1000
+_Tables = dict[str, Table]
+
+
+class _Split(Declaration, frozen=True):
+    shards: Annotated[int, Meta(ge=1, le=MAX_ROWS)] | None = None
+    build: Table | bool | None = None
+
+
+def load(project: Project) -> Matrix:
+    table = tables.read(Path(__file__).with_name("defaults.toml"))
+    table = tables.overlay(table, project.config.matrix)
+    groups = tables.convert(table.pop("group", {}), _Tables, f"{WHERE}.group")
+    axes = tables.convert(table.pop("axis"), dict[str, _Tables], f"{WHERE}.axis")
+    registries = tables.convert(table.pop("registry", {}), dict[str, str], f"{WHERE}.registry")
+    if len(groups) + len(axes) > _MAX_TABLES:
+        raise ProjectError(
+            f"{WHERE} has more than {_MAX_TABLES:,} groups and axes",
+            hint=f"GitHub runs at most {MAX_ROWS} rows.",
+        )
+    if taken := [name for name in axes if name in (*_OWN_KEYS, *_CELL_AXES, *SETTINGS)]:
+        raise ProjectError(
+            f"{WHERE}.axis.{taken[0]} has the name of another key",
+            hint=f"Choose another name. One backend's runner goes in [{WHERE}.group.BACKEND].",
+        )
+    # A group called tpu that tested the CPU would be green under the wrong name.
+    for name in () if "backend" in table else groups.keys() & {*project.backends}:
+        groups[name].setdefault("backend", name)
+    own = discovery.read_pyproject(project.home).get("tool", {}).get("jaxci", {}).get("matrix", {})
+    reader = TableReader(project, axes, groups)
+    return Matrix(
+        reader.layer(table, WHERE, own),
+        {
+            name: reader.layer(group, f"{WHERE}.group.{name}", own.get("group", {}).get(name, {}))
+            for name, group in groups.items()
+        },
+        {
+            axis: {n: reader.value(t, f"{WHERE}.axis.{axis}.{n}") for n, t in values.items()}
+            for axis, values in axes.items()
+        },
+        registries,
+    )
+
+
+@dataclass(frozen=True)
+class TableReader:
+    project: Project
+    named: Mapping[str, Collection[str]]
+    groups: Collection[str]
+
+    def layer(self, table: Table, where: str, own: Collection[str]) -> Layer:
+        """Loads one table. `own` has the keys that the user wrote. The others are a profile's,
+        whose Pythons and backends a fork may have dropped."""
+        rest, axes = dict(table), {}
+        for key, value in table.items():
+            if key in (*_CELL_AXES, *self.named) or _varies(key, value):
+                del rest[key]
+                axes[key] = self.values(key, value, f"{where}.{key}", strict=key in own)
+        rules = tables.convert(rest.pop("exclude", []), list[Table], f"{where}.exclude")
+        exclude = [self.rule(rule, f"{where}.exclude", strict="exclude" in own) for rule in rules]
+        return replace(self.value(rest, where), axes=axes, exclude=exclude)
+
+    def value(self, table: Table, where: str) -> Layer:
+        rest = dict(table)
+        given = {key: rest.pop(key) for key in ("shards", "build") if key in rest}
+        split = tables.convert(given, _Split, where)
+        layer = Layer(self._job(rest, where), shards=split.shards)
+        if not isinstance(split.build, dict):
+            return replace(layer, builds_apart=split.build)
+        build = dict(split.build)
+        if "per" in build:
+            per = tables.convert(build.pop("per"), list[Per], f"{where}.build.per")
+            layer = replace(layer, per=per)
+        return replace(layer, build=self._job(build, f"{where}.build"))
+
+    def rule(self, table: Table, where: str, *, strict: bool) -> Rule:
+        if not table:
+            raise ProjectError(f"{where} has an empty table, which would match every row")
+        known = [*_CELL_AXES, "group", *self.named, *SETTINGS]
+        if unknown := [key for key in table if key not in known]:
+            axes = ", ".join([*_CELL_AXES, "group", *self.named])
+            hint = did_you_mean(unknown[0], known) or f"It takes {axes}, or a setting."
+            raise ProjectError(f"{where} cannot choose rows by {unknown[0]}", hint=hint)
+        return {
+            key: self.values(key, value, f"{where}: {key}", strict=strict)
+            for key, value in table.items()
+        }
+
+    def values(self, key: str, given: object, where: str, *, strict: bool) -> list[str]:
+        items = given if isinstance(given, list) else [given]
+        if key in SETTINGS:
+            return list(dict.fromkeys(_setting_text(SETTINGS[key], i, where) for i in items))
+        known = {
+            **self.named,
+            "group": self.groups,
+            "job": STAGES,
+            "python": self.project.pythons,
+            "backend": self.project.backends,
+        }[key]
+        aliases = _ends(self.project.pythons) if key == "python" else {}
+        texts = [aliases.get(text, text) for text in (_text(item, where) for item in items)]
+        unknown = [text for text in texts if text not in known]
+        if unknown and (strict or key not in _CELL_AXES):
+            hint = f"The project has {', '.join([*known, *aliases]) or 'none'}."
+            if key in ("python", "backend"):
+                hint += f" `{key}s` under [tool.jaxci] changes that."
+            raise ProjectError(f"{where} cannot be {unknown[0]}", hint=hint)
+        return list(dict.fromkeys(text for text in texts if text in known))
+
+    def _job(self, table: Table, where: str) -> JobConfig:
+        settings = {}
+        for key, value in table.items():
+            if key in _HOST_KEYS:
+                continue
+            if key not in SETTINGS:
+                raise ProjectError(f"{where} has no key {key}", hint=self._advice(key))
+            if _varies(key, value):
+                raise ProjectError(f"{where}.{key} takes one value", hint="A group takes a list.")
+            settings[SETTINGS[key].name] = _setting_text(SETTINGS[key], value, f"{where}.{key}")
+        host = {key: value for key, value in table.items() if key in _HOST_KEYS}
+        return JobConfig(tables.convert(host, Host, where), settings)
+
+    def _advice(self, key: str) -> str:
+        known = [*_OWN_KEYS, *_CELL_AXES, *self.named, *SETTINGS]
+        if key in known:
+            return "It belongs in another table: see docs/ci.md."
+        return did_you_mean(key, known) or f"An axis is declared under [{WHERE}.axis.{key}]."
+
+
+def _ends(pythons: Sequence[str]) -> dict[str, str]:
+    ordinary = [python for python in pythons if not python.endswith("t")] or pythons
+    ordered = sorted(ordinary, key=lambda python: int(re.findall(r"\d+", python)[1]))
+    return {"oldest": ordered[0], "newest": ordered[-1]}
+
+
+def _varies(key: str, value: object) -> bool:
+    """A list is an axis, unless the setting's one value is a list."""
+    is_list = key in SETTINGS and SETTINGS[key].kind in (kinds.LIST, kinds.WORDS)
+    return key in SETTINGS and isinstance(value, list) and not is_list
+
+
+def _text(value: object, where: str) -> str:
+    if isinstance(value, float):
+        raise ProjectError(
+            f"{where} is the number {value}", hint="Put a version in quotes, or 3.10 is 3.1."
+        )
+    if not isinstance(value, str | int):
+        raise ProjectError(f"{where} cannot be a {type(value).__name__.replace('dict', 'table')}")
+    return str(int(value) if isinstance(value, bool) else value).strip()
+
+
+def _setting_text(setting: Setting[Any], value: object, where: str) -> str:
+    if isinstance(value, list) and setting.kind in (kinds.LIST, kinds.WORDS):
+        join = shlex.join if setting.kind is kinds.WORDS else ",".join
+        value = join([_text(item, where) for item in value])
+    text = str(value) if setting.kind is kinds.SECONDS else _text(value, where)
+    if setting.secret or redact(text) != text:
+        raise ProjectError(
+            f"{where} is a secret, and a matrix is printed in the log",
+            hint=f"Give the job {setting.name} from the workflow's secrets.",
+        )
+    try:
+        parsed = setting.kind.parse(text)
+    except ValueError:
+        hint = f"It takes {setting.kind.expected}."
+        raise ProjectError(f"{where} cannot be {text!r}", hint=hint) from None
+    return str(int(parsed)) if setting.kind is kinds.SWITCH else text

@@ -1,0 +1,134 @@
+"""A release from start to finish. Each step can be done twice, so a rerun completes it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import TypeVar
+
+from jaxci.commands.publish import images, index, wheels
+from jaxci.commands.publish.images import ReleaseImage
+from jaxci.commands.publish.registry import Registry
+from jaxci.commands.publish.wheels import Upload
+from jaxci.commands.report import text
+from jaxci.commands.report.verdict import Verdict
+from jaxci.config import Settings, declared
+from jaxci.system import Runner, console, github
+from jaxci.system.errors import JaxciError, PublishError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ReleasePlan:
+    wheels: Sequence[Upload]
+    images: Sequence[ReleaseImage]
+    day: date
+    index: str | None
+    registry: str | None
+
+    @property
+    def has_target(self) -> bool:
+        return bool(self.index or self.registry)
+
+
+def plan(verdict: Verdict, top: Path, settings: Settings) -> ReleasePlan:
+    if not verdict.passed:
+        hint = next((error.hint for error in verdict.errors), "`nox -s report` shows more of why.")
+        raise PublishError(f"nothing is published, since {verdict.headline}", hint=hint)
+    url, prefix = settings[declared.PUBLISH_INDEX], settings[declared.PUBLISH_REGISTRY]
+    if (url or prefix) and not verdict.has_matrix:
+        raise PublishError(
+            "nothing is published without --expect, since a missing leg could not be seen",
+            hint="Give it the file that `nox -s matrix` printed for this run.",
+        )
+    folders = list(dict.fromkeys([top.absolute(), settings[declared.OUTPUT_DIR]]))
+    day = None if settings.is_set(declared.BUILD_DATE) else images.day_of(verdict.legs)
+    made = ReleasePlan(
+        _chosen(lambda: wheels.choose(verdict.legs, folders), is_needed=bool(url)),
+        _chosen(lambda: images.choose(verdict.legs, prefix), is_needed=bool(prefix)),
+        day or settings[declared.BUILD_DATE],
+        url,
+        prefix,
+    )
+    if made.has_target and not ((url and made.wheels) or (prefix and made.images)):
+        kinds = (["a wheel built from sources"] if url else []) + (["an image"] if prefix else [])
+        raise PublishError(
+            f"there is nothing to publish: no record names {' or '.join(kinds)}",
+            hint="Wheels come from the records of `build` sessions, and images from `images`.",
+        )
+    index.check_versions(url, [upload.wheel for upload in made.wheels])
+    return made
+
+
+def show(plan: ReleasePlan) -> None:
+    if not plan.wheels and not plan.images:
+        console.say("There is no wheel and no image to publish.")
+    if plan.wheels:
+        console.say(f"wheels for {plan.index or 'no index (--index names one)'}")
+    for upload in plan.wheels:
+        legs = text.first_line(text.some([leg.name for leg in upload.tested_in]))
+        tested = f"tested in {legs}" if legs else console.paint("tested in no leg", "yellow")
+        console.say(f"  {upload.wheel.path.name}  {upload.wheel.sha256[:12]}  {tested}")
+        if upload.is_dirty:
+            console.warn(f"{upload.wheel.path.name} was built with uncommitted changes")
+    if plan.images:
+        console.say(f"images for {plan.registry or 'no registry (--registry names one)'}")
+    for image in plan.images:
+        console.say(f"  {image.dated(plan.day)}, and last {image.moving}")
+        for architecture, source in sorted(image.sources.items()):
+            console.say(f"    {text.first_line(architecture)}  {source}")
+    for target, found, kind in (
+        (plan.index, plan.wheels, "wheel built from sources"),
+        (plan.registry, plan.images, "image"),
+    ):
+        if target and not found:
+            console.warn(f"no record names any {kind}, so nothing goes to {target}")
+
+
+def publish(plan: ReleasePlan, home: Path, settings: Settings, runner: Runner) -> None:
+    """Publishes the release. First all that can refuse. Then dated tags, which can be written
+    again; then wheels, which cannot; and last the tags that users follow."""
+    paths = [upload.wheel.path for upload in plan.wheels] if plan.index else []
+    chosen = plan.images if plan.registry else []
+    destination = index.at(plan.index, home, runner) if plan.index and paths else None
+    registry = Registry(settings[declared.DOCKER_ENGINE] or "docker", runner)
+    contents = []
+    if chosen:
+        with runner.journal.step("check the images") as step:
+            registry.require_buildx()
+            contents = [(image, registry.resolve(image)) for image in chosen]
+            step.detail = console.plural(len(contents), "image")
+    if destination:
+        destination.check(paths)
+
+    published = [path.name for path in paths]
+    for image, digests in contents:
+        registry.tag(image, image.dated(plan.day), digests)
+        published.append(image.dated(plan.day))
+    if destination:
+        for path in paths:
+            destination.upload(path)
+    for image, digests in contents:
+        if later := registry.later_release(image, plan.day):
+            runner.journal.note(f"{image.moving} stays as it is, since {later} is newer")
+        else:
+            registry.tag(image, image.moving, digests)
+            published.append(image.moving)
+
+    counts = f"{console.plural(len(paths), 'wheel')} and {console.plural(len(chosen), 'image')}"
+    console.say(f"{'Would publish' if runner.dry_run else 'Published'} {counts}.")
+    if not runner.dry_run:
+        listed = "".join(f"\n- {github.text(name)}" for name in published)
+        github.add_summary(f"## Published {counts}\n{listed}")
+
+
+def _chosen(choose: Callable[[], list[T]], *, is_needed: bool) -> list[T]:
+    """What has no target is only shown, so its faults stop nothing."""
+    try:
+        return choose()
+    except JaxciError as error:
+        if is_needed:
+            raise
+        console.warn(f"a release would be refused: {error.message}")
+        return []

@@ -1,0 +1,92 @@
+"""JAX-Toolbox's sitrep, and badges in the form of a shields.io endpoint."""
+
+import re
+from collections.abc import Iterator
+
+from jaxci.commands.report import text
+from jaxci.commands.report.content import Report
+from jaxci.commands.report.legs import Leg
+from jaxci.commands.report.verdict import Verdict
+from jaxci.system import console
+
+Badge = dict[str, int | str]
+FILE = re.compile(r"badges/\w[\w.-]*\.json")
+
+
+def overall(label: str, verdict: Verdict) -> Badge:
+    """The badge of a whole verdict. Yellow is a failure in which something has passed."""
+    passed = len(verdict.legs) - len(verdict.bad)
+    colour = "yellow" if passed and verdict.has_tested and not verdict.errors else "red"
+    message = " | ".join([f"{passed}/{len(verdict.legs)} jobs", *_scores(verdict)])
+    return _badge(label, message, "brightgreen" if verdict.passed else colour)
+
+
+def in_detail(verdict: Verdict) -> dict[str, Badge]:
+    """A badge for each leg and for each backend that is tested, by file name."""
+    found = {leg.name: _of_leg(leg) for leg in verdict.legs if leg.record.session}
+    tested = (leg.backend for leg in verdict.legs if leg.runs_tests or leg.job == "perf")
+    for backend in dict.fromkeys(filter(None, tested)):
+        # A leg whose backend is not known might be this one's.
+        own = [leg for leg in verdict.legs if leg.backend == backend or not _is_elsewhere(leg)]
+        found[backend] = overall(backend, Verdict(own, verdict.problems))
+    named: dict[str, Badge] = {}
+    for name, badge in sorted(found.items(), key=lambda pair: pair[1]["color"] != "brightgreen"):
+        stem = re.sub(r"[^\w.]+", "-", name, flags=re.ASCII).strip(".-")[:200]
+        named[f"badges/{stem or 'leg'}.json"] = badge
+    return named
+
+
+def sitrep(report: Report, markdown: str) -> dict[str, object]:
+    verdict = report.verdict
+    badge, tests = overall(report.project, verdict), verdict.tests
+    return {
+        "outcome": "passed" if verdict.passed else "failed",
+        "summary": text.first_line(f"{report.project}: {verdict.headline}; {report.counts}"),
+        "total_tests": _ran(verdict),
+        "passed_tests": tests["passed"],
+        "failed_tests": _ran(verdict) - tests["passed"],
+        "badge_label": badge["label"],
+        "badge_color": badge["color"],
+        "badge_message": badge["message"],
+        "legs": [
+            {
+                "name": leg.name,
+                "session": leg.record.session,
+                "state": leg.state,
+                "detail": text.visible(leg.detail),
+                "record": console.short_path(leg.run.path.absolute()) if leg.run else None,
+            }
+            for leg in verdict.legs
+        ],
+        "badges": sorted(in_detail(verdict)),
+        "full_result_markdown": markdown,
+    }
+
+
+def _is_elsewhere(leg: Leg) -> bool:
+    return bool(leg.backend) or leg.passed
+
+
+def _of_leg(leg: Leg) -> Badge:
+    message = "pass" if leg.passed else "fail"
+    alone = Verdict([leg])
+    if leg.state in ("passed", "failed") and (_ran(alone) or leg.metrics):
+        message = " | ".join(_scores(alone))
+    return _badge(leg.name, message, "brightgreen" if leg.passed else "red")
+
+
+def _scores(verdict: Verdict) -> Iterator[str]:
+    if _ran(verdict):
+        yield f"{verdict.tests['passed']}/{_ran(verdict)} tests"
+    elif not verdict.metrics:
+        yield "no tests"
+    if verdict.metrics:
+        yield f"{sum(metric.passed for metric in verdict.metrics)}/{len(verdict.metrics)} metrics"
+
+
+def _ran(verdict: Verdict) -> int:
+    return sum(verdict.tests.values()) - verdict.tests["skipped"]
+
+
+def _badge(label: str, message: str, colour: str) -> Badge:
+    return {"schemaVersion": 1, "label": label, "message": message, "color": colour}

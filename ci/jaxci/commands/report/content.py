@@ -1,0 +1,59 @@
+"""What a report says. The terminal, the Markdown and the page each show this one value."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from jaxci.commands.report import findings
+from jaxci.commands.report.comparison import Comparison
+from jaxci.commands.report.findings import Finding
+from jaxci.commands.report.legs import Leg
+from jaxci.commands.report.verdict import Verdict
+from jaxci.results import cases
+from jaxci.system import console
+
+
+@dataclass(frozen=True)
+class Report:
+    verdict: Verdict
+    comparison: Comparison | None
+    failures: Sequence[Finding]
+    flaky: Sequence[Finding]
+    slowest: Sequence[tuple[float, str, Leg]]
+
+    @classmethod
+    def of(cls, verdict: Verdict, comparison: Comparison | None = None) -> "Report":
+        legs = verdict.legs
+        failures = findings.failures(legs, comparison)
+        return cls(verdict, comparison, failures, findings.flaky(legs), findings.slowest(legs))
+
+    @property
+    def project(self) -> str:
+        names = (leg.record.project.get("name") for leg in self.verdict.legs)
+        return next(filter(None, names), "jaxci")
+
+    @property
+    def counts(self) -> str:
+        words, metrics = f"tests: {cases.in_words(self.verdict.tests)}", self.verdict.metrics
+        if not any(self.verdict.tests.values()):
+            words = "no tests"
+        if self.flaky:
+            words += f"; {len(self.flaky):,} flaky"
+        if metrics:
+            within = sum(metric.passed for metric in metrics)
+            words += f"; {within:,} of {console.plural(len(metrics), 'metric')} within the gate"
+        return words
+
+    @property
+    def since(self) -> str:
+        """The failures against those of the earlier run, in a line."""
+        if not self.comparison:
+            return ""
+        ages = [finding.age for finding in self.failures]
+        parts = [console.plural(ages.count("new"), "new failure")]
+        for count, words in (
+            (ages.count("old"), "failed before too"),
+            (ages.count(""), "with no earlier result"),
+            (len(self.comparison.fixed), "no longer failing"),
+        ):
+            parts += [f"{count:,} {words}"] if count else []
+        return ", ".join(parts)

@@ -1,0 +1,103 @@
+"""A report in Markdown, small enough for a step summary. No text of a record is ever markup."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from jaxci.commands.report import findings, text
+from jaxci.commands.report.comparison import Comparison
+from jaxci.commands.report.content import Report
+from jaxci.commands.report.legs import Leg
+from jaxci.system import console, github
+
+_WITH_OUTPUT = 10
+_OUTPUT_OF_EACH = 2500
+_ROWS = 40
+_LEGS = 300
+
+
+def render(report: Report) -> str:
+    return "\n\n".join(filter(None, _blocks(report))) + "\n"
+
+
+def _blocks(report: Report) -> Iterator[str]:
+    verdict = report.verdict
+    mark = "✅ Passed" if verdict.passed else "❌ Failed"
+    yield f"## {mark}: {_text(verdict.headline)}"
+    yield _text(f"{report.counts[0].upper()}{report.counts[1:]}.")
+    for error in verdict.errors:
+        yield f"> **Error:** {_text(error.message)}. {_text(error.hint)}"
+    yield from (f"> **Warning:** {_text(warning)}" for warning in verdict.warnings[:_ROWS])
+    yield _legs(verdict.bad)
+    if passed := [leg for leg in verdict.legs if leg.passed]:
+        title = f"<summary>{console.plural(len(passed), 'leg')} passed</summary>"
+        yield f"<details>{title}\n\n{_legs(passed)}\n\n</details>" if verdict.bad else _legs(passed)
+    yield from _failures(report)
+    if report.flaky:
+        yield "### Flaky tests"
+        yield _table(
+            ["Test", "Where", "First try"], ([f.id, f.where, f.cause] for f in report.flaky)
+        )
+    if verdict.metrics:
+        yield "### Performance"
+        yield _table(["Leg", "Metric", "Value", "Baseline", "Gate"], _metrics(verdict.legs), _LEGS)
+    if report.comparison:
+        yield from _against(report, report.comparison)
+
+
+def _legs(legs: Sequence[Leg]) -> str:
+    rows = (
+        [
+            f"{'✅' if leg.passed else '❌'} {leg.name}",
+            leg.state + (f" on attempt {len(leg.earlier) + 1}" if leg.earlier else ""),
+            leg.detail,
+            console.duration(leg.record.seconds) if leg.run else "",
+        ]
+        for leg in legs
+    )
+    return _table(["Leg", "Result", "Detail", "Time"], rows, _LEGS)
+
+
+def _failures(report: Report) -> Iterator[str]:
+    if report.failures:
+        yield f"### {console.plural(len(report.failures), 'failure')}"
+    shared = findings.causes(report.failures)
+    yield _table(["Tests", "Message"], ([f"{count:,}", cause] for cause, count in shared))
+    shown = findings.representative(report.failures, _WITH_OUTPUT)
+    for finding in shown:
+        leg, case = finding.example
+        title = f"{finding.title} in {finding.where}"
+        output = text.abridged(case.output or case.message, _OUTPUT_OF_EACH)
+        yield github.folded(text.first_line(title), f"{output}\n\n{findings.repeat(leg)}".strip())
+    rows = ([f.title, f.where, f.cause] for f in report.failures if f not in shown)
+    yield _table(["Test", "Where", "Message"], rows)
+
+
+def _metrics(legs: Sequence[Leg]) -> Iterator[list[str]]:
+    for leg in legs:
+        for metric in leg.metrics:
+            name = f"{'✅' if metric.passed else '❌'} {metric.name}"
+            value = f"{text.number(metric.value)} {metric.unit}"
+            yield [leg.name, name, value, text.number(metric.baseline), metric.rule]
+
+
+def _against(report: Report, comparison: Comparison) -> Iterator[str]:
+    yield "### Against the earlier run"
+    yield f"{report.since}."
+    rows = (
+        [c.name, c.before or "none", c.after or "none", text.some([leg.name for leg in c.legs])]
+        for c in comparison.changes
+    )
+    yield _table(["Changed", "From", "To", "Where"], rows) or "No package or commit has changed."
+    for change in (change for change in comparison.changes if change.commits):
+        title = f"{console.plural(len(change.commits), 'commit')} of {change.name}"
+        yield github.folded(title, text.abridged("\n".join(change.commits[:_ROWS]), 8000))
+
+
+def _table(heads: Sequence[str], rows: Iterable[Sequence[str]], limit: int = _ROWS) -> str:
+    every = list(rows)
+    lines = [heads, ["---"] * len(heads), *([*map(_text, row)] for row in every[:limit])]
+    rest = f"\n\n… and {len(every) - limit:,} more." if len(every) > limit else ""
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines) + rest if every else ""
+
+
+def _text(words: str) -> str:
+    return github.text(text.first_line(words))

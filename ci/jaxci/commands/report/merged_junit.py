@@ -1,0 +1,59 @@
+"""One JUnit file for all legs, a suite each. It has a failing case wherever the verdict does."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from jaxci.commands.report.legs import Leg
+from jaxci.commands.report.suites import Suite
+from jaxci.commands.report.verdict import Verdict
+from jaxci.results import junit
+from jaxci.results.cases import Case
+from jaxci.results.junit import Totals
+from jaxci.system import files
+
+
+@dataclass(frozen=True)
+class _Part:
+    name: str
+    copied: Suite | None
+    added: list[Case]
+
+    @property
+    def totals(self) -> Totals:
+        return _sum([Totals.of(self.added), self.copied.totals if self.copied else Totals()])
+
+
+def write(verdict: Verdict, path: Path) -> None:
+    parts = [part for part in _parts(verdict) if part.totals.tests]
+    with files.replacing(path) as partial, partial.open("wb") as file:
+        whole = _sum([Totals(), *(part.totals for part in parts)])
+        file.write(f"{junit.DECLARATION}{whole.tag('testsuites', 'jaxci')}".encode())
+        for part in parts:
+            file.write(part.totals.tag("testsuite", part.name).encode())
+            file.writelines(part.copied.testcases() if part.copied else ())
+            file.writelines(junit.testcase(case).encode() for case in part.added)
+            file.write(b"</testsuite>\n")
+        file.write(b"</testsuites>\n")
+
+
+def _parts(verdict: Verdict) -> Iterator[_Part]:
+    yield from map(_part, verdict.legs)
+    errors = [Case("jaxci::report", "failed", 0, e.message, e.hint) for e in verdict.errors]
+    yield _Part("report", None, errors)
+
+
+def _part(leg: Leg) -> _Part:
+    # A check's cases only compile, and would be counted as tests by whatever reads the file.
+    copied = leg.suite if leg.runs_tests or leg.metrics else None
+    part = _Part(leg.name, copied, [] if copied else [*leg.record.failures, *leg.record.flaky])
+    if not leg.passed and not (part.totals.failures or part.totals.errors):
+        hint = (leg.record.error or {}).get("hint", "")
+        part.added.append(
+            Case(f"jaxci::{leg.name}", "failed", 0, f"{leg.state}: {leg.reason}", hint)
+        )
+    return part
+
+
+def _sum(totals: list[Totals]) -> Totals:
+    return Totals._make(map(sum, zip(*totals, strict=True)))

@@ -1,0 +1,116 @@
+"""One verdict over the records in a folder. Whatever cannot be shown to have passed has not."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from jaxci.commands.report import expected, legs, runs, shards, text
+from jaxci.commands.report.legs import Leg
+from jaxci.results import cases
+from jaxci.results.record import MetricRecord
+from jaxci.system import console
+from jaxci.system.errors import JaxciError, RecordError
+
+
+@dataclass(frozen=True)
+class Verdict:
+    legs: Sequence[Leg]
+    problems: Sequence[JaxciError] = ()
+    """Reasons to fail that belong to no leg."""
+    warnings: Sequence[str] = ()
+    has_matrix: bool = False
+
+    @property
+    def bad(self) -> list[Leg]:
+        return [leg for leg in self.legs if not leg.passed]
+
+    @property
+    def tests(self) -> dict[str, int]:
+        total = sum((leg.tests for leg in self.legs), Counter[str]())
+        return {outcome: total[outcome] for outcome in cases.OUTCOMES}
+
+    @property
+    def metrics(self) -> list[MetricRecord]:
+        return [metric for leg in self.legs for metric in leg.metrics]
+
+    @property
+    def has_tested(self) -> bool:
+        return self.tests["passed"] > 0 or any(metric.passed for metric in self.metrics)
+
+    @property
+    def errors(self) -> list[JaxciError]:
+        """Why it is not green, besides the legs that did not pass."""
+        if self.problems or self.bad or self.has_tested:
+            return list(self.problems)
+        hint = "Only `test`, `bazel` and `perf` sessions count, not checks, builds or images."
+        return [RecordError("no leg ran a test, so nothing was tested", hint=hint)]
+
+    @property
+    def passed(self) -> bool:
+        return not self.bad and not self.errors
+
+    @property
+    def headline(self) -> str:
+        total = console.plural(len(self.legs), "leg")
+        if self.errors:
+            return self.errors[0].message
+        if self.passed:
+            return f"all {total} passed" if len(self.legs) > 1 else f"{total} passed"
+        states = Counter(leg.state for leg in self.bad)
+        kinds = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
+        return f"{len(self.bad):,} of {total} did not pass ({kinds})"
+
+
+def of_records(
+    top: Path, matrices: Sequence[Path] = (), leave_out: Collection[Path] = ()
+) -> Verdict:
+    """The verdict over `top`. Bad input gives a red one, so a report can still be written."""
+    problems: list[JaxciError] = []
+    rows: list[expected.ExpectedRow] = []
+    for path in matrices:
+        try:
+            rows += expected.read(path)
+        except RecordError as error:
+            problems.append(error)
+    found, unreadable = runs.find(top, leave_out)
+    if not found and not unreadable:
+        problems.append(_no_records(top))
+    every = legs.of_runs(found, top)
+    latest = [leg.run for leg in every if leg.run]
+    every += [legs.of_row(row, latest) for row in expected.unmet(rows, latest)]
+    every += shards.check(every)
+    every += [legs.of_unreadable(one, top) for one in unreadable]
+    every.sort(key=lambda leg: natural(leg.name))
+    return Verdict(every, problems, list(_warnings(every, rows)), bool(rows))
+
+
+def natural(name: str) -> list[str]:
+    """A key that sorts 3.9 before 3.10."""
+    return [part.zfill(12) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+
+
+def _no_records(top: Path) -> RecordError:
+    hint = "Each run leaves test-artifacts/SESSION/record.json. Put those of all jobs below it."
+    if top.is_dir() and any(top.glob("*.zip")):
+        hint = "Unpack its zip files, each into a folder of its own."
+    found = "holds no record" if top.exists() else "does not exist, so there is no record"
+    return RecordError(f"{console.short_path(top)} {found}", hint=hint)
+
+
+def _warnings(every: Sequence[Leg], rows: Sequence[expected.ExpectedRow]) -> Iterator[str]:
+    ran = {leg: leg.run for leg in every if leg.run}
+    extra = [leg.name for leg, run in ran.items() if not any(row.is_met_by(run) for row in rows)]
+    if rows and extra:
+        yield f"not in the matrix, and counted all the same: {text.some(extra, 4)}"
+    commits: dict[str, dict[str, str]] = defaultdict(dict)
+    for leg, run in ran.items():
+        if isinstance(run.suite, RecordError):
+            yield f"{leg.name}: {run.suite.message}. Only its record's results are merged"
+        for source in (source for source in leg.record.sources if source.commit):
+            commits[source.name].setdefault(source.commit, leg.name)
+    for name, first in commits.items():
+        if len(first) > 1:
+            some = [f"{commit[:10]} in {leg}" for commit, leg in first.items()][:3]
+            yield f"the legs ran {len(first)} different commits of {name}: {', '.join(some)}"

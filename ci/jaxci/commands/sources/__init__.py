@@ -1,0 +1,1 @@
+"""The `sources` command: checking out pinned repositories, and updating their manifest."""

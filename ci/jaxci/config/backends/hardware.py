@@ -1,0 +1,93 @@
+"""The devices that a cell may use: those the machine has, within the caller's device list."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from jaxci.config.backends import probes, registry
+from jaxci.config.backends.probes import Device, ProbeResult
+from jaxci.config.backends.schema import Backend
+from jaxci.config.settings import declared
+from jaxci.config.settings.values import Settings
+from jaxci.system import console
+from jaxci.system.errors import DeviceError
+
+
+@dataclass(frozen=True)
+class Hardware:
+    devices: Sequence[Device] = ()
+    """All that the cell could touch. Empty for a backend that has nothing to look for."""
+    numbers: Sequence[str] = ()
+    """What selects each one in the backend's variable. Empty where only JAX can count them."""
+    restricted: bool = False
+
+
+def look(backend: Backend, settings: Settings) -> ProbeResult | None:
+    root = settings[declared.DEVICE_ROOT]
+    if backend.device_files:
+        return probes.by_files(root, backend.device_files)
+    return registry.function(backend.probe)(root) if backend.probe else None
+
+
+def require(session: str, backend: Backend, settings: Settings) -> Hardware:
+    found = look(backend, settings) or ProbeResult([Device(backend.name)], counted=False)
+    hint = (
+        f"Without one, `nox -s check-{session.partition('-')[2]}` builds, audits and installs "
+        "the same wheels."
+    )
+    if backend.platform == "cpu":
+        return Hardware()
+    if not found.devices:
+        raise DeviceError(f"{session} needs {backend.hardware}, and {found.lacking}", hint=hint)
+    hardware = _visible(found, backend.visible_devices, settings.environ)
+    if hardware.restricted and not hardware.numbers:
+        preset = [
+            f"{v}={settings.environ[v]}" for v in backend.visible_devices if v in settings.environ
+        ]
+        total = console.plural(len(found.devices), "device")
+        message = (
+            f"{session} needs {backend.hardware}, and {' '.join(preset)} shows none of {total}"
+        )
+        raise DeviceError(message, hint="Unset it, or list the devices to use.")
+    if hardware.numbers:
+        check_count(len(hardware.numbers), "this machine offers", backend, settings)
+    return hardware
+
+
+def check_count(count: int, source: str, backend: Backend, settings: Settings) -> None:
+    """Refuses fewer devices than expected, with which multi-device tests would be skipped."""
+    expected = max(settings[declared.ACCELERATOR_COUNT], backend.min_devices)
+    if count < expected and backend.platform != "cpu":
+        raise DeviceError(
+            f"{console.plural(expected, 'device')} expected, and {source} {count}",
+            hint="Check the runner and its device list, or the count in JAXCI_ACCELERATOR_COUNT "
+            "or JAXCI_TPU_CORES.",
+        )
+
+
+def variables(backend: Backend, numbers: Sequence[str]) -> dict[str, str | None]:
+    """What shows a process exactly these devices."""
+    first, *others = backend.visible_devices
+    return {first: ",".join(numbers), **dict.fromkeys(others)}
+
+
+def _visible(found: ProbeResult, names: Sequence[str], environ: Mapping[str, str]) -> Hardware:
+    numbers = [str(number) for number in range(len(found.devices))] if found.counted else None
+    preset = [name for name in names if name in environ]
+    # HIP reads CUDA's variable only where its own is not set.
+    for name in [name for name in preset if name == names[0]] + [
+        n for n in preset if n != names[0]
+    ][:1]:
+        listed = [word.strip() for word in environ[name].split(",") if word.strip()]
+        if numbers is None or not all(word.lstrip("-").isdecimal() for word in listed):
+            # UUIDs and tiles mean something to the driver only.
+            numbers = [word for word in listed if not word.startswith("-")]
+            continue
+        chosen = [numbers[int(word)] for word in listed if 0 <= int(word) < len(numbers)]
+        # CI hosts often repeat the first list in the second variable, where it is out of range.
+        numbers = chosen if chosen or not listed or name == preset[0] else numbers
+    numbers = list(dict.fromkeys(numbers or ()))
+    known = found.counted and all(
+        word.isdecimal() and int(word) < len(found.devices) for word in numbers
+    )
+    devices = [found.devices[int(word)] for word in numbers] if known else found.devices
+    return Hardware(devices, numbers, bool(preset))

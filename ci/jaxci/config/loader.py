@@ -1,0 +1,51 @@
+"""Loads a project and its settings. Each can change the other, so they are loaded together."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from jaxci.config.projects import discovery
+from jaxci.config.projects.project import Project
+from jaxci.config.settings import declared, values
+from jaxci.config.settings.envfile import Assignment
+from jaxci.config.settings.values import Settings
+from jaxci.system import console
+from jaxci.system.redaction import redact
+
+
+def project_dir(default: Path, environ: Mapping[str, str] | None = None) -> Path:
+    """The project's folder, as far as can be told without evaluating an env file."""
+    return values.project_dir(Path.cwd(), os.environ if environ is None else environ) or default
+
+
+def load(
+    default: Path,
+    env_files: Sequence[str],
+    flags: Mapping[str, Assignment] | None = None,
+    environ: Mapping[str, str] | None = None,
+) -> tuple[Project, Settings]:
+    """The project in the folder `default`, or the one that JAXCI_PROJECT_DIR names."""
+    first = project_dir(default, environ)
+
+    def read(home: Path) -> tuple[Project, Settings]:
+        project = discovery.load(home)
+        for variables in project.config.variable_tables():
+            redact.add_environment(variables)
+        return project, values.load(
+            home=home,
+            start=Path.cwd(),
+            environ=os.environ if environ is None else environ,
+            configured=project.settings,
+            env_flags=env_files,
+            also_search=first,
+            flags=flags,
+        )
+
+    project, settings = read(first)
+    named = settings.values[declared.PROJECT_DIR.name]
+    if Path(named.value) != project.home:
+        project, settings = read(Path(named.value))
+        settings = settings.with_value(declared.PROJECT_DIR, str(project.home), named.origin)
+    for warning in settings.warnings:
+        console.warn(warning)
+    return project, settings

@@ -1,0 +1,177 @@
+"""Tells what kind of project a folder holds, and loads its configuration."""
+
+import re
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from jaxci.config.projects import profiles
+from jaxci.config.projects.project import Project, ProjectConfig, static_name
+from jaxci.config.settings import declared, kinds
+from jaxci.config.settings.envfile import Assignment
+from jaxci.system import bundled, files, tables
+from jaxci.system.errors import ProjectError, did_you_mean
+from jaxci.system.tables import Table
+
+DEFAULT_PYTHONS = ("3.11", "3.12", "3.13", "3.14", "3.14t")
+# Offered only to a project that says that it supports it.
+_OLDER_PYTHONS = ("3.10",)
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "jax_rocm_plugin/build/build.py")
+_WHERE = "[tool.jaxci] "
+
+
+def load(home: Path) -> Project:
+    if not home.is_dir():
+        raise ProjectError(
+            f"the project folder {home} does not exist", hint="Check JAXCI_PROJECT_DIR."
+        )
+    pyproject = read_pyproject(home)
+    table = pyproject.get("tool", {}).get("jaxci", {})
+    if not isinstance(table, dict):
+        raise ProjectError(f"{home / 'pyproject.toml'}: tool.jaxci must be a table")
+    profile = _profile_of(home, pyproject)
+    table = profile.over(table)
+    if profile.uses_bundled_suite:
+        root = bundled.BUILD / "example"
+        return Project(profile, home, root, read_pyproject(root), *_configure(None, {}, table))
+    return Project(profile, home, home, pyproject, *_configure(home, pyproject, table))
+
+
+def _profile_of(home: Path, pyproject: Table) -> profiles.Profile:
+    if (home / "jax/version.py").is_file() and (home / "build/build.py").is_file():
+        return profiles.JAX
+    if (home / "jax_rocm_plugin/build/build.py").is_file():
+        return profiles.ROCM_JAX
+    is_library = holds_project(home) and static_name(pyproject) != "jaxci"
+    return profiles.LIBRARY if is_library else profiles.BUNDLED
+
+
+def holds_project(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in _PROJECT_FILES)
+
+
+def enclosing(start: Path) -> Path:
+    """The nearest project at or above `start`, within its repository; or else `start` itself."""
+    for folder in (start, *start.parents):
+        if holds_project(folder) and not _only_configures_tools(folder):
+            return folder
+        if (folder / ".git").exists():
+            break
+    return start
+
+
+def _only_configures_tools(folder: Path) -> bool:
+    """As a `pyproject.toml` in `tests` or `docs` often does."""
+    if any((folder / name).is_file() for name in (*_PROJECT_FILES[1:], "setup.cfg")):
+        return False
+    try:
+        pyproject = read_pyproject(folder)
+    except ProjectError:
+        return False
+    keys = {*pyproject, *pyproject.get("tool", {})}
+    return keys.isdisjoint(("project", "build-system", "poetry", "jaxci"))
+
+
+def states_pythons(project: Project) -> bool:
+    """Whether the project limits its Pythons. If not, it may run on more than jaxci's defaults."""
+    if project.profile.uses_bundled_suite:
+        return False
+    return bool(project.config.pythons or _python_bound(project.root, project.pyproject))
+
+
+def read_pyproject(folder: Path) -> Table:
+    path = folder / "pyproject.toml"
+    pyproject = tables.read(path) if path.is_file() else {}
+    for name in ("project", "tool", "build-system", "dependency-groups"):
+        if not isinstance(pyproject.get(name, {}), dict):
+            raise ProjectError(f"{path}: {name} must be a table")
+    return pyproject
+
+
+def _configure(
+    root: Path | None, pyproject: Table, table: Table
+) -> tuple[ProjectConfig, dict[str, Assignment], tuple[str, ...], tuple[str, ...]]:
+    keys = {s.key: s for s in declared.SETTINGS.values() if s is not declared.PROJECT_DIR}
+    settings = {
+        keys[key].name: Assignment(_as_text(value, keys[key].kind), f"pyproject.toml {_WHERE}{key}")
+        for key, value in table.items()
+        if key in keys
+    }
+    if isinstance(table.get("backends"), dict):
+        raise ProjectError(
+            f"{_WHERE}backends is a list of names",
+            hint="A backend is declared or changed under [tool.jaxci.backend.NAME].",
+        )
+    rest = {key: value for key, value in table.items() if key not in keys}
+    config = tables.convert(rest, ProjectConfig, "tool.jaxci", also_known=tuple(keys))
+    known = config.known_backends
+    for name in config.backends or ():
+        if name not in known:
+            raise ProjectError(
+                f"{_WHERE}backends names {name}, which is no backend",
+                hint=did_you_mean(name, known) or f"Declare it under [tool.jaxci.backend.{name}].",
+            )
+    pythons = config.pythons or _supported(_python_bound(root, pyproject) if root else None)
+    backends = config.backends or known
+    return config, settings, tuple(dict.fromkeys(pythons)), tuple(dict.fromkeys(backends))
+
+
+def _as_text(value: object, kind: object) -> str:
+    if isinstance(value, list):
+        return (shlex.join if kind is kinds.WORDS else ",".join)(map(str, value))
+    return str(int(value) if isinstance(value, bool) else value)
+
+
+class _Bound(NamedTuple):
+    text: str
+    allows: Callable[[str], bool]
+
+
+def _python_bound(root: Path, pyproject: Table) -> _Bound | None:
+    if text := _requires_python(root, pyproject):
+        try:
+            return _Bound(text, SpecifierSet(text).contains)
+        except InvalidSpecifier:
+            hint = 'Write, for one, ">=3.11".'
+            raise ProjectError(f"requires-python cannot be {text!r}", hint=hint) from None
+    match pyproject.get("tool"):
+        case {"poetry": {"dependencies": {"python": str(text)}}}:
+            from poetry.core.constraints.version import Version, parse_constraint
+
+            try:
+                constraint = parse_constraint(text)
+            except ValueError:
+                raise ProjectError(f"Poetry's python cannot be {text!r}") from None
+            return _Bound(text, lambda version: constraint.allows(Version.parse(version)))
+    return None
+
+
+def _requires_python(root: Path, pyproject: Table) -> str:
+    if stated := pyproject.get("project", {}).get("requires-python"):
+        return str(stated)
+    # Listing sessions runs none of the project's code, so only a literal value is found.
+    for path in (root / "setup.py", root / "setup.cfg"):
+        text = files.read_text(path, ProjectError) if path.is_file() else ""
+        pattern = r"^[^#\n]*python_requires\s*=\s*['\"]?([<>=!~][<>=!~\d.*, ]*\d\.?\*?)"
+        if found := re.search(pattern, text, re.MULTILINE):
+            return found[1]
+    return ""
+
+
+def _supported(bound: _Bound | None) -> list[str]:
+    if bound is None:
+        return list(DEFAULT_PYTHONS)
+    pythons = [
+        python
+        for python in (*_OLDER_PYTHONS, *DEFAULT_PYTHONS)
+        if any(bound.allows(f"{python.rstrip('t')}.{patch}") for patch in range(30))
+    ]
+    if not pythons:
+        raise ProjectError(
+            f"requires-python is {bound.text}, which allows none of jaxci's default Pythons",
+            hint="List the versions to test under [tool.jaxci] pythons.",
+        )
+    return pythons

@@ -1,0 +1,133 @@
+"""What `[tool.jaxci]` declares, and the project that it belongs to. See docs/projects.md."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from jaxci.config.backends import registry
+from jaxci.config.backends.schema import Backend, BazelConfig, Variables
+from jaxci.config.projects.profiles import Profile
+from jaxci.config.settings.envfile import Assignment
+from jaxci.config.settings.values import Settings
+from jaxci.system import tables
+from jaxci.system.errors import SettingsError, did_you_mean
+from jaxci.system.tables import Declaration, Table
+
+PythonName = Annotated[str, Meta(pattern=r"^3\.[1-9]\dt?$")]
+BackendName = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]*$")]
+
+
+class WheelSource(Declaration, frozen=True):
+    path: str = "."
+    """The folder with the `pyproject.toml` or `setup.py`."""
+    inputs: list[str] = []
+    """The files and folders of the project that the build reads. Default: all of them."""
+    bazel: str = ""
+    """A target that makes the wheels, in the workspace at `path`."""
+    command: list[str] = []
+    """Or a command that leaves them in `{output}`."""
+
+    @property
+    def is_pep517(self) -> bool:
+        return not (self.bazel or self.command)
+
+
+class AuditPolicy(Declaration, frozen=True):
+    ceiling: Annotated[str, Meta(pattern=r"^((many|musl)linux_\d+_\d+)?$")] = ""
+    external: list[str] = []
+    bundle: list[str] = []
+
+
+class ProjectConfig(Declaration, frozen=True):
+    pythons: Annotated[list[PythonName], Meta(min_length=1)] | None = None
+    backends: Annotated[list[BackendName], Meta(min_length=1)] | None = None
+    wheels: tuple[str | WheelSource, ...] = (".",)
+    build_inputs_env: list[str] = []
+    tests: list[str] = []
+    test_requires: list[str] | None = None
+    pytest_args: list[str] = []
+    uncached: list[str] = []
+    env: Variables = {}
+    audit: AuditPolicy = AuditPolicy()
+    bazel: dict[str, Any] = {}
+    backend: dict[BackendName, dict[str, Any]] = {}
+    # Each of these is checked by the session of its name.
+    matrix: dict[str, Any] = {}
+    images: dict[str, Any] = {}
+    perf: dict[str, Any] = {}
+
+    @property
+    def known_backends(self) -> tuple[str, ...]:
+        """The bundled ones and the project's own, whether or not it is tested on them."""
+        return tuple(dict.fromkeys([*registry.BUNDLED, *self.backend]))
+
+    def variable_tables(self) -> Iterator[dict[str, str]]:
+        """`env`, and each table of a backend, an image or a workload that could set variables."""
+        waiting: list[object] = [self.env, self.backend, self.images, self.perf]
+        while waiting:
+            if isinstance(table := waiting.pop(), dict):
+                yield {name: value for name, value in table.items() if isinstance(value, str)}
+                waiting += table.values()
+
+
+@dataclass(frozen=True)
+class Project:
+    profile: Profile
+    home: Path
+    """The user's folder: env files, `dist/` and `test-artifacts/` are here."""
+    root: Path
+    """The sources and tests. It differs from `home` for the bundled suite only."""
+    pyproject: Table
+    config: ProjectConfig
+    settings: Mapping[str, Assignment]
+    pythons: tuple[str, ...]
+    backends: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        is_jax = self.profile.has_jax_sources
+        return "jax" if is_jax else static_name(self.pyproject) or self.root.name
+
+    @property
+    def wheel_sources(self) -> list[WheelSource]:
+        return [WheelSource(w) if isinstance(w, str) else w for w in self.config.wheels]
+
+    @property
+    def own_wheel_sources(self) -> list[WheelSource]:
+        """The sources of its wheels, other than those of a JAX checkout."""
+        return [] if self.profile.has_jax_sources else self.wheel_sources
+
+    def bazel(self, changes: Table) -> BazelConfig:
+        return tables.convert(
+            tables.overlay(self.config.bazel, changes), BazelConfig, "tool.jaxci.bazel"
+        )
+
+    def known_backend(self, name: str, problem: str = "") -> str:
+        """Returns `name`, or raises SettingsError if it is no backend."""
+        known = self.config.known_backends
+        if name not in known:
+            hint = did_you_mean(name, known) or f"There are {', '.join(known)}."
+            raise SettingsError(problem or f"there is no backend {name}", hint=hint)
+        return name
+
+    def backend(self, name: str, settings: Settings, job: str) -> Backend:
+        return registry.load(name, self.config.backend.get(name, {}), settings, job)
+
+
+@dataclass(frozen=True)
+class CellName:
+    """The three parts of a cell's name, as in `test-3.12-rocm`."""
+
+    job: str
+    python: str
+    backend: str
+
+    def __str__(self) -> str:
+        return f"{self.job}-{self.python}-{self.backend}"
+
+
+def static_name(pyproject: Table) -> str:
+    return str(pyproject.get("project", {}).get("name", ""))

@@ -1,0 +1,21 @@
+"""What a container or a Slurm job runs: the spec that it has been handed."""
+
+import os
+import signal
+import sys
+
+from jaxci.cell import spec
+from jaxci.executors.dispatch import run_cell
+from jaxci.executors.slurm import executor as slurm
+from jaxci.system import signals
+from jaxci.system.errors import JaxciError
+
+given = spec.CellSpec.from_json(os.environ.pop(spec.VARIABLE))
+try:
+    with signals.as_interrupts():
+        record = run_cell(given if given.container else slurm.on_this_node(given))
+except JaxciError as error:
+    sys.exit(error.message)
+except KeyboardInterrupt:
+    sys.exit(128 + signal.SIGINT)
+sys.exit(record.outcome != "passed")

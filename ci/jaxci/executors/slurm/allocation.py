@@ -1,0 +1,84 @@
+"""Whole nodes that a run keeps, so that all its commands run on the same ones, and queue once."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from jaxci.config import Settings
+from jaxci.executors.slurm import jobs
+from jaxci.executors.slurm.jobs import SlurmJob
+from jaxci.system import Command, Runner
+from jaxci.system.errors import SlurmError
+
+# In a job of the user's own, these would describe that job to srun and to JAX.
+_OF_ANOTHER_JOB = ("SLURM_", "SRUN_")
+_OF_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+
+
+@dataclass(frozen=True)
+class Allocation:
+    job: SlurmJob
+    nodes: int
+    gpus: Sequence[str]
+    """Each step asks again, since an exclusive job has all the GPUs of its nodes."""
+
+    def step(self, command: Command, per_node: int, options: Sequence[str] = ()) -> Command:
+        """`command`, as that many processes on each node. They all end when one fails."""
+        argv: list[str | Path] = ["srun", f"--jobid={self.job.id}", *self.job.where]
+        argv += [f"--nodes={self.nodes}"]
+        argv += [f"--ntasks={self.nodes * per_node}", f"--ntasks-per-node={per_node}", *self.gpus]
+        argv += ["--export=ALL", "--kill-on-bad-exit=1", *options, *command.argv]
+        environ = self.job.runner.environ
+        foreign = {
+            name: None
+            for name in (environ if "SLURM_JOB_ID" in environ else ())
+            if name.startswith(_OF_ANOTHER_JOB) and name not in _OF_THE_CLUSTER
+        }
+        return replace(command, argv=argv, env={**foreign, **command.env})
+
+    def check(self) -> None:
+        """Raises if Slurm has ended the job, which would explain a step that has failed."""
+        self.job.wait(lambda: all(t.state != "COMPLETING" for t in self.job.tasks.values()), 60)
+        for task in self.job.tasks.values():
+            if task.state != "RUNNING":
+                raise _ended(self.job, task.state)
+
+
+@contextmanager
+def allocated(
+    name: str,
+    nodes: int,
+    per_node: int,
+    gpus: Sequence[str],
+    seconds: float,
+    settings: Settings,
+    runner: Runner,
+) -> Iterator[Allocation]:
+    options = [
+        f"--nodes={nodes}",
+        f"--ntasks-per-node={per_node}",
+        *jobs.gpus_of_job(gpus, settings),
+    ]
+    # A neighbour on the node would be part of the measurement.
+    options += ["--exclusive", f"--time={math.ceil(seconds / 60)}", "--output=/dev/null"]
+    with jobs.submitted(name, "exec sleep infinity", options, settings, runner) as job:
+        if not runner.dry_run:
+            with runner.journal.step("wait for nodes") as step:
+                job.wait(
+                    lambda: job.has_ended or any(t.state == "RUNNING" for t in job.tasks.values())
+                )
+                task = next(iter(job.tasks.values()))
+                if task.has_ended:
+                    raise _ended(job, task.state)
+                step.detail = task.nodes
+        yield Allocation(job, nodes, gpus)
+
+
+def _ended(job: SlurmJob, state: str) -> SlurmError:
+    asking = " ".join(["scontrol", *job.where, "show", "job", job.id])
+    return SlurmError(
+        f"Slurm has ended job {job.id} ({state})",
+        hint=f"`{asking}` says more. JAXCI_SLURM_ARGS can set its --time.",
+    )

@@ -1,0 +1,215 @@
+"""Every message between jaxci and its code in a test venv. All of them travel as JSON."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypedDict
+
+# From jaxci to the venv.
+
+
+class Expected(TypedDict):
+    """The backend that JAX must compute on."""
+
+    platform: str
+    vendor: str
+
+
+class TargetSpec(TypedDict):
+    """The absent device that a `check` compiles for. The backend's `check` table explains it."""
+
+    platform: str
+    library: str
+    name: str
+    config: str
+    needs_device: str
+
+
+class ImportMap(TypedDict):
+    """What the import guard knows of the wheels."""
+
+    site: str
+    project: str
+    wheels: dict[str, str]
+    """For each outermost module or regular package, its wheel."""
+    sources: dict[str, str]
+    """For each of those, its place in the source tree."""
+    unshipped: list[str]
+    """Modules that are beside them in the source tree, and in no wheel."""
+    seen: str
+    """A folder that gets a file for each wheel that is imported."""
+
+
+class ShardPlan(TypedDict):
+    index: int
+    count: int
+    durations: dict[str, float]
+    """From a file that all the shards' machines have."""
+
+
+class CachePlan(TypedDict):
+    """How to use the compilation cache."""
+
+    folder: str
+    reads: bool
+    uncached: list[str]
+    """Patterns for the tests that do not get it."""
+    failed_with_it: list[str]
+    hidden: list[str]
+    """Keys that miss once, so that a test meets the cache as it was before an earlier run."""
+
+
+class PytestPlan(TypedDict):
+    """What jaxci's plugin is to do in one pytest. `PytestCall` explains most of it."""
+
+    folder: str
+    """Where the events go."""
+    expected: Expected
+    target: TargetSpec | None
+    core_dumps: bool
+    retries: int
+    compiled: CachePlan | None
+    durations: dict[str, float]
+    sequences: list[list[str]]
+    shard: ShardPlan | None
+    quick: bool
+    workers: int | None
+    xdist_args: list[str]
+    yields_workers: bool
+    """The project's own configuration may overrule `xdist_args`."""
+    spread: bool
+    slots: list[dict[str, str | None]]
+    marker: str
+    without_marker: str
+    continues: bool
+    is_continued: bool
+    done: list[str]
+    """The tests that an earlier pytest has run, before it crashed."""
+    only: list[str] | None
+    """For a second try: the tests to run."""
+
+
+# The one line that `proof` or `plugin_check` prints.
+
+
+class DeviceReport(TypedDict):
+    platform: str
+    kind: str
+    platform_version: str
+    memory: int
+
+
+@dataclass
+class ProofReport:
+    devices: list[DeviceReport] = field(default_factory=list)
+    problem: str = ""
+    reasons: list[str] = field(default_factory=list)
+    """What JAX logged while its plugins started."""
+
+
+@dataclass
+class PluginReport:
+    loaded: str = ""
+    missing: list[str] = field(default_factory=list)
+    devices: str = ""
+    problem: str = ""
+    is_runtimes: bool = False
+    """The problem could lie with the vendor's libraries, not with the wheels."""
+
+
+# The events of a pytest process. Each is a line: a list of its class's name and its fields.
+
+
+class CaseReport(TypedDict, total=False):
+    """The fields of a `Case` that pytest knows."""
+
+    id: str
+    outcome: str
+    seconds: float
+    message: str
+    output: str
+    line: int
+    earlier: list["CaseReport"]
+
+
+class ProcessStarted(NamedTuple):
+    is_worker: bool
+
+
+class Selected(NamedTuple):
+    total: int
+    maxfail: int
+    has_paths: bool
+    digest: str
+
+
+class Began(NamedTuple):
+    """A test, or the import of a file, has started."""
+
+    id: str
+
+
+class Ended(NamedTuple):
+    """It is over, with no result."""
+
+
+class Result(NamedTuple):
+    """A test is over, or a file has failed or been skipped as it was collected."""
+
+    case: CaseReport
+    is_test: bool
+    place: str = ""
+    """The file and line at which it failed."""
+
+
+class CacheUse(NamedTuple):
+    """The test that has begun has the compilation cache."""
+
+    has_hit: bool = False
+    missed_key: str = ""
+    compile_seconds: float = 0.0
+    """What a program took that has now gone into the cache."""
+
+
+class CacheTotals(NamedTuple):
+    hits: int
+    misses: int
+
+
+class SessionFacts(NamedTuple):
+    """Each is sent when it becomes known, and the others are then left empty."""
+
+    workers: int = 0
+    yielded: bool = False
+    """The project's own configuration has overruled jaxci's `-n`."""
+    seeds: tuple[str, ...] = ()
+    """The arguments that repeat the plugins' random choices."""
+    collected: str = ""
+    """A digest of the tests that the shards are cut from."""
+    stopped: str = ""
+    """Why a test or the user ended pytest early."""
+    has_objection: bool = False
+    """A plugin has failed the run, apart from any test."""
+
+
+class Problem(NamedTuple):
+    """The run cannot be green, whatever the tests say."""
+
+    text: str
+
+
+class Unproved(NamedTuple):
+    text: str
+
+
+class WorkerExit(NamedTuple):
+    pid: int
+    status: int | None
+
+
+class SessionEnded(NamedTuple):
+    """Pytest has ended in order."""
+
+
+Event = (
+    ProcessStarted | Selected | Began | Ended | Result | CacheUse | CacheTotals
+    | SessionFacts | Problem | Unproved | WorkerExit | SessionEnded
+)  # fmt: skip
