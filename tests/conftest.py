@@ -4,8 +4,7 @@ import shutil
 import pytest
 
 from jaxci.config.backends import registry
-from support import PYTHON
-from support import index as index_server
+from support import PYTHON, index as index_server
 from support.running import LIBRARY, Workspace
 
 pytest_plugins = ["support.bazel"]

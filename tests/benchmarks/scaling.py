@@ -8,6 +8,7 @@ from pathlib import Path
 
 from jaxci.cell.testing import history
 from jaxci.cell.testing.monitor import Monitor
+from jaxci.guest import protocol
 from jaxci.results import cases, recorder
 from jaxci.results.record import Record
 
@@ -38,10 +39,8 @@ def _write_events(path, size):
                 if n % 1000 == 0
                 else {}
             )
-            file.writelines(
-                json.dumps(e) + "\n"
-                for e in (["begin", name], ["cached"], ["case", case, "test", ""])
-            )
+            events = protocol.Began(name), protocol.CacheUse(), protocol.Result(case, True, "")
+            file.writelines(json.dumps([type(e).__name__, *e]) + "\n" for e in events)
 
 
 def _take_in(folder):

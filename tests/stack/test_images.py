@@ -6,9 +6,7 @@ import subprocess
 import pytest
 
 from jaxci.commands.images.job import native_architecture
-from support import docker
-from support import index as index_server
-from support import registry as registries
+from support import docker, index as index_server, registry as registries
 from support.docker import JAX, PYTHON
 from support.repositories import Repository
 from support.running import LIBRARY, PYPROJECT, Workspace, commit_all, git

@@ -6,8 +6,7 @@ from urllib.parse import quote
 
 import pytest
 
-from support import docker, stack, uploads
-from support import registry as image_registry
+from support import docker, registry as image_registry, stack, uploads
 from support.records import described, leave, matrix, pushed
 from support.running import BUILD, TEST
 from support.wheels import make_wheel

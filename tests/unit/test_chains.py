@@ -7,6 +7,7 @@ import urllib.request
 
 import pytest
 
+from jaxci.cell.context import Context
 from jaxci.cell.sources.packages import PinnedSources
 from jaxci.cell.venvs.request import Wheel
 from jaxci.cell.wheels import jax_set
@@ -15,7 +16,6 @@ from jaxci.commands.images.chain import Link
 from jaxci.commands.images.mealkits import BuiltWheels, Mealkit, Packer
 from jaxci.config.projects import discovery
 from jaxci.config.settings import values
-from jaxci.results.record import Record
 from jaxci.system import Journal, Runner
 from jaxci.system.errors import JaxciError
 from support.running import PYPROJECT, write
@@ -94,27 +94,22 @@ def test_a_build_is_lent_the_files_of_its_indexes_and_no_others(tmp_path, monkey
         get = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
         assert [get(own + path).read() for path in ("a/", "../files/a.whl")] == [b"page", b"wheel"]
         with pytest.raises(urllib.error.HTTPError, match="404"):
-            get(f"{lent}../../other")
+            get(f"{own}../../other")
 
 
 def test_a_prebuilt_wheel_is_labelled_with_its_commit_unless_it_names_another(tmp_path):
     environ = {"JAX_SRC_REF": f"https://me:secret@git.invalid/jax#{COMMIT}"}
-    packages = PinnedSources(values.load(home=tmp_path, start=tmp_path, environ=environ))
-    record = Record(session="images")
+    settings = values.load(home=tmp_path, start=tmp_path, environ=environ)
+    context = Context(settings, None, Runner(Journal(), {}))
 
     def sources(version):
         wheel = Wheel(tmp_path / "jax.whl", "jax", version, "0", "prebuilt")
-        found = image_planner.prebuilt_sources(
-            [wheel], packages, None, Runner(Journal(), {}), record
-        )
-        return [(source.url, source.commit) for source in found]
+        found, unproved = image_planner.prebuilt_sources([wheel], [], context)
+        return [(source.url, source.commit) for source in found], unproved
 
-    assert (sources("1.dev1+abababa"), record.unproved) == (
-        [("https://git.invalid/jax", COMMIT)],
-        [],
-    )
-    assert sources("1.dev1") == sources("1.dev1+abababa")
-    assert record.unproved == [f"that jax.whl was built from jax {COMMIT}"]
+    labelled = [("https://git.invalid/jax", COMMIT)]
+    assert sources("1.dev1+abababa") == (labelled, [])
+    assert sources("1.dev1") == (labelled, [f"that jax.whl was built from jax {COMMIT}"])
     with pytest.raises(JaxciError, match="was not built from"):
         sources("1.dev1+abababc")
 

@@ -10,15 +10,7 @@ from jaxci.config import declared
 from jaxci.config.backends import registry
 from jaxci.config.projects import discovery
 from jaxci.config.settings import values
-from jaxci.executors.container import (
-    engines,
-    handoff,
-    mounts,
-    passthrough,
-    payload,
-    run_command,
-    users,
-)
+from jaxci.executors.container import engines, mounts, passthrough, payload, run_command, users
 from jaxci.executors.container.engines import Image
 from jaxci.executors.container.mounts import Mount
 from jaxci.executors.container.run_command import ContainerPlan
@@ -85,12 +77,12 @@ def test_values_travel_in_the_environment_alone():
         ({}, True, True),
         ({"DOCKER_HOST": "unix:///a"}, True, False),
         ({"JAXCI_DOCKER_ENGINE": "podman"}, True, False),
-        ({handoff.MARKER: "1", "DOCKER_HOST": "unix:///a"}, False, True),
+        ({engines.MARKER: "1", "DOCKER_HOST": "unix:///a"}, False, True),
     ],
 )
 def test_whether_this_is_a_container(tmp_path, environ, marked, inside):
     write(tmp_path, {"run/.containerenv": ""} if marked else {})
-    assert handoff.is_inside(load(tmp_path, **environ), tmp_path) == inside
+    assert engines.is_inside(load(tmp_path, **environ), tmp_path) == inside
 
 
 @pytest.mark.parametrize(
@@ -141,7 +133,7 @@ def test_what_is_forwarded(tmp_path):
     inner = forwarded(tmp_path, settings)
     from_files = {"MINE": "1", "JAXCI_WORKERS": "3", "JAXCI_ENV_FILES": ","}
     assert inner == wanted | from_files | {"PIP_CONFIG_FILE": "/dev/null"}
-    restored = handoff.with_origins(load(tmp_path, **inner), handoff.origins(settings))
+    restored = load(tmp_path, **inner).with_origins(settings.origins())
     assert restored.describe(declared.WORKERS) == "JAXCI_WORKERS=3 (envs/mine.env:3)"
     assert restored[declared.ENV_FILES] == []
 

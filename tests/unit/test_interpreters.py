@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+import venv
 
 import pytest
 
@@ -13,15 +14,18 @@ NAME = "3.77"
 
 
 def plant(path, *, free_threaded=False):
-    facts = json.dumps(["cpython", str(path), f"{NAME}.1", free_threaded, "linux-x86_64", "build"])
+    """A real Python, whose account of itself is rewritten."""
+    changes = {"minor": 77, "system_executable": str(path), "free_threaded": free_threaded}
+    script = ";".join(rf's#"{k}": [^,]*#"{k}": {json.dumps(v)}#' for k, v in changes.items())
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(f"#!/bin/sh\necho '{facts}'\n")
+    path.write_text(f"#!/bin/sh\n{os.path.realpath(sys.executable)} \"$@\" | sed '{script}'\n")
     path.chmod(0o755)
     return path
 
 
 @pytest.fixture
-def runner(tmp_path):
+def runner(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
     search = f"{tmp_path}/shims:{tmp_path}/first:{tmp_path}/second:{os.defpath}"
     return Runner(Journal(), {"HOME": str(tmp_path), "PATH": search})
 
@@ -43,6 +47,7 @@ def test_found_where_people_keep_them(tmp_path, runner, folder):
     (tmp_path / ".conda").mkdir()
     (tmp_path / ".conda/environments.txt").write_text(f"{tmp_path}/elsewhere\n")
     path = plant(tmp_path / folder / f"python{NAME}")
+    path.with_name("python").symlink_to(path.name)
     assert interpreters.find(NAME, runner).executable == path
 
 
@@ -64,3 +69,10 @@ def test_a_named_interpreter_of_another_version_is_not_used(runner):
     with pytest.raises(InterpreterError):
         interpreters.require(NAME, runner, preferred=sys.executable, uv=None)
     assert f"is not used for {NAME}" in runner.journal.notes[0]
+
+
+def test_an_active_venv_comes_before_the_python_that_runs_jaxci(tmp_path, runner):
+    venv.create(tmp_path / "active", symlinks=True)
+    runner.environ["PATH"] = f"{tmp_path}/active/bin:{runner.environ['PATH']}"
+    found = interpreters.find("{}.{}".format(*sys.version_info), runner)
+    assert found.found_at.startswith(f"{tmp_path}/active/bin/")

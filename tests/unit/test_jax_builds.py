@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 
 from jaxci.cell.bazel import options, recipes
+from jaxci.cell.context import Context
 from jaxci.cell.sources import xla
 from jaxci.cell.sources.git import Checkout
 from jaxci.cell.wheels import origins
 from jaxci.config.projects import discovery
 from jaxci.config.settings import values
-from jaxci.results.record import Record
 from jaxci.system import Cache, Journal, Runner
 from jaxci.system.errors import JaxciError
 from support.running import commit_all, git, snapshot, write
@@ -132,9 +132,7 @@ def test_amds_repository(tmp_path):
 
 
 def origin(folder, runner, **environ):
-    return origins.jaxlib_origin(
-        discovery.load(folder), settings_of(folder, **environ), runner, Record(session="")
-    )
+    return origins.decide(discovery.load(folder), settings_of(folder, **environ), runner)[0].jaxlib
 
 
 def change(folder, name):
@@ -194,9 +192,8 @@ def test_xla_at_head_at_a_commit_and_in_a_folder(tmp_path, runner):
 
     def content(**environ):
         with Cache(tmp_path / "cache", runner.journal) as cache:
-            found = xla.obtain(
-                settings_of(tmp_path, JAXCI_XLA_URL=source.as_uri(), **environ), cache, runner
-            )
+            settings = settings_of(tmp_path, JAXCI_XLA_URL=source.as_uri(), **environ)
+            found = xla.obtain(Context(settings, cache, runner))
         return found and (found.folder / "file").read_text()
 
     assert content() is None

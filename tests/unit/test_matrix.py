@@ -12,7 +12,6 @@ import pytest
 from jaxci.cli import matrix as session
 from jaxci.commands.matrix import chain
 from jaxci.commands.perf import workloads
-from jaxci.config.loader import Place
 from jaxci.config.projects import discovery
 from jaxci.system.errors import JaxciError
 from support.running import PYPROJECT, SETUPTOOLS, clean_environment, commit_all, git, write
@@ -36,7 +35,7 @@ def matrix(tmp_path, monkeypatch, capsys):
         text = f"{head}\n[tool.jaxci]\n{textwrap.dedent(table)}"
         write(tmp_path, {"pyproject.toml": text, **(files or {})})
         asked = SimpleNamespace(name="matrix", posargs=shlex.split(flags))
-        assert session.matrix(asked, Place(tmp_path, tmp_path), "")
+        assert session.matrix(asked, tmp_path, "")
         out, run.warnings = capsys.readouterr()
         return json.loads(out)["include"]
 

@@ -19,9 +19,13 @@ def load(tmp_path):
 
 
 def test_the_three_kinds(tmp_path, load):
-    assert discovery.load(tmp_path).kind == discovery.load(REPOSITORY).kind == "bundled"
-    assert load().kind == "library"
-    assert load(files={"jax/version.py": "", "build/build.py": ""}).kind == "jax"
+    assert (
+        discovery.load(tmp_path).profile.kind
+        == discovery.load(REPOSITORY).profile.kind
+        == "bundled"
+    )
+    assert load().profile.kind == "library"
+    assert load(files={"jax/version.py": "", "build/build.py": ""}).profile.kind == "jax"
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ import pytest
 from jaxci.commands.perf import in_image
 from jaxci.executors.slurm.allocation import Allocation
 from jaxci.executors.slurm.jobs import SlurmJob
-from jaxci.results.record import Record
 from jaxci.system import Command, Journal, Runner
 
 
@@ -29,7 +28,7 @@ def test_an_image_is_named_as_enroot_reads_it(image, expected):
 
 
 def test_a_step_in_an_image_has_its_own_folder_and_variables():
-    of = in_image.pyxis_options("jax", [], Record(session="perf"))
+    of = in_image.pyxis_options("jax", [])
     first = of(Command(["true"], Path("/one"), {"B": "1", "A": "", "GONE": None}))
     second = of(Command(["true"], Path("/two"), {"C": "1"}))
     assert set(first) - set(second) == {"--container-workdir=/one", "--container-env=A,B"}

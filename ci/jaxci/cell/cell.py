@@ -5,15 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from jaxci.cell import defaults
-from jaxci.cell.halt import triggers
-from jaxci.cell.spec import CellSpec
-from jaxci.cell.testing import arguments, phase_planner
 from jaxci.config import Backend, CellName, Project, Settings, declared
 from jaxci.config.backends import hardware
 from jaxci.config.backends.hardware import Hardware
-from jaxci.system import Journal, Runner
-from jaxci.system.errors import DeviceError
+from jaxci.system import DeviceError, Journal, Runner
+from . import defaults
+from .halt import triggers
+from .spec import CellSpec
+from .testing import arguments, phase_planner
 
 
 @dataclass(frozen=True)

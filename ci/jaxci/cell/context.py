@@ -6,9 +6,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Self
 
-from jaxci.cell.venvs import bytecode
 from jaxci.config import Settings, declared
 from jaxci.system import Cache, Journal, Runner, eviction
+from .venvs import bytecode
 
 _NEARLY_FULL = 1 << 30
 

@@ -2,13 +2,11 @@
 
 import re
 import sys
-import sysconfig
 
-from jaxci.cell.venvs import interpreters
 from jaxci.config import Project, Settings, declared
 from jaxci.config.backends import hardware
-from jaxci.system import Runner
-from jaxci.system.errors import SettingsError
+from jaxci.system import Runner, SettingsError
+from .venvs import interpreters
 
 
 def python(project: Project, settings: Settings, runner: Runner) -> str:
@@ -31,9 +29,7 @@ def python(project: Project, settings: Settings, runner: Runner) -> str:
 
 
 def running_python() -> str:
-    return "{}.{}".format(*sys.version_info) + (
-        "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
-    )
+    return "{}.{}{}".format(*sys.version_info[:2], "t" if "t" in sys.abiflags else "")
 
 
 def backend(project: Project, settings: Settings) -> str:
@@ -41,4 +37,4 @@ def backend(project: Project, settings: Settings) -> str:
         found = hardware.look(project.backend(name, settings, "test"), settings)
         if found and found.devices and found.obvious:
             return name
-    return "cpu" if "cpu" in project.backends else project.backends[0]
+    return project.default_backend

@@ -5,21 +5,21 @@ The stages return values, and only this module and `provision` put them into the
 
 from contextlib import ExitStack
 
-from jaxci.cell.bazel.client import BazelClient
-from jaxci.cell.bazel.workspace import Workspace
-from jaxci.cell.cell import Cell
-from jaxci.cell.context import Context
-from jaxci.cell.halt.halts import Halts
-from jaxci.cell.provision import provision
-from jaxci.cell.sources import pinned_jax, tree
-from jaxci.cell.testing import check_job, guest_files, phase_planner, suite
-from jaxci.cell.testing.device_job import DeviceJob
-from jaxci.cell.testing.environment import TestEnvironment
-from jaxci.cell.testing.suite import SuiteResult
 from jaxci.config.backends.hardware import Hardware
 from jaxci.guest.protocol import TargetSpec
 from jaxci.results.recorder import Recorder
-from jaxci.system.errors import ProjectError, SettingsError
+from jaxci.system import ProjectError, SettingsError
+from .bazel.client import BazelClient
+from .bazel.workspace import Workspace
+from .cell import Cell
+from .context import Context
+from .halt.halts import Halts
+from .provision import provision
+from .sources import pinned_jax, tree
+from .testing import check_job, guest_files, phase_planner, suite
+from .testing.device_job import DeviceJob
+from .testing.environment import TestEnvironment
+from .testing.suite import SuiteResult
 
 _TEST_TOOLS = ("pytest>=7.4", "pytest-xdist>=3.2")
 
@@ -83,7 +83,7 @@ def _check(cell: Cell, tests: TestEnvironment, target: TargetSpec, recorder: Rec
 
 
 def _bazel(cell: Cell, found: Hardware, halts: Halts, context: Context, recorder: Recorder) -> None:
-    from jaxci.cell.testing.bazel_job import BazelJob
+    from .testing.bazel_job import BazelJob
 
     project, jax = pinned_jax.for_cell(cell.project, context)
     record, halts.cwd = recorder.record, project.root

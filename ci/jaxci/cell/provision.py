@@ -4,17 +4,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from jaxci.cell.context import Context
-from jaxci.cell.sources import pinned_jax
-from jaxci.cell.venvs import indexes, interpreters
-from jaxci.cell.venvs.installer import Installer, find_uv
-from jaxci.cell.venvs.pip_installer import PipInstaller
-from jaxci.cell.venvs.uv_installer import UvInstaller
-from jaxci.cell.wheels.provider import WheelProvider
 from jaxci.config import Backend, Project, Settings, declared
 from jaxci.results.record import Record
-from jaxci.system import Runner
-from jaxci.system.errors import InstallError
+from jaxci.system import InstallError, Runner
+from .context import Context
+from .sources import pinned_jax
+from .venvs import indexes, interpreters
+from .venvs.installer import Installer, find_uv
+from .venvs.pip_installer import PipInstaller
+from .venvs.uv_installer import UvInstaller
+from .wheels.provider import WheelProvider
 
 
 @contextmanager

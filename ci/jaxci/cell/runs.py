@@ -8,18 +8,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import jaxci
-from jaxci.cell.cell import Cell
-from jaxci.cell.context import Context
-from jaxci.cell.sources import uncommitted
-from jaxci.cell.testing import variables
 from jaxci.config import Project, Settings, declared, loader
 from jaxci.config.projects import discovery
 from jaxci.config.settings import values
 from jaxci.results import recorder
 from jaxci.results.record import Record
 from jaxci.results.recorder import CHANGES, DURATIONS, RECORD, Recorder
-from jaxci.system import Journal, console
-from jaxci.system.errors import JaxciError
+from jaxci.system import JaxciError, Journal, console
+from .cell import Cell
+from .context import Context
+from .sources import uncommitted
+from .testing import variables
 
 CANNOT_START = (JaxciError, OSError, KeyboardInterrupt)
 

@@ -12,7 +12,7 @@ import msgspec
 
 from jaxci.config import Project, Settings, declared, loader
 from jaxci.config.settings.envfile import Assignment
-from jaxci.system.errors import SettingsError, did_you_mean
+from jaxci.system import SettingsError, did_you_mean
 
 JOBS = ("test", "check", "build", "bazel")
 VARIABLE = "_JAXCI_SPEC"

@@ -8,9 +8,9 @@ import nox
 from jaxci.cell import runs
 from jaxci.cell.spec import CellSpec
 from jaxci.cell.venvs import interpreters
-from jaxci.cli import flags
 from jaxci.executors import dispatch
 from jaxci.system import console
+from . import flags
 
 
 def run(session: nox.Session, folder: Path, job: str, backend: str, description: str) -> bool:
@@ -29,13 +29,14 @@ def run(session: nox.Session, folder: Path, job: str, backend: str, description:
     )
     if config.stop_on_first_error and len(config.sessions or ()) == 1 and job != "build":
         console.warn("that -x is Nox's, for several sessions. Pytest's flags go after `--`.")
+    parser = flags.for_cell(session.name, description)
     try:
-        options, args = flags.for_cell(
-            session.name, description, session.posargs, runs_tests=job != "build"
-        )
+        options, args = parser.parse_known_args(session.posargs)
+        if args and job == "build":
+            parser.error(f"unrecognized arguments: {' '.join(args)}")
     except runs.CANNOT_START as error:
         return dispatch.refuse(spec, error).outcome == "passed"
     spec = replace(
         spec, args=args, env_files=options.env, fresh=options.fresh, dry_run=options.dry_run
     )
-    return dispatch.run_cell(spec.with_settings(flags.as_settings(options))).outcome == "passed"
+    return dispatch.run_cell(spec.with_settings(parser.given(options))).outcome == "passed"

@@ -1,15 +1,16 @@
 """The flags that come after `--`."""
 
 import argparse
-from collections.abc import Sequence
-from typing import NoReturn
+from pathlib import Path
+from typing import Any, NoReturn
 
 import nox
 
 from jaxci.config import declared
+from jaxci.config.settings import kinds
 from jaxci.config.settings.envfile import Assignment
+from jaxci.system import SettingsError
 from jaxci.system.console import as_typed
-from jaxci.system.errors import SettingsError
 
 
 class HelpShown(Exception):
@@ -18,22 +19,38 @@ class HelpShown(Exception):
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, session: str, description: str, *, more: str = "") -> None:
-        super().__init__(
-            prog=as_typed(f"nox -s {session} --"),
-            description=description,
-            epilog=more,
-            allow_abbrev=False,
-        )
-        self.add_argument(
-            "--env",
-            action="append",
-            default=[],
-            metavar="NAME_OR_PATH",
-            help="load an env file; repeat it for more, of which the later ones win",
-        )
+        prog = as_typed(f"nox -s {session} --")
+        super().__init__(prog, description=description, epilog=more, allow_abbrev=False)
+        self._settings: dict[str, tuple[declared.Setting[Any], str]] = {}
+        self.repeatable("--env", "NAME_OR_PATH", "load an env file, which wins over earlier ones")
 
     def switch(self, flag: str, help: str) -> None:
         self.add_argument(flag, action="store_true", help=help)
+
+    def repeatable(self, flag: str, metavar: str, help: str, **more: Any) -> None:
+        more |= {"metavar": metavar, "help": f"{help}; repeatable"}
+        self.add_argument(flag, action="append", default=[], **more)
+
+    def setting(self, flag: str, setting: declared.Setting[Any], help: str, **more: Any) -> None:
+        """Adds a flag, or a positional argument, that gives a setting its value."""
+        more |= {"action": "store_true"} if setting.kind is kinds.SWITCH else {}
+        origin = flag if flag.startswith("-") else "the command line"
+        self._settings[self.add_argument(flag, help=help, **more).dest] = setting, origin
+
+    def given(self, options: argparse.Namespace) -> dict[str, Assignment]:
+        """The settings that the parsed flags have set."""
+        found = {}
+        for key, (setting, origin) in self._settings.items():
+            value = getattr(options, key)
+            # An empty shard is a workflow's unset variable, and must not mean every test.
+            value = "''" if value == "" and key.startswith("shard") else value
+            if value:
+                text = (
+                    ",".join(value) if isinstance(value, list) else "1" if value is True else value
+                )
+                text = str(Path.cwd() / Path(text).expanduser()) if setting.kind.is_path else text
+                found[setting.name] = Assignment(text, origin)
+        return found
 
     def error(self, message: str) -> NoReturn:
         raise SettingsError(message, hint=f"`{self.prog} --help` lists the flags.")
@@ -42,38 +59,23 @@ class Parser(argparse.ArgumentParser):
         raise HelpShown
 
 
-def for_cell(
-    name: str, description: str, args: Sequence[str], *, runs_tests: bool
-) -> tuple[argparse.Namespace, list[str]]:
-    """jaxci's own flags, and the arguments for pytest."""
+def for_cell(name: str, description: str) -> Parser:
+    """A cell's own flags. What it does not know is for pytest or Bazel."""
     more = "Everything else goes to pytest. A path there replaces the default selection."
     if name.startswith("bazel"):
         more = "Everything else goes to Bazel. A target there replaces the default ones."
+    runs_tests = not name.startswith("build")
     parser = Parser(name, description, more=more if runs_tests else "")
     parser.switch("--dry-run", "print the steps and their commands, and change nothing")
     parser.switch("--fresh", "resolve, build and install again, whatever is cached")
-    parser.switch("--slurm", "run it as a Slurm job")
+    add = parser.setting
+    add("--slurm", declared.SLURM, "run it as a Slurm job")
     if runs_tests:
-        parser.add_argument("--shards", metavar="N", help="on Slurm, run N shards as a job array")
-        parser.add_argument("--shard", metavar="I/N", help="run part I of N of the tests")
-        parser.switch(
-            "--save-durations", "add this run's durations to the file that shards are cut by"
-        )
-    return parser.parse_known_args(args) if runs_tests else (parser.parse_args(args), [])
-
-
-def as_settings(options: argparse.Namespace) -> dict[str, Assignment]:
-    given = {}
-    if (shard := getattr(options, "shard", None)) is not None:
-        # An empty one is a workflow's variable that was not set, and must not mean every test.
-        given[declared.SHARD.name] = Assignment(shard or "''", "--shard")
-    if getattr(options, "slurm", False):
-        given[declared.SLURM.name] = Assignment("1", "--slurm")
-    if (shards := getattr(options, "shards", None)) is not None:
-        given[declared.SLURM_SHARDS.name] = Assignment(shards or "''", "--shards")
-    if getattr(options, "save_durations", False):
-        given[declared.SAVE_DURATIONS.name] = Assignment("1", "--save-durations")
-    return given
+        add("--shards", declared.SLURM_SHARDS, "on Slurm, run N shards as a job array", metavar="N")
+        add("--shard", declared.SHARD, "run part I of N of the tests", metavar="I/N")
+        about = "add this run's durations to the file that shards are cut by"
+        add("--save-durations", declared.SAVE_DURATIONS, about)
+    return parser
 
 
 def environment(session: nox.Session) -> dict[str, str]:

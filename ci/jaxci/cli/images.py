@@ -4,35 +4,27 @@ import argparse
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import nox
 
 from jaxci.cell import defaults, runs
 from jaxci.cell.context import Context
 from jaxci.cell.venvs import interpreters
-from jaxci.cli import flags
 from jaxci.commands.images import job
 from jaxci.config import CellName, declared, loader
 from jaxci.config.backends import registry
 from jaxci.config.projects import discovery
-from jaxci.config.settings.envfile import Assignment
 from jaxci.results.record import Record
-from jaxci.system.errors import JaxciError
-
-_AS_SETTINGS: dict[str, declared.Setting[Any]] = {
-    "backend": declared.IMAGE_BACKEND,
-    "arch": declared.IMAGE_ARCH,
-    "python": declared.HERMETIC_PYTHON_VERSION,
-    "push": declared.IMAGE_REPOSITORY,
-}
+from jaxci.system import JaxciError
+from . import flags
 
 
 def images(session: nox.Session, folder: Path, description: str) -> bool:
-    options = _parser(session.name, description).parse_intermixed_args(session.posargs)
+    parser = _parser(session.name, description)
+    options = parser.parse_intermixed_args(session.posargs)
     try:
         project, settings = loader.load(
-            folder, options.env, _as_settings(options), os.environ | flags.environment(session)
+            folder, options.env, parser.given(options), os.environ | flags.environment(session)
         )
         problem = f"{settings.describe(declared.IMAGE_BACKEND)} is no backend"
         backend = project.known_backend(settings[declared.IMAGE_BACKEND], problem)
@@ -57,26 +49,18 @@ def images(session: nox.Session, folder: Path, description: str) -> bool:
 
 def _parser(name: str, description: str) -> flags.Parser:
     parser = flags.Parser(name, description)
-    add = parser.add_argument
-    add("links", nargs="*", metavar="LINK", help="default: base, jax and the project's own")
-    add("--backend", help="default: cpu")
-    add("--arch", help="amd64 or arm64; it must be this machine's")
-    add("--python", metavar="PY", help="default: that of the `test` session")
-    add("--push", metavar="REPOSITORY", help="push each image there, and reuse what is there")
+    add = parser.setting
+    about = "default: base, jax and the project's own"
+    add("links", declared.IMAGE_LINKS, about, nargs="*", metavar="LINK")
+    add("--backend", declared.IMAGE_BACKEND, "default: cpu")
+    add("--arch", declared.IMAGE_ARCH, "amd64 or arm64; it must be this machine's")
+    about = "default: that of the `test` session"
+    add("--python", declared.HERMETIC_PYTHON_VERSION, about, metavar="PY")
+    about = "push each image there, and reuse what is there"
+    add("--push", declared.IMAGE_REPOSITORY, about, metavar="REPOSITORY")
     parser.switch("--dry-run", "print the steps and their commands, and change nothing")
     parser.switch("--fresh", "resolve, build and test again, whatever is cached")
     return parser
-
-
-def _as_settings(options: argparse.Namespace) -> dict[str, Assignment]:
-    given = {
-        setting.name: Assignment(value, f"--{key}")
-        for key, setting in _AS_SETTINGS.items()
-        if (value := getattr(options, key))
-    }
-    if options.links:
-        given[declared.IMAGE_LINKS.name] = Assignment(",".join(options.links), "the command line")
-    return given
 
 
 def _meant(options: argparse.Namespace, folder: Path) -> Record | None:

@@ -7,7 +7,7 @@ import signal
 import sys
 from pathlib import Path
 
-from jaxci.cli import startup
+from . import startup
 
 # Nox's exit statuses for arguments that it does not know, and for a selection of no session.
 _REFUSALS = (2, 3)

@@ -12,7 +12,6 @@ from typing import NoReturn
 import msgspec
 import nox
 
-from jaxci.cli import flags
 from jaxci.commands.matrix import (
     chain,
     combinations,
@@ -27,8 +26,8 @@ from jaxci.config import Project, Settings, declared, loader
 from jaxci.config.backends import registry
 from jaxci.config.projects import discovery
 from jaxci.config.settings import kinds, values
-from jaxci.system import console, files, github
-from jaxci.system.errors import ProjectError, SettingsError
+from jaxci.system import ProjectError, SettingsError, console, files, github
+from . import flags
 
 _SHORTHANDS = ("python", "backend", "arch")
 
@@ -97,14 +96,8 @@ def _parser(name: str, description: str, backends: Sequence[str]) -> flags.Parse
     )
     for axis in _SHORTHANDS:
         add(f"--{axis}", metavar="A,B", help=f"the same as --only {axis}=A,B")
-    parser.add_argument(
-        "--only",
-        action="append",
-        default=[],
-        metavar="KEY=A,B",
-        help="keep the rows with one of these values of an axis, a setting, `job` or `group`, "
-        "and the builds that they need; repeatable",
-    )
+    about = "keep the rows with one of these values of an axis, a setting, `job` or `group`"
+    parser.repeatable("--only", "KEY=A,B", f"{about}, and the builds that they need")
     for backend in backends:
         add(f"--with-{backend}", choices=("enable", "disable", ""), metavar="enable|disable")
     add("--workloads", metavar="A,B", help="of the `perf` rows, keep these; `none` keeps none")
@@ -173,9 +166,6 @@ def _emit(
     document: str, outputs: dict[str, str], options: argparse.Namespace, shown: str = ""
 ) -> None:
     if options.output:
-        path = Path(options.output)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with files.replacing(path) as partial:
-            partial.write_text(f"{document}\n", encoding="utf-8")
+        files.write(Path(options.output), f"{document}\n")
     github.set_outputs({"matrix": document, **outputs})
     console.say(shown or document)

@@ -5,42 +5,32 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import nox
 
 from jaxci.cell import defaults, runs
 from jaxci.cell.context import Context
-from jaxci.cli import flags
 from jaxci.commands.perf import baselines, job, measurements, workloads
-from jaxci.commands.perf.site_setup import TrainingSpec
+from jaxci.commands.perf.site import TrainingSpec
 from jaxci.commands.perf.workloads import WorkloadCase
 from jaxci.config import Project, Settings, declared, loader
 from jaxci.config.projects import discovery
-from jaxci.config.settings.envfile import Assignment
-from jaxci.system import Runner, console
-from jaxci.system.errors import JaxciError
+from jaxci.system import JaxciError, Runner, console
+from . import flags
 
-_AS_SETTINGS: dict[str, declared.Setting[Any]] = {
-    "workload": declared.PERF_WORKLOAD,
-    "case": declared.PERF_CASE,
-    "backend": declared.PERF_BACKEND,
-    "image": declared.PERF_IMAGE,
-    "baseline": declared.PERF_BASELINE,
-    "repeats": declared.PERF_REPEATS,
-}
 _UNNAMED_CASE = "results"
 
 
 def perf(session: nox.Session, folder: Path, description: str) -> bool:
-    options = _parser(session.name, description).parse_args(session.posargs)
+    parser = _parser(session.name, description)
+    options = parser.parse_args(session.posargs)
     results = [Path.cwd() / Path(path).expanduser() for path in options.result]
     config = session._runner.global_config
     # Only a gate may leave a passing record under a gate's name.
     kind = "install" if config.install_only else "baseline" if options.update else "perf"
     try:
         project, settings = loader.load(
-            folder, options.env, _as_settings(options), os.environ | flags.environment(session)
+            folder, options.env, parser.given(options), os.environ | flags.environment(session)
         )
         if options.list:
             return _list(project)
@@ -48,11 +38,8 @@ def perf(session: nox.Session, folder: Path, description: str) -> bool:
     except runs.CANNOT_START as error:
         if options.dry_run or options.list or not (meant := _meant(options, folder)):
             raise
-        return (
-            runs.refused(runs.new_record(f"{kind}-{meant}", kind), folder, error).outcome
-            == "passed"
-        )
-
+        runs.refused(runs.new_record(f"{kind}-{meant}", kind), folder, error)
+        return False
     record = runs.new_record(f"{kind}-{chosen.name}-{chosen.case}", kind)
     runs.describe(record, project, settings)
     with (
@@ -70,36 +57,22 @@ def perf(session: nox.Session, folder: Path, description: str) -> bool:
 
 def _parser(name: str, description: str) -> flags.Parser:
     parser = flags.Parser(name, description)
-    add = parser.add_argument
-    add("workload", nargs="?", metavar="WORKLOAD", help="default: transformer")
-    add("--case", help="default: the workload's first")
-    add("--backend", help="default: the case's, or else the detected one")
-    add("--image", metavar="REF", help="train in this image, instead of a venv")
-    parser.switch("--slurm", "train on Slurm's nodes")
-    add("--baseline", metavar="PATH", help="a file, or a folder of them; default: perf-baselines")
-    add(
-        "--result",
-        action="append",
-        default=[],
-        metavar="PATH",
-        help="train nothing, and take this JSON file, event file or folder as a run; repeatable",
-    )
-    add("--repeats", metavar="N", help="the runs to take a majority of, or to average")
+    add = parser.setting
+    add("workload", declared.PERF_WORKLOAD, "default: transformer", nargs="?", metavar="WORKLOAD")
+    add("--case", declared.PERF_CASE, "default: the workload's first")
+    add("--backend", declared.PERF_BACKEND, "default: the case's, or else the detected one")
+    add("--image", declared.PERF_IMAGE, "train in this image, instead of a venv", metavar="REF")
+    add("--slurm", declared.SLURM, "train on Slurm's nodes")
+    about = "a file, or a folder of them; default: perf-baselines"
+    add("--baseline", declared.PERF_BASELINE, about, metavar="PATH")
+    about = "train nothing, and take this JSON file, event file or folder as a run"
+    parser.repeatable("--result", "PATH", about)
+    add("--repeats", declared.PERF_REPEATS, "the runs to average or to vote", metavar="N")
     parser.switch("--update", "gate nothing, and write the mean of the runs as the baseline")
     parser.switch("--list", "print each workload with its cases")
     parser.switch("--dry-run", "print the steps and their commands, and change nothing")
     parser.switch("--fresh", "resolve, build and install again, whatever is cached")
     return parser
-
-
-def _as_settings(options: argparse.Namespace) -> dict[str, Assignment]:
-    given = flags.as_settings(options)
-    for key, setting in _AS_SETTINGS.items():
-        if value := getattr(options, key):
-            value = str(Path.cwd() / Path(value).expanduser()) if setting.kind.is_path else value
-            origin = "the command line" if key == "workload" else f"--{key}"
-            given[setting.name] = Assignment(value, origin)
-    return given
 
 
 def _list(project: Project) -> bool:

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import nox
 
-from jaxci.cli import report
 from jaxci.commands.publish import release
 from jaxci.commands.report import terminal, verdict
 from jaxci.config import declared, loader
 from jaxci.config.settings.envfile import Assignment
 from jaxci.system import Journal, Runner, console
 from jaxci.system.redaction import redact
+from . import report
 
 _FLAGS = {
     "index": (declared.PUBLISH_INDEX.name, "URL", "where to upload the wheels"),

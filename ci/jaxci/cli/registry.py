@@ -13,13 +13,12 @@ import nox
 import nox.command
 import nox.registry
 
-from jaxci.cli import listing, startup
-from jaxci.cli.flags import HelpShown
 from jaxci.config import loader
 from jaxci.config.backends.registry import BUNDLED
 from jaxci.config.projects import discovery
-from jaxci.system import console, signals
-from jaxci.system.errors import JaxciError, from_os_error
+from jaxci.system import JaxciError, console, from_os_error, signals
+from . import listing, startup
+from .flags import HelpShown
 
 Body = Callable[[nox.Session, Path, str], bool]
 """Takes the session's description for its `--help`, and returns whether it passed."""
@@ -73,7 +72,7 @@ def register(project_dir: str | os.PathLike[str] | None) -> None:
 
 def _cell(job: str, backend: str) -> Body:
     def body(session: nox.Session, folder: Path, description: str) -> bool:
-        from jaxci.cli import cells
+        from . import cells
 
         return cells.run(session, folder, job, backend, description)
 

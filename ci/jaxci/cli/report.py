@@ -6,22 +6,19 @@ from pathlib import Path
 import nox
 
 from jaxci.cell.sources import git
-from jaxci.cli import flags
 from jaxci.commands.report import comparison, report_files, terminal, verdict
 from jaxci.commands.report.comparison import Comparison
 from jaxci.commands.report.content import Report
 from jaxci.commands.report.verdict import Verdict
 from jaxci.config import declared, loader
 from jaxci.system import Journal, Runner, console
+from . import flags
 
 
 def report(session: nox.Session, folder: Path, description: str) -> bool:
     parser = parser_for_records(session.name, description)
-    parser.add_argument(
-        "--against",
-        metavar="DIR",
-        help="an earlier run's records: tell new failures from old, and list what has changed",
-    )
+    about = "an earlier run's records: tell new failures from old, and list what has changed"
+    parser.add_argument("--against", metavar="DIR", help=about)
     parser.add_argument(
         "--output", metavar="DIR", type=_path, help="default: report in JAXCI_ARTIFACTS_DIR"
     )
@@ -48,21 +45,10 @@ def report(session: nox.Session, folder: Path, description: str) -> bool:
 
 def parser_for_records(name: str, description: str) -> flags.Parser:
     parser = flags.Parser(name, description)
-    parser.add_argument(
-        "folder",
-        nargs="?",
-        metavar="DIR",
-        type=_path,
-        help="holds the records, at any depth; default: JAXCI_ARTIFACTS_DIR",
-    )
-    parser.add_argument(
-        "--expect",
-        action="append",
-        default=[],
-        metavar="FILE",
-        type=_path,
-        help="a matrix, each row of which must have a passing record; repeat it for more",
-    )
+    about = "holds the records, at any depth; default: JAXCI_ARTIFACTS_DIR"
+    parser.add_argument("folder", nargs="?", metavar="DIR", type=_path, help=about)
+    about = "a matrix, each row of which must have a passing record"
+    parser.repeatable("--expect", "FILE", about, type=_path)
     return parser
 
 

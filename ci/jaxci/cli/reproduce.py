@@ -12,7 +12,6 @@ import nox
 
 from jaxci.cell.context import Context
 from jaxci.cell.spec import CellSpec
-from jaxci.cli import flags
 from jaxci.commands.reproduce import differences, plan
 from jaxci.commands.reproduce.checkout import CheckoutRestorer
 from jaxci.commands.reproduce.plan import ReplayOptions
@@ -22,9 +21,9 @@ from jaxci.executors import dispatch
 from jaxci.results import record
 from jaxci.results.record import Record
 from jaxci.results.recorder import RECORD
-from jaxci.system import Command, Journal, console
-from jaxci.system.errors import RecordError
+from jaxci.system import Command, Journal, RecordError, console
 from jaxci.system.redaction import redact
+from . import flags
 
 
 def reproduce(session: nox.Session, folder: Path, description: str) -> bool:
@@ -58,13 +57,7 @@ def _parse(session: nox.Session, description: str) -> argparse.Namespace:
     parser.switch("--failed", "run only the tests that did not pass")
     parser.switch("--shell", "open a shell in the venv in place of running the tests")
     parser.add_argument("--backend", help="run on this backend in place of the recorded one")
-    parser.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="override a recorded setting or variable",
-    )
+    parser.repeatable("--set", "NAME=VALUE", "override a recorded setting or variable")
     parser.switch("--dry-run", "show the sources and commands, and run nothing")
     options = parser.parse_args(session.posargs)
     if wrong := [text for text in options.set if not re.match(r"\w+=", text)]:
@@ -76,7 +69,7 @@ def _parse(session: nox.Session, description: str) -> argparse.Namespace:
 def _show_as_command(spec: CellSpec) -> None:
     """Prints what would run the same cell from a shell."""
     # Among jaxci's own flags is --env, whose file is shell.
-    if flags.for_cell(spec.job, "", spec.args, runs_tests=True)[1] != spec.args:
+    if flags.for_cell("test", "").parse_known_args(spec.args)[1] != spec.args:
         raise RecordError(f"the record's pytest arguments hold a flag of jaxci's: {spec.args}")
     env = {k: v for k, v in {**spec.env, **spec.settings}.items() if v != os.environ.get(k)}
     redact.add_environment(env)

@@ -11,13 +11,12 @@ import nox
 
 from jaxci.cell.context import Context
 from jaxci.cell.sources.packages import PinnedSources
-from jaxci.cli import flags
 from jaxci.commands.sources import checkouts, manifest_update
 from jaxci.config import declared, loader
 from jaxci.config.settings.envfile import Assignment
 from jaxci.config.settings.urlref import without_login
-from jaxci.system import Journal, console
-from jaxci.system.errors import SettingsError
+from jaxci.system import Journal, SettingsError, console
+from . import flags
 
 Answer = dict[str, dict[str, str]]
 

@@ -7,13 +7,12 @@ from pathlib import Path
 import nox
 
 from jaxci.cell.halt import client
-from jaxci.cli import flags
 from jaxci.commands import doctor as examination
 from jaxci.commands.report import report_files
 from jaxci.config import declared, loader
 from jaxci.results import recorder
-from jaxci.system import Cache, Journal, Runner, console, files
-from jaxci.system.errors import JaxciError
+from jaxci.system import Cache, JaxciError, Journal, Runner, console, files
+from . import flags
 
 _WIDEST_VALUE = 40
 

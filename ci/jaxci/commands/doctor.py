@@ -10,8 +10,7 @@ from jaxci.cell.venvs.installer import find_uv
 from jaxci.config import Project, Settings, declared
 from jaxci.config.backends import hardware
 from jaxci.executors.container import engines
-from jaxci.system import Command, Runner, console, resources
-from jaxci.system.errors import JaxciError
+from jaxci.system import Command, JaxciError, Runner, console, resources
 
 
 @dataclass(frozen=True)
@@ -50,11 +49,8 @@ def examine(project: Project, settings: Settings, runner: Runner) -> Diagnosis:
             continue
         usable.append(name)
         kinds = sorted({device.kind for device in found_devices.devices} - {""})
-        count = (
-            console.plural(len(found_devices.numbers), "device")
-            if found_devices.numbers
-            else "present"
-        )
+        numbers = found_devices.numbers
+        count = console.plural(len(numbers), "device") if numbers else "present"
         findings.append(Check(name, True, ", ".join([count, *kinds])))
     sessions = [
         f"{job}-{python}-{name}"

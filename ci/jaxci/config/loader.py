@@ -4,13 +4,13 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from jaxci.config.projects import discovery
-from jaxci.config.projects.project import Project
-from jaxci.config.settings import declared, values
-from jaxci.config.settings.envfile import Assignment
-from jaxci.config.settings.values import Settings
 from jaxci.system import console
 from jaxci.system.redaction import redact
+from .projects import discovery
+from .projects.project import Project
+from .settings import declared, values
+from .settings.envfile import Assignment
+from .settings.values import Settings
 
 
 def project_dir(default: Path, environ: Mapping[str, str] | None = None) -> Path:

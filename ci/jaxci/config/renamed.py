@@ -4,7 +4,7 @@ import importlib
 import re
 import sys
 
-from jaxci.system.errors import ProjectError
+from jaxci.system import ProjectError
 from jaxci.system.tables import Table
 
 # By the end of the dotted path of the table that they are in.

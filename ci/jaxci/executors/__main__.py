@@ -5,10 +5,9 @@ import signal
 import sys
 
 from jaxci.cell import spec
-from jaxci.executors.dispatch import run_cell
-from jaxci.executors.slurm import executor as slurm
-from jaxci.system import signals
-from jaxci.system.errors import JaxciError
+from jaxci.system import JaxciError, signals
+from .dispatch import run_cell
+from .slurm import executor as slurm
 
 given = spec.CellSpec.from_json(os.environ.pop(spec.VARIABLE))
 try:

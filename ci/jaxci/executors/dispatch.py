@@ -6,11 +6,11 @@ from jaxci.cell import defaults, runs
 from jaxci.cell.cell import Cell
 from jaxci.cell.spec import CellSpec
 from jaxci.config import CellName, Settings, declared
-from jaxci.executors import local
-from jaxci.executors.container import engines
-from jaxci.executors.slurm import executor as slurm
 from jaxci.results import recorder
 from jaxci.results.record import Record
+from . import local
+from .container import engines
+from .slurm import executor as slurm
 
 
 def run_cell(spec: CellSpec) -> Record:
@@ -36,7 +36,7 @@ def run_cell(spec: CellSpec) -> Record:
     if not spec.dry_run:
         slurm.forget_shards(artifacts, str(cell.name))
     if settings[declared.RUN_DOCKER_CONTAINER] and not engines.is_inside(settings):
-        from jaxci.executors.container import executor as container
+        from .container import executor as container
 
         return container.run(cell)
     return local.run(cell)

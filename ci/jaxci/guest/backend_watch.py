@@ -1,7 +1,5 @@
 """Holds each pytest process to the backend that was proved before it started."""
 
-from __future__ import annotations
-
 from collections.abc import Generator
 from typing import Any
 

@@ -4,8 +4,6 @@ file of jaxci, and a `.pth` file imports it.
 Each line that it appends is `variable NAME`, `opened PATH` or `executed PATH`.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterator

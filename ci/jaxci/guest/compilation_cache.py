@@ -1,7 +1,5 @@
 """Gives JAX a compilation cache, test by test. JAX's variables for one would reach every test."""
 
-from __future__ import annotations
-
 import os
 import sys
 import time

@@ -6,8 +6,6 @@ Its public way to rename files, a tracer plugin, does not work with `sys.monitor
 data file that cannot be read without the plugin.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from typing import Any

@@ -1,7 +1,5 @@
 """Asks JAX what it computes on, and describes devices to it that are not there."""
 
-from __future__ import annotations
-
 import re
 import sys
 import sysconfig

@@ -3,8 +3,6 @@
 PID.stack gets the stack at a crash or on `STACK_SIGNAL`, and PID.captured* what pytest captures.
 """
 
-from __future__ import annotations
-
 import faulthandler
 import json
 import os

@@ -5,8 +5,6 @@ fit, and unmaps it on return. Under pytest, JAX's calls cross such an edge thous
 second. A chunk's size is a power of two, so one huge frame leaves as much room above itself.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import pytest

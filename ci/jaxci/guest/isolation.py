@@ -1,7 +1,5 @@
 """Gives a pytest process its own device and process group, and leaves traces for when it dies."""
 
-from __future__ import annotations
-
 import fcntl
 import itertools
 import json

@@ -4,8 +4,6 @@ Plugins write reports, enforce thresholds and delete unused snapshots as if they
 test. An option whose plugin is not installed is passed over.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Generator
 from typing import Any

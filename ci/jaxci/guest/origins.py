@@ -1,7 +1,5 @@
 """Fits the import guard to pytest, which imports files by their path, and reports strays."""
 
-from __future__ import annotations
-
 import importlib.util
 import sys
 from pathlib import Path

@@ -3,8 +3,6 @@
 Without a plan it does nothing, so that the command in a record can be run by hand.
 """
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Generator

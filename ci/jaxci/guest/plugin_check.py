@@ -3,8 +3,6 @@
 Prints a `PluginReport`.
 """
 
-from __future__ import annotations
-
 import ctypes
 import json
 import re

@@ -3,8 +3,6 @@
 Prints a `ProofReport`.
 """
 
-from __future__ import annotations
-
 import json
 import logging
 import sys

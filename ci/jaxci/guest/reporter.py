@@ -1,7 +1,5 @@
 """Turns pytest's several reports about a test into one result."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Generator, Sequence

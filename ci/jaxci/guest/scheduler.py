@@ -4,8 +4,6 @@ A file's tests share fixtures, state and what JAX has traced, so they stay toget
 is split, and where, follows from the collection alone. Durations only choose each part's worker.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 import statistics

@@ -1,7 +1,5 @@
 """Narrows what pytest has collected to this phase, and to the tests that have yet to run."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Iterable

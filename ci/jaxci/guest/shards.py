@@ -1,7 +1,5 @@
 """Which tests a shard gets. Pure functions of node ids."""
 
-from __future__ import annotations
-
 import heapq
 import statistics
 import zlib

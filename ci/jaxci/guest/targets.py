@@ -1,7 +1,5 @@
 """The `jaxci_target` fixture, for tests that compile and do not run. See docs/backends.md."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from typing import Any

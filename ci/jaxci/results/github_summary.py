@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from jaxci.results import cases
-from jaxci.results.cases import Case
-from jaxci.results.record import Record
-from jaxci.system import console, files, github
-from jaxci.system.errors import JaxciError, from_os_error
+from jaxci.system import JaxciError, console, files, from_os_error, github
 from jaxci.system.journal import FOLDED_LINES
+from . import cases
+from .cases import Case
+from .record import Record
 
 # GitHub keeps no more annotations than this for a job.
 _MAX_SHOWN = 50
@@ -80,10 +79,10 @@ def _summary(record: Record, error: JaxciError | None, repeat: str) -> Iterator[
         yield f"{cases.in_words(record.tests)}, in {console.duration(record.seconds)}."
     if error:
         yield github.text(error.message)
-        yield from [github.text(error.hint)] if error.hint else []
-        yield from (
-            [github.folded("output", error.output[-_OUTPUT_OF_EACH:])] if error.output else []
-        )
+        if error.hint:
+            yield github.text(error.hint)
+        if error.output:
+            yield github.folded("output", error.output[-_OUTPUT_OF_EACH:])
     if repeat:
         yield github.block(repeat)
     if record.steps:

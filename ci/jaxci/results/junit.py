@@ -6,11 +6,11 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxci.results import cases
-from jaxci.results.cases import Case
 from jaxci.system import files
 from jaxci.system.github import COLOUR
 from jaxci.system.redaction import redact
+from . import cases
+from .cases import Case
 
 DECLARATION = '<?xml version="1.0" encoding="utf-8"?>\n'
 _ELEMENTS = {"failed": "failure", "crashed": "error", "timed_out": "error", "skipped": "skipped"}

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct, field
 
-from jaxci.results import cases
-from jaxci.results.cases import Case, Count, Seconds, StepNumber
-from jaxci.system import files
-from jaxci.system.errors import RecordError
+from jaxci.system import RecordError, files, tables
 from jaxci.system.journal import Outcome
 from jaxci.system.redaction import redact, without_logins
+from . import cases
+from .cases import Case, Count, Seconds, StepNumber
 
 
 class MetricRecord(Struct):
@@ -199,25 +198,16 @@ def read(path: Path) -> Record:
     hint = "A run leaves its record in test-artifacts/SESSION/record.json."
     text = files.read_text(path, RecordError, LARGEST)
     try:
-        schema = msgspec.json.decode(text, type=_Head).schema
-        if schema > SCHEMA:
-            raise RecordError(
-                f"{path} has schema {schema}, and this jaxci reads up to {SCHEMA}",
-                hint="A later jaxci wrote it. Upgrade this one.",
-            )
-        return msgspec.json.decode(text, type=Record)
+        content = msgspec.json.decode(text)
+        tables.require_schema(content, SCHEMA, path, RecordError)
+        return msgspec.convert(content, Record)
     except (msgspec.DecodeError, RecursionError) as error:
         raise RecordError(f"{path} is not a record: {error}", hint=hint) from None
 
 
-class _Head(Struct):
-    schema: int
-
-
 def write(record: Record, path: Path) -> None:
     content = msgspec.json.encode(_redacted(msgspec.to_builtins(record)))
-    with files.replacing(path) as partial:
-        partial.write_bytes(msgspec.json.format(content, indent=1) + b"\n")
+    files.write(path, msgspec.json.format(content, indent=1) + b"\n")
 
 
 def _redacted(value: Any, place: str = "") -> Any:

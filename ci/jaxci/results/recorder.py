@@ -11,13 +11,12 @@ from pathlib import Path
 
 import msgspec
 
-from jaxci.results import cases, junit, record, summary
-from jaxci.results.cases import Case
-from jaxci.results.record import Record, StepRecord
-from jaxci.system import Journal, console, files
-from jaxci.system.errors import JaxciError, TestsFailedError, from_os_error
+from jaxci.system import JaxciError, Journal, TestsFailedError, console, files, from_os_error
 from jaxci.system.locks import Lock
 from jaxci.system.redaction import redact
+from . import cases, junit, record, summary
+from .cases import Case
+from .record import Record, StepRecord
 
 RECORD, JUNIT, LOG = "record.json", "junit.xml", "log.txt"
 CHANGES, DURATIONS, WHEELS = "changes.patch", "durations.json", "wheels"
@@ -29,13 +28,8 @@ _FAILURES_WITH_OUTPUT = 200
 _UNFINISHED = "the run was killed, or has not ended yet"
 # These say what was asked for and where, in the host's paths, and so outlast a container's record.
 _OF_THE_HOST = (
-    "started",
-    "project",
-    "checkout",
-    "container",
-    "pytest_args",
-    "caller_env",
-    "settings",
+    *("started", "project", "checkout", "container"),
+    *("pytest_args", "caller_env", "settings"),
 )
 
 
@@ -187,17 +181,8 @@ def error_of(made: Record) -> JaxciError | None:
 
 
 def _steps(run: Recorder) -> list[StepRecord]:
-    return [
-        StepRecord(
-            s.name,
-            s.outcome,
-            round(s.seconds, 3),
-            s.cached,
-            round(s.began - run.began, 3),
-            s.detail,
-        )
-        for s in run.journal.steps
-    ]
+    steps = [(s, round(s.seconds, 3), round(s.began - run.began, 3)) for s in run.journal.steps]
+    return [StepRecord(s.name, s.outcome, took, s.cached, at, s.detail) for s, took, at in steps]
 
 
 def runs_in(artifacts: Path) -> list[Path]:

@@ -3,12 +3,11 @@
 import shlex
 from pathlib import Path
 
-from jaxci.results import cases, github_summary
-from jaxci.results.cases import Case
-from jaxci.results.record import Record
-from jaxci.system import console, github
+from jaxci.system import JaxciError, console, github
 from jaxci.system.console import as_typed
-from jaxci.system.errors import JaxciError
+from . import cases, github_summary
+from .cases import Case
+from .record import Record
 
 _SHOWN_IN_FULL = 3
 _LINES_OF_EACH = 40

@@ -1,7 +1,6 @@
 """The machine: processes, signals, the cache, locks, the console and errors."""
 
-from jaxci.system.cache import Cache
-from jaxci.system.journal import Journal
-from jaxci.system.runner import Command, Finished, Runner
-
-__all__ = ["Cache", "Command", "Finished", "Journal", "Runner"]
+from .cache import Cache as Cache
+from .errors import *  # noqa: F403
+from .journal import Journal as Journal
+from .runner import Command as Command, Finished as Finished, Runner as Runner

@@ -4,9 +4,9 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from jaxci.system.errors import JaxciError
-from jaxci.system.journal import Journal
-from jaxci.system.runner import Runner
+from .errors import JaxciError
+from .journal import Journal
+from .runner import Runner
 
 
 @contextmanager

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from jaxci.system import files
-from jaxci.system.journal import Journal
-from jaxci.system.locks import Lock
+from . import files
+from .journal import Journal
+from .locks import Lock
 
 _STAMP = "stamp.json"
 _LOCKS = "locks"

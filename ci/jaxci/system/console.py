@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
-from jaxci.system import github
-from jaxci.system.errors import JaxciError
-from jaxci.system.redaction import redact
+from . import github
+from .errors import JaxciError
+from .redaction import redact
 
 PROGRAM_VARIABLE = "_JAXCI_PROGRAM"
 """Set by each way in but plain Nox."""

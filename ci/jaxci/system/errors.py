@@ -1,4 +1,4 @@
-"""Failures that a user can act on. `sessions` catches them once, and shows no traceback."""
+"""Failures that a user can act on. `cli` catches them once, and shows no traceback."""
 
 from collections.abc import Iterable
 

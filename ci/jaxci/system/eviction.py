@@ -5,8 +5,8 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from jaxci.system import console, files
-from jaxci.system.cache import Cache
+from . import console, files
+from .cache import Cache
 
 # Measuring a venv means visiting thousands of files, so a size is trusted for this long.
 _TRUSTED_SECONDS = 3600

@@ -7,9 +7,10 @@ import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from jaxci.system.errors import JaxciError
+from .errors import JaxciError
 
 LARGEST_TEXT = 4 << 20
 # The earliest time that a zip file can hold.
@@ -44,6 +45,11 @@ def read_end(path: Path, limit: int) -> str:
         file.seek(max(path.stat().st_size - limit, 0))
         return file.read(limit).decode(errors="replace")
     return ""
+
+
+def matches(name: str, *patterns: str) -> bool:
+    """Whether `name` fits one of these shell patterns."""
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def sha256(path: Path) -> str:
@@ -82,9 +88,17 @@ def link_or_copy(source: Path, target: Path) -> None:
             shutil.copyfile(source, partial)
 
 
-def write_json(path: Path, value: object) -> None:
+def write(path: Path, content: str | bytes) -> None:
+    """Replaces the file in one step, and makes its folder if need be."""
+    path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as partial:
-        partial.write_text(json.dumps(value), encoding="utf-8")
+        partial.write_bytes(
+            content.encode(errors="replace") if isinstance(content, str) else content
+        )
+
+
+def write_json(path: Path, value: object) -> None:
+    write(path, json.dumps(value))
 
 
 def read_json_object(path: Path) -> dict[str, object]:

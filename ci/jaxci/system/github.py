@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from jaxci.system.redaction import redact
+from .redaction import redact
 
 # GitHub drops the whole of a step's summary past this.
 LARGEST_SUMMARY = 1 << 20

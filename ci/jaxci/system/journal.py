@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal, TextIO
 
-from jaxci.system import console, github
-from jaxci.system.errors import JaxciError
-from jaxci.system.redaction import redact
+from . import console, github
+from .errors import JaxciError
+from .redaction import redact
 
 Outcome = Literal["passed", "failed", "error", "interrupted"]
 

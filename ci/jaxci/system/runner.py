@@ -16,10 +16,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
 
-from jaxci.system import console, processes, signals
-from jaxci.system.errors import DISK_HINT, JaxciError
-from jaxci.system.journal import Journal
-from jaxci.system.redaction import redact
+from . import console, processes, signals
+from .errors import DISK_HINT, JaxciError
+from .journal import Journal
+from .redaction import redact
 
 _TICK_SECONDS = 0.1
 _GRACE_SECONDS = 5
@@ -54,9 +54,7 @@ class Command:
 
         words = [f"-u {name}" for name, value in self.env.items() if value is None]
         words += [assignment(name, value) for name, value in self.env.items() if value is not None]
-        setting = " ".join(
-            ["cd", shlex.quote(str(self.cwd)), "&&", *(["env"] if words else []), *words]
-        )
+        setting = " ".join(["cd", shlex.quote(str(self.cwd)), "&& env" if words else "&&", *words])
         return f"{setting} \\\n  {shlex.join(map(str, self.argv))}"
 
 

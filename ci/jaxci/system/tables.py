@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from jaxci.system import files
-from jaxci.system.errors import ProjectError, did_you_mean
+from . import files
+from .errors import JaxciError, ProjectError, did_you_mean
 
 T = TypeVar("T")
 Table = dict[str, Any]
@@ -17,6 +17,17 @@ Table = dict[str, Any]
 
 class Declaration(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
     """The base of every type that a table loads into."""
+
+
+class _Head(msgspec.Struct):
+    schema: int
+
+
+def require_schema(content: object, newest: int, path: Path, kind: type[JaxciError]) -> None:
+    """Refuses a stored file that a later jaxci wrote."""
+    if (schema := msgspec.convert(content, _Head).schema) > newest:
+        message = f"{path} has schema {schema}, and this jaxci reads up to {newest}"
+        raise kind(message, hint="A later jaxci wrote it. Upgrade this one.")
 
 
 def read(path: Path) -> Table:

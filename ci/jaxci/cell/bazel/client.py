@@ -15,13 +15,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from jaxci.cell.bazel import credentials, events, options
-from jaxci.cell.bazel.events import BuildEvents
 from jaxci.cell.context import Context
 from jaxci.config import declared
 from jaxci.results.record import BazelRecord
-from jaxci.system import Command, Finished
-from jaxci.system.errors import BuildError
+from jaxci.system import BuildError, Command, Finished
+from . import credentials, events, options
+from .events import BuildEvents
 
 _REMOTE_FAILURE = 34
 # Bazel's server keeps its analysis between runs, which is worth this much of the machine's time.

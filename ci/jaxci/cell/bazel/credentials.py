@@ -7,8 +7,7 @@ from pathlib import Path
 from jaxci.config import Settings, declared
 from jaxci.config.settings import kinds
 from jaxci.config.settings.declared import Setting
-from jaxci.system import Command, Runner, files
-from jaxci.system.errors import SettingsError
+from jaxci.system import Command, Runner, SettingsError, files
 from jaxci.system.redaction import redact
 
 _FLAGS = (

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jaxci.config import Settings, declared
 from jaxci.config.backends.schema import BazelConfig
-from jaxci.system.errors import SettingsError
+from jaxci.system import SettingsError
 
 # Remote actions take no core here, and Bazel's default is one job for each.
 _REMOTE_JOBS = 200
@@ -61,9 +61,8 @@ def configs(
         wanted = fill(
             [*table.local_options, *([] if settings[declared.RBE_ENDPOINT] else cache)], values
         )
-    wanted += fill([*table.options, *more], values) + (
-        ["--config=bzlmod"] if settings[declared.ENABLE_BZLMOD] else []
-    )
+    wanted += fill([*table.options, *more], values)
+    wanted += ["--config=bzlmod"] if settings[declared.ENABLE_BZLMOD] else []
     # A profile serves forks and older checkouts too, which lack some of these.
     return [option for option in wanted if is_defined(option) or not table.lenient]
 

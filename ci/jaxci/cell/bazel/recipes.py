@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from jaxci.cell.bazel import options
 from jaxci.cell.sources import version_stamp
 from jaxci.cell.sources.git import Checkout
 from jaxci.config import Settings, declared
 from jaxci.system import Command
+from . import options
 
 
 @dataclass(frozen=True)
@@ -34,20 +34,10 @@ class WheelRequest:
         return re.sub(r"(?<=[a-z])\d+(?=-)", "", self.package)
 
     def argv(self, more: Sequence[str], bazel_options: Sequence[str]) -> list[str]:
-        return [
-            sys.executable,
-            "-B",
-            "build/build.py",
-            "build",
-            f"--wheels={self.wheel}",
-            f"--python_version={self.python_version}",
-            f"--bazel_path={self.bazel}",
-            f"--output_path={self.output}",
-            "--verbose",
-            *self.flags,
-            *more,
-            *(f"--bazel_options={option}" for option in bazel_options),
-        ]
+        argv = [sys.executable, "-B", "build/build.py", "build", f"--wheels={self.wheel}"]
+        argv += [f"--python_version={self.python_version}", f"--bazel_path={self.bazel}"]
+        argv += [f"--output_path={self.output}", "--verbose", *self.flags, *more]
+        return argv + [f"--bazel_options={option}" for option in bazel_options]
 
 
 def jax(request: WheelRequest, settings: Settings) -> Command:

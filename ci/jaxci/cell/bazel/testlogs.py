@@ -7,10 +7,10 @@ from xml.etree import ElementTree
 
 import msgspec
 
-from jaxci.cell.bazel.events import TestAttempt
 from jaxci.results import cases
 from jaxci.results.cases import Case, CaseOutcome
 from jaxci.system import files
+from .events import TestAttempt
 
 _LONGEST_OUTPUT = 64 << 10
 

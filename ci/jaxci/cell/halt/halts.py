@@ -5,11 +5,10 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxci.cell.halt import client, server
 from jaxci.config import Settings, declared
-from jaxci.system import Command, Runner, console
-from jaxci.system.errors import JaxciError
+from jaxci.system import Command, JaxciError, Runner, console
 from jaxci.system.redaction import is_secret, redact
+from . import client, server
 
 Setup = Callable[[], AbstractContextManager[Mapping[str, str | None]]]
 """Gives a shell's changes to the environment, which hold for the block."""

@@ -13,10 +13,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxci.cell.halt import client
-from jaxci.system import Journal, console, files
+from jaxci.system import JaxciError, Journal, console, files
 from jaxci.system.console import as_typed
-from jaxci.system.errors import JaxciError
+from . import client
 
 EXEC_PREFIX = "_JAXCI_WAY_IN"
 """In a container that jaxci has started: the start of a command that runs another in it."""

@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxci.cell.sources import git
 from jaxci.system import Runner, files
+from . import git
 
 # setuptools copies whatever an earlier build left in build/lib into the next wheel.
 _LEFTOVERS = re.compile(

@@ -62,16 +62,8 @@ def ignore_uncopied(runner: Runner, checkout: Checkout, copy: Path) -> None:
     left_out = [name for name in absent if os.path.lexists(checkout.top / name)]
     for start in range(0, len(left_out), _NAMES_AT_ONCE):
         batch = left_out[start : start + _NAMES_AT_ONCE]
-        ask(
-            runner,
-            copy,
-            "-c",
-            "core.splitIndex=false",
-            "update-index",
-            "--skip-worktree",
-            "--",
-            *batch,
-        )
+        update = ("-c", "core.splitIndex=false", "update-index", "--skip-worktree")
+        ask(runner, copy, *update, "--", *batch)
 
 
 def share_history(checkout: Checkout, copy: Path) -> None:

@@ -3,9 +3,8 @@
 import os
 from pathlib import Path
 
-from jaxci.cell.sources.git import LOCATING_VARIABLES
-from jaxci.system import Command, Runner
-from jaxci.system.errors import SourceError
+from jaxci.system import Command, Runner, SourceError
+from .git import LOCATING_VARIABLES
 
 _ALWAYS = ("-c", f"core.hooksPath={os.devnull}", "-c", "gc.auto=0", "-c", "maintenance.auto=false")
 # Signing, line-end conversion or the user's name would give each machine another commit.

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from jaxci.cell.sources import git, git_commands
 from jaxci.system import Runner, files
+from . import git, git_commands
 
 _ENDS = {"lf": b"\n", "crlf": b"\r\n"}
 _ENTRY = re.compile(r"i/(\S*) +w/(\S*) +attr/([^\t]*)\t(.*)", re.DOTALL)

@@ -8,11 +8,10 @@ from typing import Literal
 
 import msgspec
 
-from jaxci.cell.sources import yamltext
 from jaxci.config.settings import urlref
 from jaxci.config.settings.urlref import UrlRef
-from jaxci.system import files, tables
-from jaxci.system.errors import ProjectError, SourceError
+from jaxci.system import ProjectError, SourceError, files, tables
+from . import yamltext
 
 FILE = "file://"
 _HINT = "docs/sources.md has the format."

@@ -4,14 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxci.cell.sources import manifest, patch_stack, repositories
-from jaxci.cell.sources.manifest import ManifestEntry
 from jaxci.config import Settings, declared
 from jaxci.config.settings import values
 from jaxci.config.settings.urlref import UrlRef, package_key, without_login
 from jaxci.results.record import SourceRecord
-from jaxci.system import Cache, Runner, console
-from jaxci.system.errors import SettingsError, SourceError, did_you_mean
+from jaxci.system import Cache, Runner, SettingsError, SourceError, console, did_you_mean
+from . import manifest, patch_stack, repositories
+from .manifest import ManifestEntry
 
 PINNED = "pinned"
 """The kind of a record's source that came from here. Its `url` and `commit`, given as an override

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from jaxci.cell.sources import git_commands, repositories
-from jaxci.cell.sources.repositories import Fetched
 from jaxci.config.settings.urlref import UrlRef, without_login
-from jaxci.system import Cache, Finished, Runner, files
-from jaxci.system.errors import SourceError
+from jaxci.system import Cache, Finished, Runner, SourceError, files
+from . import git_commands, repositories
+from .repositories import Fetched
 
 _FROM_COMMIT = re.compile(rb"(?m)^From ([0-9a-f]{40}) Mon Sep 17 00:00:00 2001\r?$")
 _IS_MAIL = re.compile(rb"From[ :]")

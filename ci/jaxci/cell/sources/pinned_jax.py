@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from jaxci.cell.context import Context
-from jaxci.cell.sources.packages import PinnedSources
 from jaxci.config import Project, Settings, declared
 from jaxci.config.projects import discovery
 from jaxci.results.record import SourceRecord
-from jaxci.system.errors import SettingsError, SourceError
+from jaxci.system import SettingsError, SourceError
+from .packages import PinnedSources
 
 
 @dataclass(frozen=True)

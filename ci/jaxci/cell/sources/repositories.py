@@ -6,11 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxci.cell.sources import git_commands
 from jaxci.config.settings.urlref import UrlRef, without_login
-from jaxci.system import Cache, Finished, Runner, files
+from jaxci.system import Cache, Finished, Runner, SourceError, did_you_mean, files
 from jaxci.system.cache import Entry
-from jaxci.system.errors import SourceError, did_you_mean
+from . import git_commands
 
 FULL_COMMIT = re.compile(r"[0-9a-fA-F]{40}")
 _SHORT_COMMIT = re.compile(r"[0-9a-fA-F]{4,39}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from jaxci.system.errors import BuildError
+from jaxci.system import BuildError
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Sdist:
     archive: Path
     digest: str
 
-    def copy_to(self, scratch: Path) -> Path:
+    def copy_to(self, scratch: Path, cache: object = None) -> Path:
         for path, mode, content in self._files():
             target = scratch / path
             target.parent.mkdir(parents=True, exist_ok=True)

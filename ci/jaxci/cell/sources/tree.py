@@ -9,11 +9,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxci.cell.sources import file_list, git
-from jaxci.cell.sources.hashes import Hashes
 from jaxci.results.record import SourceRecord
-from jaxci.system import Cache, Runner, files
-from jaxci.system.errors import BuildError, ProjectError
+from jaxci.system import BuildError, Cache, ProjectError, Runner, files
+from . import file_list, git
+from .hashes import Hashes
 
 # A file of this size is copied once, into the cache, and each build gets a link to that copy.
 _LARGE = 16 << 20

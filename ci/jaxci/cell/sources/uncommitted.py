@@ -11,14 +11,13 @@ from pathlib import Path
 import msgspec
 
 from jaxci.cell.context import Context
-from jaxci.cell.sources import file_list, git, line_ends
-from jaxci.cell.sources.hashes import Hashes
 from jaxci.config.settings.urlref import without_login
 from jaxci.results.record import CheckoutRecord
 from jaxci.results.recorder import CHANGES
-from jaxci.system import Cache, Command, Runner, files
-from jaxci.system.errors import SourceError
+from jaxci.system import Cache, Command, Runner, SourceError, files
 from jaxci.system.redaction import redact
+from . import file_list, git, line_ends
+from .hashes import Hashes
 
 LARGEST_CHANGES = 16 << 20
 _HAS_SECRET = "its changes hold a secret"

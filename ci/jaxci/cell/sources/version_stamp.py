@@ -2,17 +2,14 @@
 
 from datetime import UTC, datetime
 
-from jaxci.cell.sources.git import Checkout
 from jaxci.config import Settings, declared
-from jaxci.system.errors import SettingsError
+from jaxci.system import SettingsError
+from .git import Checkout
 
 # jax/version.py takes any of these as a yes, even when it says 0.
 _READ_BY_JAX = (
-    "JAX_RELEASE",
-    "JAXLIB_RELEASE",
-    "JAX_NIGHTLY",
-    "JAXLIB_NIGHTLY",
-    "WHEEL_VERSION_SUFFIX",
+    *("JAX_RELEASE", "JAXLIB_RELEASE", "JAX_NIGHTLY"),
+    *("JAXLIB_NIGHTLY", "WHEEL_VERSION_SUFFIX"),
 )
 
 

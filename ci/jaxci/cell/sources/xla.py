@@ -1,12 +1,12 @@
 """The XLA to build with, where that is not the one that the checkout pins."""
 
 from jaxci.cell.context import Context
-from jaxci.cell.sources import git, repositories, tree
-from jaxci.cell.sources.packages import PinnedSources, Source
 from jaxci.config import Settings, declared
 from jaxci.config.settings.urlref import UrlRef, without_login
 from jaxci.results.record import SourceRecord
-from jaxci.system.errors import SettingsError
+from jaxci.system import SettingsError
+from . import git, repositories, tree
+from .packages import PinnedSources, Source
 
 
 def is_overridden(settings: Settings) -> bool:

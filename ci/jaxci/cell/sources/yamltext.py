@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxci.system.errors import SourceError
+from jaxci.system import SourceError
 
 Place = tuple[str, ...]
 _PLAIN = re.compile(r"[\w][\w./:+@-]*\w")

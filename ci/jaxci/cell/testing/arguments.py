@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxci import guest
-from jaxci.system.errors import SettingsError, did_you_mean
+from jaxci.system import SettingsError, did_you_mean
 
 _LISTING = (
     *("collectonly", "setuponly", "setupplan"),

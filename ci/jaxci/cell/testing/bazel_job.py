@@ -8,15 +8,14 @@ from pathlib import Path
 
 from jaxci.cell.bazel import client, options, testlogs
 from jaxci.cell.bazel.workspace import Workspace
-from jaxci.cell.testing import device_locks, workers
-from jaxci.cell.testing.phase import PhaseResult
-from jaxci.cell.testing.suite import SuiteResult
 from jaxci.config import Backend, Settings, declared
 from jaxci.config.backends.hardware import Hardware
 from jaxci.config.backends.schema import BazelPhase
 from jaxci.results import cases
-from jaxci.system import Command, Journal, files, resources
-from jaxci.system.errors import BuildError, ProjectError, SettingsError
+from jaxci.system import BuildError, Command, Journal, ProjectError, SettingsError, files, resources
+from . import device_locks, workers
+from .phase import PhaseResult
+from .suite import SuiteResult
 
 _WORKSPACE_FILES = ("MODULE.bazel", "WORKSPACE", "WORKSPACE.bazel")
 _TARGET = re.compile(r"-?(//|:|@|\.\.\.).*")

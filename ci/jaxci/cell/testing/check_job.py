@@ -7,16 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from jaxci import guest
-from jaxci.cell.testing import arguments, device_proof, guest_files, phase_planner, suite
-from jaxci.cell.testing.environment import TestEnvironment, Variables
-from jaxci.cell.testing.pytest_runner import PytestCall
-from jaxci.cell.testing.suite import SuiteResult
 from jaxci.cell.wheels import audit_policy
 from jaxci.config import Backend
 from jaxci.guest.protocol import PluginReport, TargetSpec
 from jaxci.results.record import Claims
-from jaxci.system import console, files
-from jaxci.system.errors import DeviceError, SettingsError, TestsFailedError
+from jaxci.system import DeviceError, SettingsError, TestsFailedError, console, files
+from . import arguments, device_proof, guest_files, phase_planner, suite
+from .environment import TestEnvironment, Variables
+from .pytest_runner import PytestCall
+from .suite import SuiteResult
 
 
 def target_of(backend: Backend, home: Path) -> TargetSpec:
@@ -80,12 +79,8 @@ def run(tests: TestEnvironment, args: Sequence[str]) -> SuiteResult:
         given = [*arguments.anchored(project.config.pytest_args, project.root, folder), *args]
         paths, plain = phase_planner.default_tests([], project), env | {"PYTEST_ADDOPTS": None}
         own = PytestCall("compile tests", project.root, folder, paths, given, 0, env, shard=shard)
-        return [
-            PytestCall(
-                "compile", builtin, builtin, ["."], ["-c", "/dev/null"], 0, plain, shard=shard
-            ),
-            replace(own, marker=guest.COMPILE_MARKER, quick=True),
-        ]
+        ours = PytestCall("compile", builtin, builtin, ["."], ["-c", "/dev/null"], 0, plain)
+        return [replace(ours, shard=shard), replace(own, marker=guest.COMPILE_MARKER, quick=True)]
 
     return tests.run(plan)
 

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
-from jaxci.cell.testing import device_locks, device_proof, guest_files
-from jaxci.cell.testing.environment import TestEnvironment, Variables
-from jaxci.cell.testing.phase_planner import PhasePlanner
-from jaxci.cell.testing.pytest_runner import PytestCall
-from jaxci.cell.testing.speedups import Speedups
-from jaxci.cell.testing.suite import SuiteResult
 from jaxci.config import declared
 from jaxci.config.backends import hardware
 from jaxci.config.backends.hardware import Hardware
 from jaxci.results.record import Claims, DeviceRecord
-from jaxci.system.errors import BuildError
+from jaxci.system import BuildError
+from . import device_locks, device_proof, guest_files
+from .environment import TestEnvironment, Variables
+from .phase_planner import PhasePlanner
+from .pytest_runner import PytestCall
+from .speedups import Speedups
+from .suite import SuiteResult
 
 _LONG_SECONDS = 30
 

@@ -12,15 +12,14 @@ import msgspec
 
 from jaxci import guest
 from jaxci.cell.context import Context
-from jaxci.cell.testing import device_locks
-from jaxci.cell.testing.guest_files import PACKAGE
 from jaxci.cell.venvs.environments import Venv
 from jaxci.config import Backend, declared
 from jaxci.guest.protocol import Expected, ProofReport
 from jaxci.results.record import DeviceRecord
-from jaxci.system import Command, Runner, console
+from jaxci.system import Command, DeviceError, Runner, console
 from jaxci.system.cache import Entry
-from jaxci.system.errors import DeviceError
+from . import device_locks
+from .guest_files import PACKAGE
 
 T = TypeVar("T")
 
@@ -89,9 +88,8 @@ def prove_once(
     cached = entry.ensure(make)
     if entry.cache.journal.dry_run and not cached:
         return [], False
-    return msgspec.json.decode(
-        (entry.path / _DEVICES).read_bytes(), type=list[DeviceRecord]
-    ), cached
+    stored = (entry.path / _DEVICES).read_bytes()
+    return msgspec.json.decode(stored, type=list[DeviceRecord]), cached
 
 
 def boot() -> str:

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from jaxci import guest
 from jaxci.cell.context import Context
-from jaxci.cell.testing import device_proof, guest_files, suite, variables
-from jaxci.cell.testing.pytest_runner import PytestCall, PytestRunner
-from jaxci.cell.testing.suite import SuiteResult
 from jaxci.cell.wheels.provider import Installation
-from jaxci.config import Backend, Project, declared
+from jaxci.config import Backend, Project
 from jaxci.guest.protocol import TargetSpec
+from . import device_proof, guest_files, suite, variables
+from .pytest_runner import PytestCall, PytestRunner
+from .suite import SuiteResult
 
 Variables = Mapping[str, str | None]
 
@@ -46,17 +46,12 @@ class TestEnvironment:
         """Runs the calls that `plan` makes from the venv's variables."""
         settings, cache = self.context.settings, self.context.cache
         state = cache.folder("pytest", [self.project.root, self.session])
-        pytest = PytestRunner(
+        venv, expected = (
             self.installation.venv,
-            state,
             device_proof.expectation(self.backend, self.platform),
-            self.target,
-            self.backend.core_dumps,
-            settings[declared.TEST_RETRIES],
-            settings[declared.TEST_TIMEOUT],
-            settings[declared.MAX_CRASHES],
-            cache,
-            self.context.runner,
+        )
+        pytest = PytestRunner(
+            venv, state, expected, self.target, self.backend.core_dumps, self.context
         )
         with self._guarded() as (env, marks):
             if _HYPOTHESIS not in settings.environ:

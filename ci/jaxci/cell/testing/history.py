@@ -7,8 +7,7 @@ from pathlib import Path
 import msgspec
 
 from jaxci.results.cases import Case
-from jaxci.system import files
-from jaxci.system.errors import SettingsError
+from jaxci.system import SettingsError, files
 
 
 class History(msgspec.Struct):
@@ -38,16 +37,14 @@ def load(path: Path) -> History:
 
 
 def save(history: History, path: Path) -> None:
-    with files.replacing(path) as partial:
-        partial.write_bytes(msgspec.json.encode(history))
+    files.write(path, msgspec.json.encode(history))
 
 
 def read_shared(path: Path) -> dict[str, float]:
     """The durations that shards are cut by: a file that all their machines have."""
+    text = files.read_text(path, SettingsError, limit=1 << 28)
     try:
-        return msgspec.json.decode(
-            files.read_text(path, SettingsError, limit=1 << 28), type=dict[str, float]
-        )
+        return msgspec.json.decode(text, type=dict[str, float])
     except msgspec.DecodeError as error:
         hint = 'It holds {"node id": seconds, ...}. `-- --save-durations` writes it.'
         raise SettingsError(f"{path} is not a file of durations: {error}", hint=hint) from None
@@ -56,8 +53,4 @@ def read_shared(path: Path) -> dict[str, float]:
 def write_shared(path: Path, durations: Mapping[str, float]) -> None:
     """Adds to the file, a test to a line, so that it can be committed."""
     merged = {**(read_shared(path) if path.exists() else {}), **durations}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with files.replacing(path) as partial:
-        partial.write_bytes(
-            msgspec.json.format(msgspec.json.encode(merged, order="sorted")) + b"\n"
-        )
+    files.write(path, msgspec.json.format(msgspec.json.encode(merged, order="sorted")) + b"\n")

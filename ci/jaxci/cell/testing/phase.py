@@ -4,13 +4,12 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from jaxci.cell.testing.monitor import Failure, Monitor
-from jaxci.cell.testing.pytest_runner import PytestCall, PytestRunner
 from jaxci.results import cases
 from jaxci.results.cases import Case
 from jaxci.results.record import PhaseRecord
-from jaxci.system import Finished
-from jaxci.system.errors import JaxciError, TestsFailedError
+from jaxci.system import Finished, JaxciError, TestsFailedError
+from .monitor import Failure, Monitor
+from .pytest_runner import PytestCall, PytestRunner
 
 # All passed; and none collected, which is judged over all the phases together.
 _GOOD_STATUSES = (0, 5)

@@ -10,14 +10,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from jaxci.cell.testing import arguments, history, reruns, workers
-from jaxci.cell.testing.arguments import Arguments
-from jaxci.cell.testing.pytest_runner import PytestCall
 from jaxci.config import Backend, Project, Settings, declared
 from jaxci.config.backends.schema import Phase
 from jaxci.guest.protocol import ShardPlan
-from jaxci.system import Journal, resources
-from jaxci.system.errors import ProjectError, SettingsError
+from jaxci.system import Journal, ProjectError, SettingsError, resources
+from . import arguments, history, reruns, workers
+from .arguments import Arguments
+from .pytest_runner import PytestCall
 
 # Under xdist, each of these switches itself off or loses the order that it is there for.
 _ONE_PROCESS_PLUGINS = (
@@ -118,14 +117,9 @@ class PhasePlanner:
     @property
     def _fitting(self) -> int:
         settings = self.settings
-        return workers.count(
-            self.backend.workers,
-            resources.measure(settings[declared.DEVICE_ROOT]),
-            len(self.numbers),
-            self.memory,
-            settings[declared.TESTS_PER_ACCELERATOR],
-            settings.environ,
-        )
+        machine = resources.measure(settings[declared.DEVICE_ROOT])
+        room = len(self.numbers), self.memory, settings[declared.TESTS_PER_ACCELERATOR]
+        return workers.count(self.backend.workers, machine, *room, settings.environ)
 
     def _count(self, asked: int | str | None, stated: int) -> int:
         count = asked if isinstance(asked, int) else stated or self._fitting

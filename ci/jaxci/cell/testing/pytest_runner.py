@@ -7,13 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from jaxci import guest
-from jaxci.cell.testing import arguments
-from jaxci.cell.testing.guest_files import PACKAGE
-from jaxci.cell.testing.monitor import Monitor
+from jaxci.cell.context import Context
 from jaxci.cell.venvs.environments import Venv
+from jaxci.config import declared
 from jaxci.guest import events
 from jaxci.guest.protocol import CachePlan, Expected, PytestPlan, ShardPlan, TargetSpec
-from jaxci.system import Cache, Command, Finished, Runner
+from jaxci.system import Command, Finished
+from . import arguments
+from .guest_files import PACKAGE
+from .monitor import Monitor
 
 
 @dataclass(frozen=True)
@@ -63,11 +65,12 @@ class PytestRunner:
     expected: Expected
     target: TargetSpec | None
     core_dumps: bool
-    retries: int
-    timeout: float
-    max_crashes: int
-    cache: Cache
-    runner: Runner
+    context: Context
+
+    def __post_init__(self) -> None:
+        settings, self.runner = self.context.settings, self.context.runner
+        self.retries = settings[declared.TEST_RETRIES]
+        self.max_crashes = settings[declared.MAX_CRASHES]
 
     def command(self, call: PytestCall) -> Command:
         # The script, since `python -m pytest` would put the source tree on sys.path.
@@ -97,7 +100,7 @@ class PytestRunner:
         Adds its monitor to `watched` first, so that an interrupt loses no result.
         """
         parsed = arguments.parse(call.args)
-        with self.cache.scratch("pytest") as folder:
+        with self.context.cache.scratch("pytest") as folder:
             plan: PytestPlan = {
                 "folder": str(folder),
                 "expected": self.expected,
@@ -125,7 +128,8 @@ class PytestRunner:
             path = self.runner.write(folder / "plan.json", json.dumps(plan))
             base = self.command(call)
             command = Command(base.argv, base.cwd, {**base.env, guest.PLAN_VARIABLE: str(path)})
-            monitor = Monitor(folder, 0 if parsed.is_interactive else self.timeout)
+            timeout = self.context.settings[declared.TEST_TIMEOUT]
+            monitor = Monitor(folder, 0 if parsed.is_interactive else timeout)
             watched.append(monitor)
             finished = None
             try:

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import msgspec
 
-from jaxci.cell.testing import arguments, phase
-from jaxci.cell.testing.phase import PhaseResult
-from jaxci.cell.testing.pytest_runner import PytestCall, PytestRunner
 from jaxci.results.cases import Case
-from jaxci.system.errors import TestsFailedError
+from jaxci.system import TestsFailedError
+from . import arguments, phase
+from .phase import PhaseResult
+from .pytest_runner import PytestCall, PytestRunner
 
 # So few tests are not worth starting workers for.
 FEW = 8

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from jaxci.cell.testing import arguments, history
-from jaxci.cell.testing.environment import TestEnvironment
-from jaxci.cell.testing.phase import PhaseResult
-from jaxci.cell.testing.pytest_runner import PytestCall
 from jaxci.cell.wheels import buildenv
 from jaxci.config import declared
 from jaxci.guest.protocol import CachePlan
 from jaxci.results.record import DeviceRecord
+from . import arguments, history
+from .environment import TestEnvironment
+from .phase import PhaseResult
+from .pytest_runner import PytestCall
 
 _COMPILER_VARIABLES = ("XLA_FLAGS", "LIBTPU_INIT_ARGS", "LD_LIBRARY_PATH")
 

@@ -3,14 +3,13 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from jaxci.cell.testing import arguments, reruns
-from jaxci.cell.testing.phase import PhaseResult
-from jaxci.cell.testing.pytest_runner import PytestCall, PytestRunner
 from jaxci.results import cases
 from jaxci.results.cases import Case
 from jaxci.results.record import Claims
-from jaxci.system import console, files
-from jaxci.system.errors import JaxciError, TestsFailedError
+from jaxci.system import JaxciError, TestsFailedError, console, files
+from . import arguments, reruns
+from .phase import PhaseResult
+from .pytest_runner import PytestCall, PytestRunner
 
 
 @dataclass(frozen=True)
@@ -56,14 +55,10 @@ def run(pytest: PytestRunner, calls: Sequence[PytestCall]) -> SuiteResult:
         return SuiteResult(results, error)
     if not (shard := calls[0].shard):
         return SuiteResult(results)
-    durations = files.digest(shard["durations"])
-    collected = files.digest([result.collected for result in results])
-    index, count = shard["index"], shard["count"]
-    return SuiteResult(
-        results,
-        None,
-        {"index": index, "count": count, "durations": durations, "collected": collected},
-    )
+    cut: dict[str, int | str] = {"index": shard["index"], "count": shard["count"]}
+    cut["durations"] = files.digest(shard["durations"])
+    cut["collected"] = files.digest([result.collected for result in results])
+    return SuiteResult(results, None, cut)
 
 
 def _in_words(result: PhaseResult) -> str:

@@ -7,15 +7,9 @@ from jaxci.config import Backend, Project, Settings, declared
 # An outer pytest, in whose test jaxci may be running, would make this one think it is a worker.
 _CLEARED = ("PYTEST_XDIST_WORKER", "PYTEST_CURRENT_TEST", "JAX_PLATFORM_NAME")
 RECORDED_PREFIXES = (
-    "JAX_",
-    "XLA_",
-    "PYTEST_",
-    "PYTHONHASHSEED",
-    "LIBTPU_",
-    "TPU_",
+    *("JAX_", "XLA_", "PYTEST_", "PYTHONHASHSEED", "LIBTPU_", "TPU_", "NCCL_"),
     # Not all of TF_, which is also Terraform's.
     *("TF_CPP_", "TF_FORCE_", "TF_XLA_"),
-    "NCCL_",
 )
 
 

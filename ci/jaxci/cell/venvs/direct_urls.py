@@ -11,9 +11,9 @@ from msgspec import structs
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from jaxci.cell.venvs.request import Pin, Request, local_path
 from jaxci.config.settings.urlref import without_login
 from jaxci.system import Command, Runner, files
+from .request import Pin, Request, local_path
 
 # The repository, and the branch, tag or commit. A login ends before the first slash of the path.
 _GIT_URL = re.compile(r"git\+(\w+://[^/\s]*/[^@#\s]*)(?:@([^#\s]+))?")

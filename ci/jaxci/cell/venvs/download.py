@@ -12,10 +12,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from jaxci.cell.venvs.installer import INDEX_HINT
-from jaxci.cell.venvs.request import Download, local_path
-from jaxci.system import Journal, console, files
-from jaxci.system.errors import InstallError
+from jaxci.system import InstallError, Journal, console, files
+from .installer import INDEX_HINT
+from .request import Download, local_path
 
 _TRIES = 3
 _CHUNK = 1 << 20
@@ -77,13 +76,8 @@ def _get(
     proxies = {name: lowered.get(f"{name}_proxy", "") for name in ("http", "https", "all")}
     is_insecure = {host, url.hostname} & set(environ.get("UV_INSECURE_HOST", "").split())
     system = ssl.get_default_verify_paths()
-    places = (
-        environ.get("SSL_CERT_FILE"),
-        environ.get("SSL_CERT_DIR"),
-        system.cafile,
-        system.capath,
-    )
-    authorities = next(filter(None, places), True)
+    named = environ.get("SSL_CERT_FILE") or environ.get("SSL_CERT_DIR")
+    authorities = named or system.cafile or system.capath or True
     with requests.Session() as session, warnings.catch_warnings(), target.open("wb") as file:
         warnings.simplefilter("ignore", urllib3.exceptions.InsecureRequestWarning)
         # The settings' variables count, and not only this process's.

@@ -9,12 +9,11 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from jaxci.cell.venvs import bytecode, installed
-from jaxci.cell.venvs.installed import InstalledPackage
-from jaxci.cell.venvs.installer import INDEX_HINT, Installer
-from jaxci.cell.venvs.request import Pin, Wheel, as_lines
-from jaxci.system import Cache, Runner, files
-from jaxci.system.errors import InstallError
+from jaxci.system import Cache, InstallError, Runner, files
+from . import bytecode, installed
+from .installed import InstalledPackage
+from .installer import INDEX_HINT, Installer
+from .request import Pin, Wheel, as_lines
 
 _STAMP = "stamp.json"
 

@@ -13,25 +13,19 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urljoin
 
-from jaxci.cell.venvs.request import local_path
-from jaxci.system import files, tables
-from jaxci.system.errors import SettingsError
+from jaxci.system import SettingsError, files, tables
 from jaxci.system.redaction import redact, without_logins
+from .request import local_path
 
 UV_INDEX_VARIABLES = (
-    "UV_DEFAULT_INDEX",
-    "UV_INDEX_URL",
-    "UV_INDEX",
-    "UV_EXTRA_INDEX_URL",
-    "UV_FIND_LINKS",
+    *("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX"),
+    *("UV_EXTRA_INDEX_URL", "UV_FIND_LINKS"),
 )
+SYSTEM_UV_CONFIG = Path("/etc/uv/uv.toml")
 _UV_INDEX_KEYS = {"index", "index-url", "extra-index-url", "no-index"}
 _UV_RESOLVER_VARIABLES = (
-    "UV_INDEX_STRATEGY",
-    "UV_PRERELEASE",
-    "UV_RESOLUTION",
-    "UV_EXCLUDE_NEWER",
-    "UV_TORCH_BACKEND",
+    *("UV_INDEX_STRATEGY", "UV_PRERELEASE", "UV_RESOLUTION"),
+    *("UV_EXCLUDE_NEWER", "UV_TORCH_BACKEND"),
 )
 _INCLUDE = re.compile(
     r"(?m)^\s*(?:-[rc]|--requirement|--constraint)[\s=]*[\"']?([^\"'#\n]*[^\s\"'#])"
@@ -101,15 +95,8 @@ def configured(environ: Mapping[str, str], project: Path) -> Indexes:
         [[*with_includes(named).values()] for named in (constraints, overrides, for_builds)],
         listings([*urls, *links], project),
     ]
-    return Indexes(
-        uv_env,
-        no_index,
-        tuple(urls),
-        files.digest(fingerprint),
-        constraints,
-        overrides,
-        pip.get("constraint", ""),
-    )
+    key, of_pip = files.digest(fingerprint), pip.get("constraint", "")
+    return Indexes(uv_env, no_index, tuple(urls), key, constraints, overrides, of_pip)
 
 
 def listings(locations: Iterable[str], start: Path = Path()) -> list[list[str]]:
@@ -195,8 +182,12 @@ def _uv_tables(environ: Mapping[str, str], project: Path) -> list[dict[str, Any]
                 found = [tables.read(folder / "pyproject.toml")["tool"]["uv"]]
         if found:
             break
-    shared = (_config_home(environ) / "uv/uv.toml", Path("/etc/uv/uv.toml"))
-    return found + [tables.read(path) for path in shared if path.is_file()]
+    return found + [tables.read(path) for path in uv_configs(environ)]
+
+
+def uv_configs(environ: Mapping[str, str]) -> list[Path]:
+    """The user's uv.toml, and then the system's."""
+    return list(filter(Path.is_file, (_config_home(environ) / "uv/uv.toml", SYSTEM_UV_CONFIG)))
 
 
 def _urls_in(table: dict[str, Any], environ: Mapping[str, str]) -> list[str]:

@@ -18,10 +18,9 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from jaxci.cell.venvs.interpreters import Interpreter
-from jaxci.cell.venvs.request import Pin, stub_name, write_stub
-from jaxci.system import Cache, Command, Runner, files
-from jaxci.system.errors import InstallError
+from jaxci.system import Cache, Command, InstallError, Runner, files
+from .interpreters import Interpreter
+from .request import Pin, stub_name, write_stub
 
 _HINT = (
     "Set JAXCI_PYTHON to the Python that has JAX, or unset JAXCI_JAX_FROM to install it from the "

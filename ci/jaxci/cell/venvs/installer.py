@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from jaxci.cell.venvs.indexes import Indexes
-from jaxci.cell.venvs.interpreters import Interpreter
-from jaxci.cell.venvs.request import Pin, Request
 from jaxci.system import Command, Runner
+from .indexes import Indexes
+from .interpreters import Interpreter
+from .request import Pin, Request
 
 INDEX_HINT = (
     "Check the network, and the index and certificate settings of uv or pip "

@@ -1,9 +1,10 @@
 """Finds a Python where people keep them, whether or not it is selected or on PATH.
 
-python-discovery searches PATH and uv's folders, and asks each candidate what it is. This adds the
-versions that pyenv, mise and asdf have not selected, and conda's environments.
+python-discovery asks each candidate what it is, and searches PATH and uv's folders. It does not
+look at the versions that pyenv, mise and asdf have not selected, or at conda's environments.
 """
 
+import itertools
 import os
 import re
 import shutil
@@ -16,8 +17,7 @@ from pathlib import Path
 from packaging import tags
 from python_discovery import PythonInfo, get_interpreter
 
-from jaxci.system import Command, Runner
-from jaxci.system.errors import InterpreterError
+from jaxci.system import Command, InterpreterError, Runner
 
 
 @dataclass(frozen=True)
@@ -64,41 +64,29 @@ def canonical(name: str) -> str:
 def describe(executable: str, runner: Runner) -> Interpreter | None:
     """The CPython with this name or path, if it runs."""
     path = shutil.which(executable, path=runner.environ.get("PATH"))
-    return _search(os.path.abspath(path), runner.environ) if path else None  # noqa: PTH100
+    info = PythonInfo.from_exe(path, raise_on_error=False, env=runner.environ) if path else None
+    return _interpreter(info, os.path.abspath(path or ""))  # noqa: PTH100
 
 
 def find(name: str, runner: Runner, preferred: str = "") -> Interpreter | None:
     """An interpreter of the version `name`: the `preferred` one, if it is of that version."""
-    found = describe(preferred, runner) if preferred else None
-    if found and found.name == name:
-        return found
-    search = os.pathsep.join(map(str, _folders(runner.environ)))
     # A free-threaded build is also called python3.14.
-    return _search(name.rstrip("t"), {**runner.environ, "PATH": search}, name) or (
-        _search(name, {**runner.environ, "PATH": search}, name) if name.endswith("t") else None
-    )
+    programs = dict.fromkeys((f"python{name}", f"python{name.rstrip('t')}"))
+    # Before python-discovery's search, which would put jaxci's own Python ahead of an active venv.
+    paths = (str(folder / program) for folder in _folders(runner.environ) for program in programs)
+    for path in itertools.chain([preferred] if preferred else [], paths):
+        if (found := describe(path, runner)) and found.name == name:
+            return found
+    found = _interpreter(get_interpreter(f"cpython{name}", env=runner.environ))
+    return found if found and found.name == name else None
 
 
-def _search(key: str, environ: Mapping[str, str], name: str = "") -> Interpreter | None:
-    def is_wanted(info: PythonInfo) -> bool:
-        return info.implementation == "CPython" and name in ("", _interpreter(info).name)
-
-    with suppress(RuntimeError, OSError):
-        info = get_interpreter(key, env=environ, predicate=is_wanted)
-        return _interpreter(info) if info else None
-    return None
-
-
-def _interpreter(info: PythonInfo) -> Interpreter:
+def _interpreter(info: PythonInfo | None, found_at: str = "") -> Interpreter | None:
+    if not info or info.implementation != "CPython":
+        return None
     base = Path(info.system_executable or info.executable).resolve()
-    return Interpreter(
-        base,
-        info.version_str,
-        info.free_threaded,
-        info.sysconfig_platform,
-        info.version,
-        info.executable,
-    )
+    facts = info.version_str, info.free_threaded, info.sysconfig_platform or "", info.version
+    return Interpreter(base, *facts, found_at or info.executable)
 
 
 def require(name: str, runner: Runner, *, preferred: str, uv: Path | None) -> Interpreter:
@@ -112,12 +100,7 @@ def require(name: str, runner: Runner, *, preferred: str, uv: Path | None) -> In
     if found := find(name, runner):
         return found
     output = ""
-    if uv and runner.environ.get("UV_PYTHON_DOWNLOADS", "") not in (
-        "never",
-        "manual",
-        "false",
-        "0",
-    ):
+    if uv and runner.environ.get("UV_PYTHON_DOWNLOADS") not in ("never", "manual", "false", "0"):
         output = runner.run(Command([uv, "python", "install", "--no-bin", name], Path.cwd())).tail
         if runner.dry_run:
             version = name.rstrip("t") + ".0"

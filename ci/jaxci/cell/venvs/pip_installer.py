@@ -9,12 +9,11 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from jaxci.cell.venvs.indexes import Indexes, is_page_of_links
-from jaxci.cell.venvs.installer import INDEX_HINT
-from jaxci.cell.venvs.interpreters import Interpreter
-from jaxci.cell.venvs.request import Download, Pin, Request, as_lines
-from jaxci.system import Command, Runner
-from jaxci.system.errors import InstallError, NoSolutionError
+from jaxci.system import Command, InstallError, NoSolutionError, Runner
+from .indexes import Indexes, is_page_of_links
+from .installer import INDEX_HINT
+from .interpreters import Interpreter
+from .request import Download, Pin, Request, as_lines
 
 _NO_SOLUTION = ("ResolutionImpossible", "No matching distribution")
 # pip reports an index that it cannot reach as one that has no versions, after these warnings.

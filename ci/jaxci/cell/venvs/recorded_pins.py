@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
-from jaxci.cell.venvs import direct_urls
-from jaxci.cell.venvs.request import Request
 from jaxci.results import record
-from jaxci.system.errors import NoSolutionError, RecordError
+from jaxci.system import NoSolutionError, RecordError
+from . import direct_urls
+from .request import Request
 
 T = TypeVar("T")
 

@@ -1,5 +1,6 @@
 """What a resolver is asked, and what it answers."""
 
+import re
 import zipfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import msgspec
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 
@@ -112,6 +114,10 @@ def write_stub(
 
 def stub_name(name: str, version: str) -> str:
     return f"{name.replace('-', '_')}-{version}-py3-none-any.whl"
+
+
+def name_in(requirement: str) -> str:
+    return canonicalize_name(re.split(r"[^\w.-]", requirement.strip())[0])
 
 
 def with_extras(name: str, extras: Iterable[str]) -> str:

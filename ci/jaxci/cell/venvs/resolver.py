@@ -7,15 +7,14 @@ from pathlib import Path
 
 import msgspec
 
-from jaxci.cell.venvs import direct_urls, download
-from jaxci.cell.venvs.indexes import listings
-from jaxci.cell.venvs.installed import InstalledPackage
-from jaxci.cell.venvs.installer import Installer
-from jaxci.cell.venvs.recorded_pins import RecordedPins
-from jaxci.cell.venvs.request import Download, Pin, Request, local_path, write_stub
-from jaxci.system import Cache, Runner, files
-from jaxci.system.errors import NoSolutionError
+from jaxci.system import Cache, NoSolutionError, Runner, files
 from jaxci.system.redaction import without_logins
+from . import direct_urls, download
+from .indexes import listings
+from .installed import InstalledPackage
+from .installer import Installer
+from .recorded_pins import RecordedPins
+from .request import Download, Pin, Request, local_path, write_stub
 
 Pins = dict[str, Pin]
 _PINS = "pins.json"

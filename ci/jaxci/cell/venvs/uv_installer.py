@@ -9,12 +9,11 @@ from urllib.parse import unquote
 
 from packaging.utils import parse_wheel_filename
 
-from jaxci.cell.venvs.indexes import UV_INDEX_VARIABLES, Indexes, is_page_of_links
-from jaxci.cell.venvs.installer import INDEX_HINT
-from jaxci.cell.venvs.interpreters import Interpreter
-from jaxci.cell.venvs.request import Download, Pin, Request, as_lines
-from jaxci.system import Command, Runner
-from jaxci.system.errors import InstallError, NoSolutionError
+from jaxci.system import Command, InstallError, NoSolutionError, Runner
+from .indexes import UV_INDEX_VARIABLES, Indexes, is_page_of_links
+from .installer import INDEX_HINT
+from .interpreters import Interpreter
+from .request import Download, Pin, Request, as_lines
 
 # uv's exit status when its answer is "no". It exits with 2 when it could not get one.
 _NO_SOLUTION = 1
@@ -122,11 +121,5 @@ class UvInstaller:
 
             best = min(wheels, key=preference)
         version = package.get("version", "")
-        return Pin(
-            package["name"],
-            version,
-            direct,
-            download(best),
-            download(package.get("sdist")),
-            revision,
-        )
+        sdist = download(package.get("sdist"))
+        return Pin(package["name"], version, direct, download(best), sdist, revision)

@@ -11,11 +11,10 @@ from pathlib import Path
 import msgspec
 
 from jaxci.cell.venvs.request import Wheel
-from jaxci.cell.wheels import audit_policy, metadata
-from jaxci.cell.wheels.audit_policy import Abi3Report, AuditVerdict, AuditwheelReport
 from jaxci.config.projects.project import AuditPolicy
-from jaxci.system import Cache, Command, Runner, files
-from jaxci.system.errors import AuditError
+from jaxci.system import AuditError, Cache, Command, Runner, files
+from . import audit_policy, metadata
+from .audit_policy import Abi3Report, AuditVerdict, AuditwheelReport
 
 _VERDICT = "verdict.json"
 

@@ -6,7 +6,6 @@ import re
 import shlex
 import shutil
 from collections.abc import Collection, Mapping
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from jaxci.config import Settings, declared
@@ -24,15 +23,8 @@ _TOOLKITS = (
     (("ONEAPI_ROOT",), "opt/intel/oneapi", "compiler/latest/env/vars.sh"),
 )
 SCRIPTS = (
-    "pyproject.toml",
-    "setup.py",
-    "setup.cfg",
-    "hatch_build.py",
-    "build.py",
-    "CMakeLists.txt",
-    "meson.build",
-    "Makefile",
-    "build.rs",
+    *("pyproject.toml", "setup.py", "setup.cfg", "hatch_build.py", "build.py"),
+    *("CMakeLists.txt", "meson.build", "Makefile", "build.rs"),
 )
 
 
@@ -43,18 +35,10 @@ def fingerprint(environ: Mapping[str, str], patterns: Collection[str]) -> object
     What compilers and build backends read always counts, as does what `patterns` match. `observed`
     has the variables that a build turns out to read.
     """
-    variables = {
-        name: value
-        for name, value in environ.items()
-        if _TOOL_VARIABLES.fullmatch(name)
-        or any(fnmatchcase(name, pattern) for pattern in patterns)
-    }
+    names = (n for n in environ if _TOOL_VARIABLES.fullmatch(n) or files.matches(n, *patterns))
     compilers = (environ.get("CC") or "cc", environ.get("CXX") or "c++")
-    return (
-        variables,
-        platform.libc_ver(),
-        [_identity(word, environ) for command in compilers for word in command.split()],
-    )
+    programs = [_identity(word, environ) for command in compilers for word in command.split()]
+    return {name: environ[name] for name in names}, platform.libc_ver(), programs
 
 
 def toolkits(settings: Settings) -> object:

@@ -11,18 +11,17 @@ from jaxci.cell.sources import tree, version_stamp
 from jaxci.cell.sources.sdist import Sdist
 from jaxci.cell.sources.tree import Tree
 from jaxci.cell.venvs.request import Request, Wheel, local_path
-from jaxci.cell.wheels import consistency, metadata, output_dir
-from jaxci.cell.wheels.audit import Auditor
-from jaxci.cell.wheels.jax_set import JaxPackage
-from jaxci.cell.wheels.jax_solver import JaxSolver
-from jaxci.cell.wheels.native import NativeBuilder
-from jaxci.cell.wheels.pep517 import Pep517Build, Pep517Builder
 from jaxci.config import Project, Settings, declared
 from jaxci.config.projects import discovery, requirements
 from jaxci.config.projects.project import static_name
 from jaxci.results.record import SourceRecord
-from jaxci.system import Runner
-from jaxci.system.errors import BuildError, ProjectError
+from jaxci.system import BuildError, ProjectError, Runner
+from . import consistency, metadata, output_dir
+from .audit import Auditor
+from .jax_set import JaxPackage
+from .jax_solver import JaxSolver
+from .native import NativeBuilder
+from .pep517 import Pep517Build, Pep517Builder
 
 
 @dataclass
@@ -219,11 +218,8 @@ class WheelCollector:
         local = [wheel for wheel in self._found.wheels if wheel.name in names]
         # A plugin that the project itself builds is not there yet, and is on no index.
         own = {self._name_of(source.path) for source in self.project.wheel_sources} - {"jax"}
-        solver = JaxSolver(
-            self.solver.cell,
-            [member for member in self.solver.members if member.name not in own],
-            self.solver.resolver,
-        )
+        others = [member for member in self.solver.members if member.name not in own]
+        solver = JaxSolver(self.solver.cell, others, self.solver.resolver)
         solution = solver.solve(local, constraints=self._found.constraints or limits)
         apart = {wheel.name for wheel in solution.wheels}
         self._found.constraints = [

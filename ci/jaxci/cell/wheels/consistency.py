@@ -11,9 +11,9 @@ from packaging.version import Version
 
 from jaxci.cell.venvs.environments import Venv
 from jaxci.cell.venvs.interpreters import Interpreter
-from jaxci.cell.venvs.request import Wheel
-from jaxci.cell.wheels.jax_set import JaxPackage
-from jaxci.system.errors import BuildError
+from jaxci.cell.venvs.request import Wheel, name_in
+from jaxci.system import BuildError
+from .jax_set import JaxPackage
 
 _HINT = "Take them all from one release, or build them all from one checkout."
 
@@ -57,7 +57,7 @@ def check_installed(
                 hint="Check JAXCI_JAX_PYPI_EXTRAS, or choose another JAXCI_JAX_VERSION.",
             )
         for line in fields.get("requires_dist", ()):
-            needed = canonicalize_name(re.split(r"[^\w.-]", line)[0])
+            needed = name_in(line)
             # An extra's pins are the resolver's matter, and jax has hundreds of them.
             if needed not in names or re.search(r"\bextra\s*==", line):
                 continue

@@ -7,10 +7,10 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from jaxci.cell.venvs.request import with_extras
-from jaxci.cell.wheels.origins import Origins, from_settings
 from jaxci.config import Backend, Project, Settings, declared
 from jaxci.config.backends.schema import BackendPackage
-from jaxci.system.errors import ProjectError, SettingsError
+from jaxci.system import ProjectError, SettingsError
+from .origins import Origins, from_settings
 
 # Earlier ones would get the newest jaxlib, and refuse to start with it.
 _FIRST_TO_REQUIRE_JAXLIB = Version("0.4.30")
@@ -63,8 +63,8 @@ def _member(package: BackendPackage, origin: str, settings: Settings) -> JaxPack
     except InvalidRequirement as error:
         cause = str(error).splitlines()[0]
         raise ProjectError(f"{package.requirement!r} is not a requirement: {cause}") from None
+    name = canonicalize_name(parsed.name)
     if origin == "installed":
-        name = canonicalize_name(parsed.name)
         specifier = str(parsed.specifier) if name == "jax" else ""
         return JaxPackage(name, frozenset(), specifier, origin, "", False, package.follows_jaxlib)
     index = package.index
@@ -77,12 +77,6 @@ def _member(package: BackendPackage, origin: str, settings: Settings) -> JaxPack
             )
     if origin == "release" and package.prerelease:
         origin = "nightly"
-    return JaxPackage(
-        canonicalize_name(parsed.name),
-        frozenset(parsed.extras),
-        f" @ {parsed.url}" if parsed.url else str(parsed.specifier),
-        origin,
-        index,
-        origin == "nightly",
-        package.follows_jaxlib,
-    )
+    specifier = f" @ {parsed.url}" if parsed.url else str(parsed.specifier)
+    extras, is_nightly = frozenset(parsed.extras), origin == "nightly"
+    return JaxPackage(name, extras, specifier, origin, index, is_nightly, package.follows_jaxlib)

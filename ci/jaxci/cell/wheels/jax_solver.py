@@ -12,9 +12,9 @@ from packaging.version import Version
 from jaxci.cell.sources import version_stamp
 from jaxci.cell.venvs.request import Request, Wheel, with_extras
 from jaxci.cell.venvs.resolver import Pins, Resolver
-from jaxci.cell.wheels import metadata
-from jaxci.cell.wheels.jax_set import JaxPackage
-from jaxci.system.errors import NoSolutionError
+from jaxci.system import NoSolutionError
+from . import metadata
+from .jax_set import JaxPackage
 
 # Each round steps back by one release or more.
 _ROUNDS = 20

@@ -17,8 +17,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 
 from jaxci.cell.venvs.interpreters import Interpreter
 from jaxci.cell.venvs.request import Wheel
-from jaxci.system import files
-from jaxci.system.errors import BuildError
+from jaxci.system import BuildError, files
 
 _SHARED_LIBRARY = re.compile(r"\.so(\.\d+)*$")
 

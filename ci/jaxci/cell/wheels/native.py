@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from jaxci.cell.bazel import client, options
@@ -12,14 +11,14 @@ from jaxci.cell.bazel.workspace import Workspace
 from jaxci.cell.sources.tree import Tree
 from jaxci.cell.venvs.interpreters import Interpreter
 from jaxci.cell.venvs.request import Wheel
-from jaxci.cell.wheels import buildenv, observed_inputs, output_dir, wheel_cache
-from jaxci.cell.wheels.observed_inputs import Inputs
 from jaxci.config import Backend, declared
 from jaxci.config.backends import registry
 from jaxci.config.backends.schema import BazelConfig
 from jaxci.config.projects.project import WheelSource
-from jaxci.system import Command
-from jaxci.system.errors import BuildError, SettingsError
+from jaxci.system import BuildError, Command, SettingsError
+from jaxci.system.files import matches
+from . import buildenv, output_dir, wheel_cache
+from .wheel_cache import Inputs
 
 _COMPILERS = ("CC", "CXX", "PATH")
 
@@ -38,42 +37,25 @@ class NativeBuilder:
         workspace, settings = self.workspace, self.workspace.client.context.settings
         # jaxlib is the same for every backend, so that cells share it.
         table = workspace.project.bazel({} if name == "jaxlib" else self.backend.bazel)
-        if not table.recipe or not any(fnmatchcase(name, pattern) for pattern in table.builds):
+        if not table.recipe or not matches(name, *table.builds):
             raise SettingsError(
                 f"{name} is to be built from source, and this project does not hold its source",
                 hint="Run in a JAX checkout, or take it as `release`, `nightly` or `prebuilt`.",
             )
         otherwise = "JAXCI_JAXLIB_FROM=release tests with the released one instead."
         workspace.client.require(f"building {name}", otherwise if name == "jaxlib" else "")
-        recipe, xla, configs = (
-            registry.function(table.recipe),
-            workspace.xla,
-            workspace.configs(table, table.wheel_options),
-        )
+        recipe, xla = registry.function(table.recipe), workspace.xla
+        configs = workspace.configs(table, table.wheel_options)
         flags = options.fill(table.script_flags, {"oneapi": settings[declared.ONEAPI_VERSION]})
 
         def command(version: str, root: Path, output: Path, bazel: Path) -> Command:
-            checkout = workspace.tree.checkout
-            request = WheelRequest(
-                name,
-                version,
-                root,
-                output,
-                bazel,
-                configs,
-                flags,
-                xla.folder if xla else None,
-                checkout,
-            )
+            sources = xla.folder if xla else None, workspace.tree.checkout
+            request = WheelRequest(name, version, root, output, bazel, configs, flags, *sources)
             made: Command = recipe(request, settings)
             return made
 
         sample = command("", Path(), Path(), Path())
-        inputs = [
-            f
-            for f in workspace.tree.files
-            if not any(fnmatchcase(f.name, p) for p in table.not_inputs)
-        ]
+        inputs = [f for f in workspace.tree.files if not matches(f.name, *table.not_inputs)]
         key = [
             replace(workspace.tree, files=inputs).digest,
             sample.argv[1:],
@@ -118,7 +100,7 @@ class NativeBuilder:
         def read() -> set[str]:
             # Bazel's actions see only the variables that its options name.
             listed = [file.name for file in tree.files] if source.command else []
-            return observed_inputs.named_in_scripts(tree.root, listed, source.command)
+            return wheel_cache.named_in_scripts(tree.root, listed, source.command)
 
         return self._build(name, key, table, command, read=read)
 

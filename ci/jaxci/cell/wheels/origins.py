@@ -1,13 +1,14 @@
 """Where jax, jaxlib and the plugins come from: what `auto` means in the JAXCI_*_FROM settings."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
-from jaxci.cell.sources import git, packages, upstream, xla
+from jaxci.cell.sources import git, packages, xla
 from jaxci.cell.venvs.request import Wheel
 from jaxci.config import Project, Settings, declared
-from jaxci.system import Runner
-from jaxci.system.errors import SettingsError
+from jaxci.system import Runner, SettingsError
 
 
 class Origins(NamedTuple):
@@ -46,7 +47,7 @@ def decide(project: Project, settings: Settings, runner: Runner) -> tuple[Origin
         note("jaxlib is the release; without git, changes to its sources cannot be seen")
         unproved = "jaxlib's sources in this folder: the release was used"
         return found.with_auto_as("release"), [unproved]
-    changed = upstream.own_changes(runner, project.root, project.bazel({}).native_sources)
+    changed = own_changes(runner, project.root, project.bazel({}).native_sources)
     if changed is None:
         raise SettingsError(
             "this checkout's history is too short to tell whether it has changed jaxlib",
@@ -77,3 +78,43 @@ def refuse_unused_xla(wheels: Sequence[Wheel], settings: Settings, runner: Runne
             hint="Building jaxlib takes a JAX checkout or JAX_SRC_REF, and no JAXCI_JAXLIB_FROM.",
         )
     runner.journal.note(f"{override.variable} has no effect on prebuilt wheels")
+
+
+_HOSTED = re.compile(r"(?!file:)\w+://|[\w.-]+@")
+_UPSTREAM = re.compile(r"[:/](jax-ml|google)/jax(\.git)?/?$")
+
+
+def own_changes(runner: Runner, root: Path, paths: Sequence[str]) -> list[str] | None:
+    """The files under `paths` that it has changed. None where its history is too short to tell."""
+    uncommitted = git.ask(runner, root, "status", "--porcelain", "-z", "--no-renames", "--", *paths)
+    if uncommitted:
+        return [entry[3:] for entry in uncommitted.split("\0")[:-1]]
+    fewest = None
+    for base in _bases(runner, root):
+        changed = git.ask(
+            runner, root, "diff-tree", "-r", "-z", "--name-only", base, "HEAD", "--", *paths
+        )
+        if changed == "":
+            return []
+        if changed and (fewest is None or changed.count("\0") < len(fewest)):
+            fewest = changed.split("\0")[:-1]
+    return fewest
+
+
+def _bases(runner: Runner, root: Path) -> Iterator[str]:
+    """Commits that hold nothing of the checkout's own, the likeliest first."""
+
+    def ask(*argv: str) -> list[str]:
+        return (git.ask(runner, root, *argv) or "").split()
+
+    yield from ask("describe", "--tags", "--abbrev=0", "--match=jax-v*")
+    listed = git.ask(runner, root, "config", "--get-regexp", r"^remote\..*\.url$") or ""
+    remotes = re.findall(r"(?m)^remote\.(.*)\.url (.*)", listed)
+    for name, url in remotes:
+        # A fork's main branch is the fork's own. A path on this machine is taken for a mirror.
+        if _UPSTREAM.search(url) or not _HOSTED.match(url):
+            yield from ask("merge-base", "HEAD", f"{name}/main") or ask(
+                "merge-base", "HEAD", f"{name}/HEAD"
+            )
+    if not remotes and ask("rev-parse", "--is-shallow-repository") == ["false"]:
+        yield from ask("rev-list", "--max-parents=0", "HEAD")

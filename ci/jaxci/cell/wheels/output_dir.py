@@ -9,9 +9,8 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from jaxci.cell.venvs.interpreters import Interpreter
 from jaxci.cell.venvs.request import Wheel
-from jaxci.cell.wheels import metadata
-from jaxci.system import files
-from jaxci.system.errors import BuildError
+from jaxci.system import BuildError, files
+from . import metadata
 
 # The wheels that jaxci has put there, by hash. It removes no others.
 _WRITTEN = ".jaxci-wheels"

@@ -1,26 +1,22 @@
 """Builds a wheel with `build`, from a clean copy, in a cached venv of the cell's Python."""
 
 import json
-import re
 import tomllib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from jaxci.cell.sources import git
 from jaxci.cell.sources.sdist import Sdist
 from jaxci.cell.sources.tree import Tree
 from jaxci.cell.venvs.environments import Venv, VenvCache
-from jaxci.cell.venvs.request import Request, Wheel
+from jaxci.cell.venvs.request import Request, Wheel, name_in
 from jaxci.cell.venvs.resolver import Resolver
-from jaxci.cell.wheels import buildenv, metadata, observed_inputs, wheel_cache
-from jaxci.cell.wheels.observed_inputs import Inputs
-from jaxci.system import Cache, Command, Runner, files
+from jaxci.system import BuildError, Cache, Command, ProjectError, Runner, files
 from jaxci.system.cache import Entry
-from jaxci.system.errors import BuildError, ProjectError
+from . import buildenv, metadata, wheel_cache
+from .wheel_cache import Inputs
 
 # What PEP 517 prescribes for a project with no [build-system].
 _LEGACY_REQUIRES = ["setuptools>=40.8.0"]
@@ -61,19 +57,11 @@ class Pep517Builder:
             local = {wheel.name: wheel.sha256 for wheel, _ in request.wheels}
             tools = sorted(local.get(name) or pin.identity for name, pin in pins.items())
             interpreter = self.resolver.installer.interpreter
-            conditions = [
-                tools,
-                interpreter.platform,
-                build.env,
-                buildenv.fingerprint(self.runner.environ, self.declared_variables),
-                self.toolkits,
-            ]
+            variables = buildenv.fingerprint(self.runner.environ, self.declared_variables)
+            conditions = [tools, interpreter.platform, build.env, variables, self.toolkits]
             source = build.source
-            key = [
-                source.identity if isinstance(source, Tree) else source.digest,
-                build.path,
-                conditions,
-            ]
+            identity = source.identity if isinstance(source, Tree) else source.digest
+            key = [identity, build.path, conditions]
             listed = source.files if isinstance(source, Tree) else ()
             inputs = Inputs(self.runner.environ, {file.name: file.content for file in listed})
 
@@ -106,8 +94,7 @@ class Pep517Builder:
         return dict(json.loads((entry.path / _JSON).read_bytes()))
 
     def _request(self, requires: Sequence[str], jax: JaxForBuild) -> Request:
-        names = {canonicalize_name(re.split(r"[^\w.-]", line.strip())[0]) for line in requires}
-        constraints, wheels = jax() if names & {"jax", "jaxlib"} else ((), ())
+        constraints, wheels = jax() if {*map(name_in, requires)} & {"jax", "jaxlib"} else ((), ())
         local = [(wheel, ()) for wheel in wheels]
         return Request(["build", *requires], constraints, local, for_build=True)
 
@@ -116,7 +103,7 @@ class Pep517Builder:
         pins = self.resolver.resolve(request)
         wheels = [wheel for wheel, _ in request.wheels if wheel.name in pins]
         with self.environments.use(
-            "build", pins.values(), wheels, observed_inputs.for_site_packages()
+            "build", pins.values(), wheels, wheel_cache.for_site_packages()
         ) as venv:
             yield venv
 
@@ -131,14 +118,9 @@ class Pep517Builder:
     ) -> None:
         with self.cache.scratch("build") as scratch:
             source, copy = build.source, scratch / "source"
-            if self.runner.dry_run:
-                root = source.place_in(copy)
-            else:
-                root = (
-                    source.copy_to(copy, self.cache)
-                    if isinstance(source, Tree)
-                    else source.copy_to(copy)
-                )
+            root = (
+                source.place_in(copy) if self.runner.dry_run else source.copy_to(copy, self.cache)
+            )
             log = scratch / "inputs.log"
             listed = inputs.contents or [str(path.relative_to(root)) for path in root.rglob("*")]
             if isinstance(source, Tree) and source.checkout and not self.runner.dry_run:
@@ -146,7 +128,7 @@ class Pep517Builder:
             doing = f"building {build.name}"
 
             def command(venv: Venv, *argv: str | Path) -> Command:
-                env = self._variables(build, venv, copy) | observed_inputs.watching(log, root)
+                env = self._variables(build, venv, copy) | wheel_cache.watching(log, root)
                 # File modes end up in the wheel, which must not differ with the caller's mask.
                 return Command([venv.python, *argv], scratch, env, umask=0o022)
 
@@ -155,7 +137,7 @@ class Pep517Builder:
                     argv = ("-c", _ASK_BACKEND, root / build.path, answer / _JSON)
                     self.runner.run(command(venv, *argv)).check(BuildError, doing)
                 if not self.runner.dry_run:
-                    read = observed_inputs.InputLog(log, root)
+                    read = wheel_cache.InputLog(log, root)
                     inputs.store(read.files | read.variables(listed), answer)
 
             known = asked.ensure(ask) or not self.runner.dry_run
@@ -174,8 +156,8 @@ class Pep517Builder:
                 raise BuildError(message, output=finished.tail)
             metadata.read(made[0], "source")
             made[0].rename(folder / made[0].name)
-            variables = observed_inputs.InputLog(log, root).variables(listed)
-            inputs.store(variables | observed_inputs.stored_variables(asked), folder)
+            variables = wheel_cache.InputLog(log, root).variables(listed)
+            inputs.store(variables | wheel_cache.stored_variables(asked), folder)
 
     def _variables(self, build: Pep517Build, venv: Venv, copy: Path) -> dict[str, str | None]:
         environ = self.runner.environ

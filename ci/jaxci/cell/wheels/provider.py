@@ -17,19 +17,18 @@ from jaxci.cell.venvs.environments import Venv, VenvCache
 from jaxci.cell.venvs.installed import InstalledPackage, InstalledPython
 from jaxci.cell.venvs.installer import Installer
 from jaxci.cell.venvs.request import Wheel
-from jaxci.cell.wheels import buildenv, consistency, jax_set, metadata, origins, output_dir
-from jaxci.cell.wheels.audit import Auditor
-from jaxci.cell.wheels.collector import LocalWheels, NativeTools, WheelCollector
-from jaxci.cell.wheels.jax_set import JaxPackage
-from jaxci.cell.wheels.jax_solver import JaxSolver, Solution
-from jaxci.cell.wheels.native import NativeBuilder
-from jaxci.cell.wheels.pep517 import Pep517Builder
 from jaxci.config import Backend, Project, declared
 from jaxci.config.projects import requirements
 from jaxci.config.projects.requirements import TestRequirements
 from jaxci.results.record import BazelRecord, SourceRecord, WheelRecord
-from jaxci.system import Cache, Runner, background, console
-from jaxci.system.errors import BuildError, InstallError, SettingsError
+from jaxci.system import BuildError, Cache, InstallError, Runner, SettingsError, background, console
+from . import buildenv, consistency, jax_set, metadata, origins, output_dir
+from .audit import Auditor
+from .collector import LocalWheels, NativeTools, WheelCollector
+from .jax_set import JaxPackage
+from .jax_solver import JaxSolver, Solution
+from .native import NativeBuilder
+from .pep517 import Pep517Builder
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ from pathlib import Path
 
 from jaxci.cell.sources import tree
 from jaxci.cell.sources.tree import Tree
-from jaxci.commands.images import mealkits
-from jaxci.commands.images.mealkits import Mealkit
 from jaxci.system import Cache, Runner, files
+from . import mealkits
+from .mealkits import Mealkit
 
 
 @dataclass

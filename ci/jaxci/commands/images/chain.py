@@ -10,8 +10,7 @@ from msgspec.structs import replace
 
 from jaxci.config import Project
 from jaxci.config.backends.schema import Variables
-from jaxci.system import bundled, tables
-from jaxci.system.errors import ProjectError, SettingsError, did_you_mean
+from jaxci.system import ProjectError, SettingsError, bundled, did_you_mean, tables
 from jaxci.system.tables import Declaration
 
 SourceName = Annotated[str, Meta(pattern=r"^[\w.-]+(\[[\w., -]*\])?$")]

@@ -7,13 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxci.commands.images.build_context import BuildContext
-from jaxci.commands.images.index_access import IndexAccess
 from jaxci.config import Settings, declared
 from jaxci.executors.container import engines
 from jaxci.executors.container.engines import Engine, Image
-from jaxci.system import Cache, Command, Runner, files
-from jaxci.system.errors import ContainerError
+from jaxci.system import Cache, Command, ContainerError, Runner, files
+from .build_context import BuildContext
+from .index_access import IndexAccess
 
 _SMOKE_SECONDS = 600
 # An image for an accelerator is built where there is none, and libtpu would ask a server for one.

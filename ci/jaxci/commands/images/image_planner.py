@@ -11,15 +11,14 @@ from jaxci.cell.sources import repositories, tree
 from jaxci.cell.sources.packages import PINNED, PinnedSources
 from jaxci.cell.venvs.installer import find_uv
 from jaxci.cell.venvs.request import Wheel
-from jaxci.commands.images import chain as chains
-from jaxci.commands.images.build_context import BuildContext
-from jaxci.commands.images.chain import Chain, Link
-from jaxci.commands.images.mealkits import BuiltWheels, Mealkit, Packer
 from jaxci.config import Project
 from jaxci.config.settings.urlref import without_login
 from jaxci.results.record import SourceRecord
-from jaxci.system import files
-from jaxci.system.errors import BuildError, InstallError, ProjectError
+from jaxci.system import BuildError, InstallError, ProjectError, files
+from . import chain as chains
+from .build_context import BuildContext
+from .chain import Chain, Link
+from .mealkits import BuiltWheels, Mealkit, Packer
 
 TARGETS = ("mealkit", "final")
 

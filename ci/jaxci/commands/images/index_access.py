@@ -1,17 +1,22 @@
 """How a build reaches the user's indexes: a shell script, lent as a secret, so in no layer."""
 
+import os
+import posixpath
 import re
 import shlex
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import unquote
+from typing import Self
+from urllib.parse import quote, unquote, urlsplit
 
-from jaxci.commands.images.index_server import LocalIndexServer
+from jaxci.cell.venvs import indexes
 from jaxci.config import Project
 from jaxci.executors.container import passthrough
-from jaxci.system.errors import SettingsError
+from jaxci.system import SettingsError
 
 _LARGEST_SECRET = 500 << 10
 # A file system in memory, which each step gets anew.
@@ -56,7 +61,7 @@ def granted(project: Project, environ: Mapping[str, str]) -> Iterator[IndexAcces
 def _of_default_files(project: Project, environ: Mapping[str, str]) -> dict[str, str]:
     """The files that uv reads without being told."""
     netrc = Path(environ.get("HOME", "/"), ".netrc")
-    configs = [project.home / "uv.toml", *passthrough.uv_configs(environ)]
+    configs = [project.home / "uv.toml", *indexes.uv_configs(environ)]
     candidates = {
         "NETRC": [netrc],
         "UV_CONFIG_FILE": [] if environ.get("UV_NO_CONFIG") else configs,
@@ -67,7 +72,7 @@ def _of_default_files(project: Project, environ: Mapping[str, str]) -> dict[str,
 
 @dataclass
 class _Translator:
-    server: LocalIndexServer
+    server: "LocalIndexServer"
     files: dict[str, str] = field(default_factory=dict)
     """From each file's text to its place in the build."""
 
@@ -88,3 +93,51 @@ class _Translator:
             return ""
         text = path.read_text(encoding="utf-8", errors="replace")
         return self.files.setdefault(text, f"{_FILES}/jaxci-{len(self.files)}")
+
+
+class LocalIndexServer:
+    """An HTTP server on loopback, which starts with the first folder that it serves."""
+
+    def __init__(self) -> None:
+        self.folders: list[Path] = []
+        # Other users of this machine can reach the port, and cannot guess this.
+        self._prefix = f"/{os.urandom(16).hex()}"
+        self._server: ThreadingHTTPServer | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._server:
+            self._server.shutdown()
+            self._server.server_close()
+
+    def serve(self, path: Path) -> str:
+        """Serves a folder or a page of links, with the files beside it, and returns its URL."""
+        has_files_beside = path.is_file() or (path.name == "simple" and len(path.parents) > 1)
+        self.folders.append(path.parent if has_files_beside else path)
+        self._server = self._server or self._start()
+        url = f"http://127.0.0.1:{self._server.server_port}{self._prefix}{quote(str(path))}"
+        return url if path.is_file() else f"{url}/"
+
+    def _start(self) -> ThreadingHTTPServer:
+        prefix, folders = self._prefix, self.folders
+
+        class Handler(SimpleHTTPRequestHandler):
+            def translate_path(self, path: str) -> str:
+                _, known, rest = unquote(urlsplit(path).path).partition(prefix)
+                found = Path(posixpath.normpath(rest))
+                return str(found) if known and any(map(found.is_relative_to, folders)) else ""
+
+            def log_message(self, *_: object) -> None:
+                pass
+
+        class Server(ThreadingHTTPServer):
+            request_queue_size = 128
+
+            def handle_error(self, *_: object) -> None:
+                """uv hangs up once it has read a wheel's metadata."""
+
+        server = Server(("127.0.0.1", 0), Handler)
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        return server

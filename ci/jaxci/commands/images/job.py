@@ -8,17 +8,16 @@ from dataclasses import dataclass, field
 from jaxci.cell.context import Context
 from jaxci.cell.provision import provision
 from jaxci.cell.venvs import indexes
-from jaxci.commands.images import chain as chains
-from jaxci.commands.images import image_planner, index_access
-from jaxci.commands.images.build_context import BuildContext
-from jaxci.commands.images.chain import Chain
-from jaxci.commands.images.image_builder import ImageBuilder, ImageSpec
-from jaxci.commands.images.mealkits import BuiltWheels
 from jaxci.config import CellName, Project, declared
 from jaxci.executors.container import engines
 from jaxci.executors.container.engines import Image
 from jaxci.results.record import ImageRecord, Record
-from jaxci.system.errors import ContainerError
+from jaxci.system import ContainerError
+from . import chain as chains, image_planner, index_access
+from .build_context import BuildContext
+from .chain import Chain
+from .image_builder import ImageBuilder, ImageSpec
+from .mealkits import BuiltWheels
 
 
 def native_architecture() -> str:

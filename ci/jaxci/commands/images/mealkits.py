@@ -10,12 +10,11 @@ from packaging.version import InvalidVersion, Version
 
 from jaxci.cell.sources import repositories
 from jaxci.cell.sources.packages import PINNED, PinnedSources, Source
-from jaxci.cell.venvs.request import Wheel, as_lines, with_extras
+from jaxci.cell.venvs.request import Wheel, as_lines, name_in, with_extras
 from jaxci.cell.wheels.jax_set import JaxPackage
-from jaxci.commands.images.chain import Link
 from jaxci.results.record import SourceRecord
-from jaxci.system import Cache, Runner
-from jaxci.system.errors import ProjectError
+from jaxci.system import Cache, ProjectError, Runner
+from .chain import Link
 
 OPT = PurePosixPath("/opt")
 # JAX-Toolbox's place, so that a Dockerfile written for its mealkits finds the lists.
@@ -77,7 +76,7 @@ class Packer:
         kit = Mealkit(
             (), [], list(link.requirements), overrides, held, constraints, labels, parent.released
         )
-        kit.overrides |= {_name_in(line): line for line in link.overrides}
+        kit.overrides |= {name_in(line): line for line in link.overrides}
         # Only here, so that bumping a pin does not rebuild the links that cannot use it.
         if link.sources or link.requirements:
             self._add_pins(kit)
@@ -140,16 +139,7 @@ def _add_wheels(kit: Mealkit, built: BuiltWheels) -> None:
 
 
 def _labels(source: SourceRecord) -> Mapping[str, str]:
-    facts = {
-        "url": source.url,
-        "commit": source.commit,
-        "patched": source.digest
-        if source.kind == PINNED and source.digest != source.commit
-        else "",
-        "dirty": "true" if source.dirty else "",
-    }
+    is_patched = source.kind == PINNED and source.digest != source.commit
+    facts = {"url": source.url, "commit": source.commit, "dirty": "true" if source.dirty else ""}
+    facts["patched"] = source.digest if is_patched else ""
     return {f"jaxci.source.{source.name}.{key}": value for key, value in facts.items() if value}
-
-
-def _name_in(requirement: str) -> str:
-    return canonicalize_name(re.split(r"[^\w.-]", requirement.strip())[0])

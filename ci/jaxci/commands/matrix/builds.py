@@ -7,12 +7,12 @@ from types import ModuleType
 
 from jaxci.cell.sources import packages, pinned_jax
 from jaxci.cell.wheels.origins import from_settings
-from jaxci.commands.matrix.schema import Combination, Host, Per
 from jaxci.config import CellName, Project, Settings, declared
 from jaxci.config.backends.schema import BackendPackage
 from jaxci.config.projects import discovery
-from jaxci.config.settings.declared import Setting, backends, bazel, images, perf, slurm, tests
+from jaxci.config.settings.declared import Setting, backends, bazel, tests
 from jaxci.system import files
+from .schema import Combination, Host, Per
 
 
 def _names(*modules: ModuleType) -> set[str]:
@@ -30,7 +30,7 @@ _OF_THE_VENDOR = {
     )
 }
 # A setting that is not known to be for tests alone goes to the build too: at worst, one build more.
-_FOR_TESTS = (_names(tests, backends, images, perf, slurm) - _OF_THE_VENDOR) | {
+_FOR_TESTS = (_names(tests, backends) - _OF_THE_VENDOR) | {
     setting.name
     for setting in (
         *(declared.JAX_PYPI_EXTRAS, declared.BAZEL_TARGETS, declared.BAZEL_MODE),
@@ -38,7 +38,7 @@ _FOR_TESTS = (_names(tests, backends, images, perf, slurm) - _OF_THE_VENDOR) | {
         *(declared.LOCAL_TEST_JOBS, declared.EXCLUDE_TEST_TARGETS, declared.GATE_TARGETS_FILE),
     )
 }
-_FOR_TESTS.remove(declared.BUILD_DATE.name)
+_FOR_TESTS |= {name for name in declared.SETTINGS if re.match("JAXCI_(IMAGE_|PERF_|SLURM)", name)}
 _FOR_NATIVE_CODE = _names(bazel) | {_JAX, _JAXLIB, _PLUGIN}
 _FOR_NATIVE_CODE |= {declared.JAX_VERSION.name, declared.NIGHTLY_INDEX.name}
 _BAZEL_INPUTS = (declared.BUILD_JAX, declared.BUILD_JAXLIB)

@@ -3,12 +3,11 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from jaxci.commands.matrix import builds
-from jaxci.commands.matrix.schema import CHAIN, Combination, Host, JobConfig, Loader, settings_of
 from jaxci.config import declared
-from jaxci.system import console, files
-from jaxci.system.errors import ProjectError, SettingsError, did_you_mean
+from jaxci.system import ProjectError, SettingsError, console, did_you_mean, files
 from jaxci.system.tables import Table
+from . import builds
+from .schema import CHAIN, Combination, Host, JobConfig, Loader, settings_of
 
 _LINKS, _WORKLOAD, _CASE = declared.IMAGE_LINKS, declared.PERF_WORKLOAD, declared.PERF_CASE
 NAMING = (_WORKLOAD.key, _CASE.key)
@@ -98,11 +97,8 @@ def settings(leg: Combination) -> dict[str, str]:
     if cell.job == "images":
         found = {declared.IMAGE_BACKEND.name: cell.backend, python: cell.python}
         return found | {declared.IMAGE_ARCH.name: leg.choices["arch"]}
-    return (
-        {declared.PERF_BACKEND.name: cell.backend, python: cell.python}
-        if cell.job == "perf"
-        else {}
-    )
+    is_perf = cell.job == "perf"
+    return {declared.PERF_BACKEND.name: cell.backend, python: cell.python} if is_perf else {}
 
 
 def _links(leg: Combination) -> str:

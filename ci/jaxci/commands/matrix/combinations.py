@@ -6,20 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 
-from jaxci.commands.matrix.schema import (
-    DEFAULT_ARCH,
-    MAX_ROWS,
-    TOOLS,
-    Combination,
-    Host,
-    JobConfig,
-    Layer,
-    Matrix,
-    Rule,
-)
-from jaxci.commands.matrix.table_reader import SETTINGS, WHERE
 from jaxci.config import Project
-from jaxci.system.errors import ProjectError
+from jaxci.system import ProjectError
+from .schema import DEFAULT_ARCH, MAX_ROWS, TOOLS, Combination, Host, JobConfig, Layer, Matrix, Rule
+from .table_reader import SETTINGS, WHERE
 
 # Exclusions could leave few rows of any number of combinations, so the work has its own limits.
 _MAX_COMBINATIONS = 20_000
@@ -57,10 +47,6 @@ def shards(leg: Combination) -> int:
     return leg.layer.shards or 1 if leg.cell.job == "test" else 1
 
 
-def default_backend(project: Project) -> str:
-    return "cpu" if "cpu" in project.backends else project.backends[0]
-
-
 def too_many(rows: int) -> ProjectError:
     return ProjectError(
         f"the matrix has {rows:,} rows or more, and GitHub runs at most {MAX_ROWS}",
@@ -74,7 +60,7 @@ def _axes(
     axes: dict[str, Sequence[str]] = {
         "channel": channels,
         "job": ["test"],
-        "backend": [default_backend(project)],
+        "backend": [project.default_backend],
         "python": project.pythons,
         "arch": [DEFAULT_ARCH],
         **layer.axes,

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from jaxci.commands.matrix import builds, chain, combinations
-from jaxci.commands.matrix.schema import CHAIN, DEFAULT_ARCH, Layer, Matrix
-from jaxci.commands.matrix.table_reader import WHERE, TableReader
 from jaxci.config import Project, declared
 from jaxci.config.projects import discovery
 from jaxci.system import console
 from jaxci.system.tables import Table
+from . import builds, chain
+from .schema import CHAIN, DEFAULT_ARCH, Layer, Matrix
+from .table_reader import WHERE, TableReader
 
 # The one that every vendor has plugin wheels for.
 _FOR_PLUGINS = "3.12"
@@ -29,9 +29,7 @@ def completed(matrix: Matrix, project: Project, asked: Requested) -> Matrix:
     if not groups and matrix.top.axes.keys() & {"backend", "job"}:
         groups["all"] = Layer()
     listed = [matrix.top.under(group).axes.get("backend") for group in groups.values()]
-    covered = {
-        name for names in listed for name in names or [combinations.default_backend(project)]
-    }
+    covered = {name for names in listed for name in names or [project.default_backend]}
     tables: dict[str, Table] = {}
     for backend in project.backends:
         if backend in covered:
@@ -47,7 +45,7 @@ def completed(matrix: Matrix, project: Project, asked: Requested) -> Matrix:
         tables |= make(backend, matrix, project)
     if not any("images" in matrix.top.under(g).axes.get("job", ()) for g in groups.values()):
         named = [name for name in project.backends if name in (*asked.enabled, *asked.backends)]
-        for backend in named or [combinations.default_backend(project)]:
+        for backend in named or [project.default_backend]:
             tables |= chain.groups(backend, _for_plugins(project)[0])
     reader = TableReader(project, matrix.named, tables)
     # What the user has written for every group outranks these.

@@ -5,14 +5,13 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from jaxci.cell.venvs.request import with_extras
-from jaxci.commands.matrix import rows
-from jaxci.commands.matrix.schema import DEFAULT_ARCH, TOOLS, Combination, Loader, Row, settings_of
 from jaxci.config import CellName, Project, Settings, declared
 from jaxci.config.projects import discovery
 from jaxci.config.projects.project import static_name
 from jaxci.config.settings.urlref import without_login
-from jaxci.system import files
-from jaxci.system.errors import ProjectError
+from jaxci.system import ProjectError, files
+from . import rows
+from .schema import DEFAULT_ARCH, TOOLS, Combination, Loader, Row, settings_of
 
 
 def entries(
@@ -50,12 +49,8 @@ def _entry(
     packages = [*filter(None, own)]
     packages += [with_extras("jax", backend.jax_extras)]
     packages += [p if isinstance(p, str) else p.requirement for p in backend.packages]
-    words = [
-        "pip3",
-        "install",
-        *(["--pre"] if channel != "release" else []),
-        *dict.fromkeys(packages),
-    ]
+    words = ["pip3", "install", *(["--pre"] if channel != "release" else [])]
+    words += dict.fromkeys(packages)
     if channel != "release" and (index := settings[declared.NIGHTLY_INDEX]):
         words += ["--extra-index-url", without_login(index)]
     return {

@@ -4,9 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from jaxci.commands.matrix import builds, chain, combinations
-from jaxci.commands.matrix.builds import SharedBuild
-from jaxci.commands.matrix.schema import (
+from jaxci.config import CellName, Project, declared
+from jaxci.system import ProjectError, console, did_you_mean, files
+from . import builds, chain, combinations
+from .builds import SharedBuild
+from .schema import (
     DEFAULT_ARCH,
     MAX_ROWS,
     STAGES,
@@ -17,10 +19,7 @@ from jaxci.commands.matrix.schema import (
     Row,
     settings_of,
 )
-from jaxci.commands.matrix.table_reader import SETTINGS, WHERE
-from jaxci.config import CellName, Project, declared
-from jaxci.system import console, files
-from jaxci.system.errors import ProjectError, did_you_mean
+from .table_reader import SETTINGS, WHERE
 
 # GitHub's own limit for a job.
 _MINUTES = 360

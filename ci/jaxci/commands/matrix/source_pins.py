@@ -5,10 +5,10 @@ from dataclasses import replace
 from jaxci.cell.context import Context
 from jaxci.cell.sources import repositories
 from jaxci.cell.sources.packages import PinnedSources
-from jaxci.commands.matrix.schema import JobConfig, Layer, Matrix
 from jaxci.config import Settings, declared
 from jaxci.config.settings.urlref import UrlRef, without_login
 from jaxci.system import console
+from .schema import JobConfig, Layer, Matrix
 
 
 def pinned(matrix: Matrix, settings: Settings, *, dated: bool) -> Matrix:

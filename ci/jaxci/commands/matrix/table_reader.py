@@ -9,15 +9,14 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from jaxci.commands.matrix.schema import MAX_ROWS, STAGES, Host, JobConfig, Layer, Matrix, Per, Rule
 from jaxci.config import Project, declared
 from jaxci.config.projects import discovery
 from jaxci.config.settings import kinds
 from jaxci.config.settings.declared import Setting
-from jaxci.system import tables
-from jaxci.system.errors import ProjectError, did_you_mean
+from jaxci.system import ProjectError, did_you_mean, tables
 from jaxci.system.redaction import redact
 from jaxci.system.tables import Declaration, Table
+from .schema import MAX_ROWS, STAGES, Host, JobConfig, Layer, Matrix, Per, Rule
 
 WHERE = "tool.jaxci.matrix"
 _HOST_KEYS = ("runner", "container", "container-options", "timeout-minutes")
@@ -61,18 +60,15 @@ def load(project: Project) -> Matrix:
         groups[name].setdefault("backend", name)
     own = discovery.read_pyproject(project.home).get("tool", {}).get("jaxci", {}).get("matrix", {})
     reader = TableReader(project, axes, groups)
-    return Matrix(
-        reader.layer(table, WHERE, own),
-        {
-            name: reader.layer(group, f"{WHERE}.group.{name}", own.get("group", {}).get(name, {}))
-            for name, group in groups.items()
-        },
-        {
-            axis: {n: reader.value(t, f"{WHERE}.axis.{axis}.{n}") for n, t in values.items()}
-            for axis, values in axes.items()
-        },
-        registries,
-    )
+    layers = {
+        name: reader.layer(group, f"{WHERE}.group.{name}", own.get("group", {}).get(name, {}))
+        for name, group in groups.items()
+    }
+    named = {
+        axis: {n: reader.value(t, f"{WHERE}.axis.{axis}.{n}") for n, t in values.items()}
+        for axis, values in axes.items()
+    }
+    return Matrix(reader.layer(table, WHERE, own), layers, named, registries)
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import msgspec
 
-from jaxci.commands.perf import gate, measurements
-from jaxci.commands.perf.measurements import Measurement
-from jaxci.commands.perf.workloads import WorkloadCase
-from jaxci.system import Journal, console
-from jaxci.system.errors import PerfError
+from jaxci.system import Journal, PerfError, console
+from . import gate, measurements
+from .measurements import Measurement
+from .workloads import WorkloadCase
 
 
 def is_file(named: Path) -> bool:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from jaxci.commands.perf.measurements import Measurement, Series
-from jaxci.commands.perf.workloads import SPEED, WALL_TIME, Metric
-from jaxci.system.errors import PerfError
+from jaxci.system import PerfError
+from .measurements import Measurement, Series
+from .workloads import SPEED, WALL_TIME, Metric
 
 _SUMMARIES: dict[str, Callable[[list[float]], float]] = {"mean": fmean, "median": median}
 

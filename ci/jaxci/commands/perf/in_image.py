@@ -12,8 +12,7 @@ from jaxci.cell.context import Context
 from jaxci.config import Backend, Project, declared
 from jaxci.executors.container import engines, passthrough, run_command, users
 from jaxci.executors.container.mounts import Mount
-from jaxci.system import Command
-from jaxci.system.errors import ContainerError, PerfError
+from jaxci.system import Command, ContainerError, PerfError
 
 # An image that only trains installs nothing, and has no jaxci to set.
 _NOT_NEEDED = ("JAXCI_", "UV_", "PIP_", "SSL_", "NETRC", "REQUESTS_CA_", "CURL_CA_", "GIT_SSL_")

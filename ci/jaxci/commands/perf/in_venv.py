@@ -12,13 +12,12 @@ from jaxci.cell.context import Context
 from jaxci.cell.provision import provision
 from jaxci.cell.sources import packages
 from jaxci.cell.sources.packages import Source
-from jaxci.commands.perf.workloads import WorkloadCase
 from jaxci.config import Backend, Project, Settings, declared
 from jaxci.config.projects import profiles
 from jaxci.config.settings import urlref
 from jaxci.results.record import Record
-from jaxci.system import bundled
-from jaxci.system.errors import NoSolutionError, ProjectError, SettingsError
+from jaxci.system import NoSolutionError, ProjectError, SettingsError, bundled
+from .workloads import WorkloadCase
 
 _OF_JAX = ("jax", "xla")
 

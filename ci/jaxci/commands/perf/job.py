@@ -6,17 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from jaxci.cell.context import Context
-from jaxci.commands.perf import baselines, gate, in_venv, measurements, site_setup, trainer
-from jaxci.commands.perf.gate import Reading
-from jaxci.commands.perf.measurements import Measurement, Series
-from jaxci.commands.perf.site_setup import TrainingSpec
-from jaxci.commands.perf.workloads import WALL_TIME, Metric, WorkloadCase
 from jaxci.config import Project, declared
 from jaxci.results.cases import Case
 from jaxci.results.record import Curve, MetricRecord, PerfRecord, Record
 from jaxci.results.recorder import Recorder
-from jaxci.system import console
-from jaxci.system.errors import SettingsError, TestsFailedError
+from jaxci.system import SettingsError, TestsFailedError, console
+from . import baselines, gate, in_venv, measurements, trainer
+from .gate import Reading
+from .measurements import Measurement, Series
+from .site import TrainingSpec, prepared
+from .workloads import WALL_TIME, Metric, WorkloadCase
 
 
 def run(
@@ -89,7 +88,7 @@ def _training(
     folder = context.settings[declared.ARTIFACTS_DIR] / record.session
     if not context.runner.dry_run:
         trainer.forget(folder)
-    with context.cleaning_cache(), site_setup.prepared(spec, project, context, recorder) as site:
+    with context.cleaning_cache(), prepared(spec, project, context, recorder) as site:
         devices = trainer.by_kind(record.devices)
         yield trainer.runs(spec, site, project.home, folder, devices, record.packages)
 

@@ -14,10 +14,9 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from jaxci.commands.perf import tensorboard
-from jaxci.commands.perf.workloads import LOSS, SPEED, Workload
-from jaxci.system import files
-from jaxci.system.errors import PerfError
+from jaxci.system import PerfError, files, tables
+from . import tensorboard
+from .workloads import LOSS, SPEED, Workload
 
 SCHEMA = 1
 RESULT = "result.json"
@@ -86,11 +85,7 @@ def read(path: Path, *, is_baseline: bool = False) -> Measurement:
             _require_finite(content, "")
         if isinstance(content, dict) and "schema" not in content:
             return _from_toolbox(msgspec.convert(content, _Toolbox))
-        if msgspec.convert(content, _Head).schema > SCHEMA:
-            raise PerfError(
-                f"{path} has schema {content['schema']}, and this jaxci reads up to {SCHEMA}",
-                hint="A later jaxci wrote it. Upgrade this one.",
-            )
+        tables.require_schema(content, SCHEMA, path, PerfError)
         return msgspec.convert(content, Measurement)
     except (ValueError, OverflowError, RecursionError, msgspec.ValidationError) as error:
         raise PerfError(f"{path} is not a baseline or a result: {error}", hint=_HINT) from None
@@ -104,10 +99,6 @@ def _require_finite(value: object, place: str) -> None:
             _require_finite(item, f"{place}.{key}")
     for number, item in enumerate(value) if isinstance(value, list) else ():
         _require_finite(item, f"{place}[{number}]")
-
-
-class _Head(Struct):
-    schema: int
 
 
 def _from_toolbox(found: _Toolbox) -> Measurement:
@@ -182,9 +173,7 @@ def write(measurement: Measurement, path: Path) -> None:
     text = json.dumps(msgspec.to_builtins(measurement), indent=1)
     # A list to a line, so that a change to a baseline can be reviewed.
     text = re.sub(r"\[\n[^\[\]\"]*\]", lambda found: json.dumps(json.loads(found[0])), text)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with files.replacing(path) as partial:
-        partial.write_text(f"{text}\n", encoding="utf-8")
+    files.write(path, f"{text}\n")
 
 
 def _mean(values: Sequence[float | None]) -> float | None:

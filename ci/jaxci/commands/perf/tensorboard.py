@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from functools import cache
 from pathlib import Path
 
-from jaxci.system.errors import PerfError
+from jaxci.system import PerfError
 
 Scalars = dict[str, dict[int, float]]
 """By tag, then by step."""

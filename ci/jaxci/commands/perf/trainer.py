@@ -7,14 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from jaxci.commands.perf import measurements, workloads
-from jaxci.commands.perf.measurements import Measurement
-from jaxci.commands.perf.site import TrainingSite
-from jaxci.commands.perf.site_setup import TrainingSpec
 from jaxci.results.record import DeviceRecord
 from jaxci.results.recorder import TRAININGS
-from jaxci.system import files
-from jaxci.system.errors import PerfError
+from jaxci.system import PerfError, files
+from . import measurements, workloads
+from .measurements import Measurement
+from .site import TrainingSite, TrainingSpec
 
 _PLACEHOLDER = re.compile(r"\{(output|workloads|processes)\}")
 _WORTH_KEEPING = ("jax", "jaxlib")

@@ -11,8 +11,7 @@ from msgspec import Meta
 from jaxci.config import Project, renamed
 from jaxci.config.backends.schema import Variables
 from jaxci.config.settings.kinds import VERSION_PATTERN
-from jaxci.system import bundled, tables
-from jaxci.system.errors import ProjectError, SettingsError, did_you_mean
+from jaxci.system import ProjectError, SettingsError, bundled, did_you_mean, tables
 from jaxci.system.tables import Declaration, Table
 
 # The three metrics that JAX-Toolbox's files hold.

@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 
-from jaxci.commands.publish import wheels
 from jaxci.commands.report.legs import Leg
 from jaxci.config import declared
 from jaxci.results.record import ImageRecord
-from jaxci.system.errors import PublishError
+from jaxci.system import PublishError
+from . import wheels
 
 # For each target, its moving tag and the start of its dated one.
 _TAGS = {"final": ("latest", "nightly"), "mealkit": ("mealkit", "mealkit")}

@@ -14,8 +14,7 @@ from packaging.version import Version
 from jaxci.cell.venvs import download
 from jaxci.cell.venvs.installer import find_uv
 from jaxci.cell.venvs.request import Download, Wheel
-from jaxci.system import Command, Journal, Runner, console
-from jaxci.system.errors import InstallError, PublishError
+from jaxci.system import Command, InstallError, Journal, PublishError, Runner, console
 from jaxci.system.redaction import redact
 
 _USER, _PASSWORD, _TOKEN, _LISTING = (

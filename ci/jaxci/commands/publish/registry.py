@@ -6,9 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from jaxci.commands.publish.images import ReleaseImage
-from jaxci.system import Command, Runner
-from jaxci.system.errors import PublishError
+from jaxci.system import Command, PublishError, Runner
+from .images import ReleaseImage
 
 # A registry's tags cannot be listed through Docker, so this many later days are asked for.
 _DAYS_AHEAD = 7

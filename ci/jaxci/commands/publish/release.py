@@ -6,15 +6,14 @@ from datetime import date
 from pathlib import Path
 from typing import TypeVar
 
-from jaxci.commands.publish import images, index, wheels
-from jaxci.commands.publish.images import ReleaseImage
-from jaxci.commands.publish.registry import Registry
-from jaxci.commands.publish.wheels import Upload
 from jaxci.commands.report import text
 from jaxci.commands.report.verdict import Verdict
 from jaxci.config import Settings, declared
-from jaxci.system import Runner, console, github
-from jaxci.system.errors import JaxciError, PublishError
+from jaxci.system import JaxciError, PublishError, Runner, console, github
+from . import images, index, wheels
+from .images import ReleaseImage
+from .registry import Registry
+from .wheels import Upload
 
 T = TypeVar("T")
 

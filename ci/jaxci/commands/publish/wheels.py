@@ -1,23 +1,20 @@
 """Which wheel files a release has: those that a `build` leg made from sources."""
 
 import graphlib
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from jaxci.cell.venvs.request import Wheel
+from jaxci.cell.venvs.request import Wheel, name_in
 from jaxci.cell.wheels import metadata
 from jaxci.commands.report import text
 from jaxci.commands.report.legs import Leg
 from jaxci.config import declared
 from jaxci.results.record import WheelRecord
-from jaxci.system import console, files
-from jaxci.system.errors import PublishError
+from jaxci.system import PublishError, console, files
 
 
 @dataclass(frozen=True)
@@ -107,8 +104,7 @@ def _dependencies_first(uploads: Sequence[Upload]) -> list[Upload]:
     """So that nobody finds a new jax on the index before the jaxlib that it needs."""
     needs: dict[str, list[str]] = defaultdict(list)
     for wheel in (upload.wheel for upload in uploads):
-        named = (canonicalize_name(re.split(r"[^\w.-]", line)[0]) for line in wheel.requires)
-        needs[wheel.name] += [name for name in named if name != wheel.name]
+        needs[wheel.name] += [name for name in map(name_in, wheel.requires) if name != wheel.name]
     while True:
         try:
             order = list(graphlib.TopologicalSorter(needs).static_order())

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from jaxci.commands.report import text
-from jaxci.commands.report.content import Report
-from jaxci.commands.report.legs import Leg
-from jaxci.commands.report.verdict import Verdict
 from jaxci.system import console
+from . import text
+from .content import Report
+from .legs import Leg
+from .verdict import Verdict
 
 Badge = dict[str, int | str]
 FILE = re.compile(r"badges/\w[\w.-]*\.json")

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from jaxci.commands.report.legs import Leg
 from jaxci.results.record import Record
+from .legs import Leg
 
 Log = Callable[[str, str], list[str]]
 """The commits from one to another, a line each, where a repository at hand has both."""

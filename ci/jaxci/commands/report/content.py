@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jaxci.commands.report import findings
-from jaxci.commands.report.comparison import Comparison
-from jaxci.commands.report.findings import Finding
-from jaxci.commands.report.legs import Leg
-from jaxci.commands.report.verdict import Verdict
 from jaxci.results import cases
 from jaxci.system import console
+from . import findings
+from .comparison import Comparison
+from .findings import Finding
+from .legs import Leg
+from .verdict import Verdict
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import msgspec
 
-from jaxci.commands.report.runs import Run, spelling
 from jaxci.config import declared
 from jaxci.config.settings.values import masked
-from jaxci.system import files
-from jaxci.system.errors import RecordError
+from jaxci.system import RecordError, files
+from .runs import Run, spelling
 
 _HINT = '`nox -s matrix` prints one: {"include": [{"session": "test-3.12-cpu"}, ...]}.'
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from jaxci.commands.report import suites, text
-from jaxci.commands.report.comparison import Comparison
-from jaxci.commands.report.legs import Leg
 from jaxci.results.cases import Case
 from jaxci.system import console
 from jaxci.system.console import as_typed
+from . import suites, text
+from .comparison import Comparison
+from .legs import Leg
 
 Age = Literal["new", "", "old"]
 """Empty where no earlier run can tell."""

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from jaxci.commands.report.legs import Leg
-from jaxci.commands.report.verdict import natural
 from jaxci.config.backends import registry
 from jaxci.results.record import StepRecord
+from .legs import Leg
+from .verdict import natural
 
 _STEP_KINDS = {
     "build": r"build|audit|pick|write wheels|repair|\S+ (mealkit|final)$",

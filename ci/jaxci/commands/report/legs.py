@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from jaxci.commands.report import runs as finding
-from jaxci.commands.report.expected import ExpectedRow
-from jaxci.commands.report.runs import Run, Shard, Unreadable
-from jaxci.commands.report.suites import Suite
 from jaxci.config import declared
 from jaxci.results import cases
 from jaxci.results.record import MetricRecord, Record
 from jaxci.system import console
+from . import runs as finding
+from .expected import ExpectedRow
+from .runs import Run, Shard, Unreadable
+from .suites import Suite
 
 State = Literal[
     "passed", "failed", "error", "interrupted", "missing", "unreadable", "empty", "inconsistent"

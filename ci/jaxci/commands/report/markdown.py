@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from jaxci.commands.report import findings, text
-from jaxci.commands.report.comparison import Comparison
-from jaxci.commands.report.content import Report
-from jaxci.commands.report.legs import Leg
 from jaxci.system import console, github
+from . import findings, text
+from .comparison import Comparison
+from .content import Report
+from .legs import Leg
 
 _WITH_OUTPUT = 10
 _OUTPUT_OF_EACH = 2500

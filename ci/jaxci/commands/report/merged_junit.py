@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxci.commands.report.legs import Leg
-from jaxci.commands.report.suites import Suite
-from jaxci.commands.report.verdict import Verdict
 from jaxci.results import junit
 from jaxci.results.cases import Case
 from jaxci.results.junit import Totals
 from jaxci.system import files
+from .legs import Leg
+from .suites import Suite
+from .verdict import Verdict
 
 
 @dataclass(frozen=True)

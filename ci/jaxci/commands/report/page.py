@@ -5,12 +5,12 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
-from jaxci.commands.report import charts, findings, layout, text
-from jaxci.commands.report.content import Report
-from jaxci.commands.report.legs import Leg
 from jaxci.results import cases
 from jaxci.results.recorder import LOG
 from jaxci.system import console, files
+from . import charts, findings, layout, text
+from .content import Report
+from .legs import Leg
 
 _TEMPLATES = Path(__file__).with_name("templates")
 # A browser slows down long before a broken nightly runs out of failures.

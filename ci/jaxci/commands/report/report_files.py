@@ -3,11 +3,10 @@
 import json
 from pathlib import Path
 
-from jaxci.commands.report import badges, markdown, merged_junit, page
-from jaxci.commands.report.content import Report
 from jaxci.results.recorder import JUNIT, RECORD
-from jaxci.system import files, github
-from jaxci.system.errors import SettingsError
+from jaxci.system import SettingsError, files, github
+from . import badges, markdown, merged_junit, page
+from .content import Report
 
 PAGE, MARKDOWN, SITREP, BADGE = "report.html", "summary.md", "sitrep.json", "badge.json"
 NAMES = (PAGE, MARKDOWN, JUNIT, SITREP, BADGE)
@@ -37,18 +36,12 @@ def write(report: Report, folder: Path) -> None:
     _write_json(folder / SITREP, badges.sitrep(report, summary))
     _write_json(folder / BADGE, badges.overall(report.project, report.verdict))
     for name, badge in badges.in_detail(report.verdict).items():
-        (folder / name).parent.mkdir(exist_ok=True)
         _write_json(folder / name, badge)
-    _write(folder / MARKDOWN, summary)
+    files.write(folder / MARKDOWN, summary)
     github.add_summary(summary)
     merged_junit.write(report.verdict, folder / JUNIT)
-    _write(folder / PAGE, page.render(report))
+    files.write(folder / PAGE, page.render(report))
 
 
 def _write_json(path: Path, value: object) -> None:
-    _write(path, json.dumps(value, indent=1) + "\n")
-
-
-def _write(path: Path, content: str) -> None:
-    with files.replacing(path) as partial:
-        partial.write_text(content, encoding="utf-8", errors="replace")
+    files.write(path, json.dumps(value, indent=1) + "\n")

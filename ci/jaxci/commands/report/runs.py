@@ -9,13 +9,12 @@ from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
-from jaxci.commands.report import suites
 from jaxci.config import declared
 from jaxci.results import record as records
 from jaxci.results.record import Record
 from jaxci.results.recorder import JUNIT, LOG, RECORD
-from jaxci.system import files
-from jaxci.system.errors import RecordError
+from jaxci.system import RecordError, files
+from . import suites
 
 Shard = tuple[int, int]
 

@@ -4,10 +4,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from jaxci.commands.report.legs import Leg, with_shard
-from jaxci.commands.report.runs import Run, without_outputs
 from jaxci.results.record import Record
 from jaxci.system import console, files
+from .legs import Leg, with_shard
+from .runs import Run, without_outputs
 
 # More are summed up in the last one, since a count can be as high as 100,000.
 _MISSING_NAMED = 64

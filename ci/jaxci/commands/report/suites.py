@@ -11,7 +11,7 @@ from xml.parsers import expat
 from jaxci.results import junit
 from jaxci.results.cases import MAX_SECONDS
 from jaxci.results.junit import Totals
-from jaxci.system.errors import RecordError
+from jaxci.system import RecordError
 from jaxci.system.redaction import MASK
 
 SLOWEST = 20

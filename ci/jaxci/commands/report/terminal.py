@@ -1,10 +1,10 @@
 """A verdict on the terminal."""
 
-from jaxci.commands.report import findings, text
-from jaxci.commands.report.comparison import Change
-from jaxci.commands.report.content import Report
-from jaxci.commands.report.verdict import Verdict
 from jaxci.system import console, github
+from . import findings, text
+from .comparison import Change
+from .content import Report
+from .verdict import Verdict
 
 _NAMED = 30
 _WIDEST_NAME = 44

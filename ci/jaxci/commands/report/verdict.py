@@ -6,12 +6,11 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxci.commands.report import expected, legs, runs, shards, text
-from jaxci.commands.report.legs import Leg
 from jaxci.results import cases
 from jaxci.results.record import MetricRecord
-from jaxci.system import console
-from jaxci.system.errors import JaxciError, RecordError
+from jaxci.system import JaxciError, RecordError, console
+from . import expected, legs, runs, shards, text
+from .legs import Leg
 
 
 @dataclass(frozen=True)

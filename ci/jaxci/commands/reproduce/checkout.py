@@ -11,8 +11,7 @@ from jaxci.config.projects import discovery
 from jaxci.config.settings.urlref import UrlRef, is_url, without_login
 from jaxci.results.record import CheckoutRecord, Record
 from jaxci.results.recorder import CHANGES
-from jaxci.system import Cache, Runner, files
-from jaxci.system.errors import RecordError, SourceError
+from jaxci.system import Cache, RecordError, Runner, SourceError, files
 
 _STATE = "state.json"
 

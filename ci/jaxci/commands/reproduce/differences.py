@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from jaxci.cell.testing import device_proof
-from jaxci.commands.reproduce.environment import moved
 from jaxci.config.settings.declared import SETTINGS
 from jaxci.results.record import Record
 from jaxci.system import console
+from .environment import moved
 
 _INCIDENTAL = re.compile(r"/[^:\"'\n]*/|0x[0-9a-f]+|\btmp\w{8}|\b[\d.]+ ?m?s\b")
 

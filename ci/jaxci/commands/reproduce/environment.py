@@ -4,7 +4,6 @@ import json
 import os
 import re
 from collections.abc import Collection, Mapping
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from jaxci import guest
@@ -15,7 +14,8 @@ from jaxci.config import Settings, declared
 from jaxci.config.settings.declared import ALIASES, SETTINGS
 from jaxci.config.settings.values import DEFAULT
 from jaxci.results.record import Record
-from jaxci.system.errors import RecordError
+from jaxci.system import RecordError
+from jaxci.system.files import matches
 from jaxci.system.redaction import MASK
 
 Changes = dict[str, str | None]
@@ -45,19 +45,19 @@ _NEVER_TAKEN = (
 def for_replay(record: Record, home: Path, local: Settings, differences: list[str]) -> Changes:
     """Changes to `local.environ`. The record has the values of the run's env files."""
     changes: Changes = {name: os.environ.get(name) for name in local.exported}
-    changes |= {name: None for name in local.environ if _matches(name, _BEARING)}
-    changes = {name: value for name, value in changes.items() if not _matches(name, _NEVER_TAKEN)}
+    changes |= {name: None for name in local.environ if matches(name, *_BEARING)}
+    changes = {name: value for name, value in changes.items() if not matches(name, *_NEVER_TAKEN)}
     changes |= dict.fromkeys([*SETTINGS, *ALIASES])
     origin = Path(record.project.get("folder") or "/nowhere")
     for name, setting in SETTINGS.items():
         recorded = record.settings.get(name, {})
         theirs, ours = recorded.get("value", ""), local.values[name].value
         was_set = recorded.get("origin", DEFAULT) != DEFAULT
-        if _matches(name, _DROPPED_SETTINGS):
+        if matches(name, *_DROPPED_SETTINGS):
             continue
         if setting.kind.is_path and not setting.secret and _is_in_sources(name, theirs, origin):
             changes[name] = str(home / Path(theirs).relative_to(origin)) if was_set else None
-        elif setting.kind.is_path or _matches(name, _LOCAL_SETTINGS) or MASK in theirs:
+        elif setting.kind.is_path or matches(name, *_LOCAL_SETTINGS) or MASK in theirs:
             changes[name] = ours if local.is_set(setting) else None
             if was_set and theirs != local.shown()[name]["value"] and not _is_harmless(name):
                 differences.append(f"{name} was {theirs}, and is this machine's")
@@ -71,17 +71,11 @@ def for_replay(record: Record, home: Path, local: Settings, differences: list[st
     others = {name: moved(v, record, home) for name, v in both.items() if name not in SETTINGS}
     taken = _variables(others, exported, local.environ, differences)
     forwarded = [changes[declared.DOCKER_ENV.name], *(name for name in taken if name in exported)]
-    return (
-        changes
-        | taken
-        | {
-            declared.DOCKER_ENV.name: ",".join(filter(None, forwarded)) or None,
-            declared.PROJECT_DIR.name: str(home),
-            declared.ARTIFACTS_DIR.name: str(home / declared.ARTIFACTS_DIR.default),
-            # An empty value would count as unset, and let `[tool.jaxci]` name its env files again.
-            declared.ENV_FILES.name: ",",
-        }
-    )
+    taken[declared.DOCKER_ENV.name] = ",".join(filter(None, forwarded)) or None
+    taken[declared.PROJECT_DIR.name] = str(home)
+    taken[declared.ARTIFACTS_DIR.name] = str(home / declared.ARTIFACTS_DIR.default)
+    # An empty value would count as unset, and let `[tool.jaxci]` name its env files again.
+    return changes | taken | {declared.ENV_FILES.name: ","}
 
 
 def _variables(
@@ -93,7 +87,7 @@ def _variables(
     taken: Changes = {}
     for name, value in recorded.items():
         is_plain = name.isascii() and name.isidentifier() and "\0" not in value
-        if is_plain and MASK not in value and not _matches(name, _NEVER_TAKEN):
+        if is_plain and MASK not in value and not matches(name, *_NEVER_TAKEN):
             taken[name] = value
         elif environ.get(name) != value and (MASK in value or name in exported):
             differences.append(f"{name} was {value}, and is this machine's")
@@ -127,22 +121,12 @@ def pinned(record: Record) -> Changes:
 
 def _is_in_sources(name: str, value: str, origin: Path) -> bool:
     path = Path(value)
-    is_state = name in (
-        declared.CACHE_DIR.name,
-        declared.BAZEL_OUTPUT_BASE.name,
-        declared.XLA_GIT_DIR.name,
-    )
+    is_state = matches(name, "JAXCI_CACHE_DIR", "JAXCI_BAZEL_OUTPUT_BASE", "JAXCI_XLA_GIT_DIR")
     return not is_state and path.is_relative_to(origin) and ".." not in path.parts
 
 
 def _is_harmless(name: str) -> bool:
-    return _matches(
-        name, ("JAXCI_CACHE_*", "JAXCI_HALT*", "JAXCI_DEVICE_LOCK_DIR", "JAXCI_DOCKER_PULL")
-    )
-
-
-def _matches(name: str, patterns: Collection[str]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
+    return matches(name, "JAXCI_CACHE_*", "JAXCI_HALT*", "*_DEVICE_LOCK_DIR", "*_DOCKER_PULL")
 
 
 def moved(text: str, record: Record, home: Path | str) -> str:
@@ -161,6 +145,5 @@ def only_failed(record: Record, path: Path) -> tuple[list[str], str]:
         )
     # Where a parameter was masked, all the cases of that test run.
     names = [case.id.partition("[")[0] if MASK in case.id else case.id for case in record.failures]
-    return [f"{guest.ONLY_OPTION}={path}", *(["-n0"] if len(names) <= FEW else [])], json.dumps(
-        names
-    )
+    serial = ["-n0"] if len(names) <= FEW else []
+    return [f"{guest.ONLY_OPTION}={path}", *serial], json.dumps(names)

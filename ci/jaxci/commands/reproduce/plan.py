@@ -1,21 +1,22 @@
 """The cell that a record describes: its session, arguments, variables and files."""
 
+import platform
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from jaxci.cell.spec import CellSpec
 from jaxci.cell.wheels import jax_set
-from jaxci.commands.reproduce import environment, wheels
-from jaxci.commands.reproduce.environment import Changes
 from jaxci.config import CellName, Project, Settings, declared
 from jaxci.config.settings import values
 from jaxci.results import record as records
-from jaxci.results.record import Record
+from jaxci.results.record import Record, WheelRecord
 from jaxci.results.recorder import DURATIONS
-from jaxci.system import files
-from jaxci.system.errors import RecordError, SettingsError
+from jaxci.system import RecordError, SettingsError, files
+from . import environment
+from .environment import Changes
 
 _CELL = re.compile(r"(test|check|build|bazel|install)-(3\.\d+t?)-([a-z][a-z0-9_]*)")
 _PINS, _FAILED = "pins.json", "failed.json"
@@ -73,7 +74,7 @@ def make(
 
     plugins = _plugins(project, was.backend, _settings(project, local, env))
     places = [beside, local[declared.OUTPUT_DIR]]
-    origins, linked, missed = wheels.choose(run, places, plugins, same_backend=cell == was)
+    origins, linked, missed = _own_wheels(run, places, plugins, same_backend=cell == was)
     differences += missed
     env |= origins | ({declared.OUTPUT_DIR.name: str(inputs)} if linked else {})
     if (beside / DURATIONS).is_file():
@@ -122,3 +123,45 @@ def _plugins(project: Project, backend: str, settings: Settings) -> set[str]:
         return set()
     found = jax_set.of_cell(project, project.backend(backend, settings, "build"), settings)
     return {member.name for member in found} - {"jax", "jaxlib"}
+
+
+def _own_wheels(
+    record: Record, places: Sequence[Path], plugins: Collection[str], *, same_backend: bool
+) -> tuple[dict[str, str], list[Path], list[str]]:
+    """The `JAXCI_*_FROM` settings, the files for them, and what will differ."""
+    groups: dict[str, list[WheelRecord]] = defaultdict(list)
+    for wheel in record.wheels:
+        setting = {"jax": declared.JAX_FROM, "jaxlib": declared.JAXLIB_FROM}.get(wheel.name)
+        if wheel.name not in plugins:
+            groups[(setting or declared.WHEELS_FROM).name].append(wheel)
+        elif same_backend and wheel.name != "libtpu":
+            groups[declared.PLUGIN_FROM.name].append(wheel)
+    settings, differences = {}, []
+    paths: list[Path] = []
+    at_hand = [path for place in places for path in sorted(place.glob("**/*.whl"))]
+    for name, wheels in groups.items():
+        made = [wheel for wheel in wheels if wheel.origin in ("source", "prebuilt")]
+        if not made:
+            if name != declared.WHEELS_FROM.name:
+                settings[name] = wheels[0].origin
+            continue
+        found = [_find(wheel, at_hand) for wheel in made]
+        is_pure = all(wheel.filename.endswith("-any.whl") for wheel in made)
+        suit = is_pure or record.host.get("machine") == platform.machine()
+        # A build is repeated by building.
+        if all(found) and suit and record.job != "build":
+            settings[name] = "prebuilt"
+            paths += filter(None, found)
+            continue
+        settings[name] = "source"
+        for wheel in (wheel for wheel, path in zip(made, found, strict=True) if not path):
+            if any(places[0] in p.parents and p.name == wheel.filename for p in at_hand):
+                differences.append(f"{wheel.filename} beside the record is not the run's")
+            elif wheel.origin == "prebuilt":
+                differences.append(f"{wheel.filename} was prebuilt, and is not beside the record")
+    return settings, paths, differences
+
+
+def _find(wheel: WheelRecord, paths: Sequence[Path]) -> Path | None:
+    namesakes = (path for path in paths if path.name == wheel.filename)
+    return next((path for path in namesakes if files.sha256(path) == wheel.sha256), None)

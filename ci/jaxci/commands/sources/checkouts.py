@@ -6,8 +6,7 @@ from pathlib import Path
 
 from jaxci.cell.sources import git_commands, repositories
 from jaxci.cell.sources.packages import Source
-from jaxci.system import Runner, files
-from jaxci.system.errors import SourceError
+from jaxci.system import Runner, SourceError, files
 
 # The commit that was put there. HEAD is elsewhere only once the user has moved it.
 _MARK = ".git/jaxci-commit"

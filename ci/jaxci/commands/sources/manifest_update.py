@@ -9,10 +9,9 @@ from pathlib import Path
 from jaxci.cell.sources import patch_stack, repositories
 from jaxci.cell.sources.manifest import FILE, Manifest
 from jaxci.cell.sources.yamltext import Document, Place
-from jaxci.commands.sources import patch_files
 from jaxci.config.settings.urlref import UrlRef
-from jaxci.system import Cache, Runner, files
-from jaxci.system.errors import SourceError
+from jaxci.system import Cache, Runner, SourceError, files
+from . import patch_files
 
 
 @dataclass

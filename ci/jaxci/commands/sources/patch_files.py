@@ -10,8 +10,7 @@ from pathlib import Path
 from jaxci.cell.sources import git_commands, repositories
 from jaxci.cell.sources.manifest import ManifestEntry
 from jaxci.config.settings.urlref import UrlRef
-from jaxci.system import Cache, Runner
-from jaxci.system.errors import SourceError
+from jaxci.system import Cache, Runner, SourceError
 
 _MIRROR = "mirror/"
 _PULL = re.compile(r"(mirror/)?pull/(\d+)/head")

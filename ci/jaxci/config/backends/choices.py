@@ -9,7 +9,7 @@ from pathlib import Path
 
 from jaxci.config.settings import declared
 from jaxci.config.settings.values import Settings
-from jaxci.system.errors import SettingsError
+from jaxci.system import SettingsError
 from jaxci.system.tables import Table
 
 # The last date that JAX's scripts gave for their oldest supported libtpu.

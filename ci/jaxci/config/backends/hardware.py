@@ -3,13 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from jaxci.config.backends import probes, registry
-from jaxci.config.backends.probes import Device, ProbeResult
-from jaxci.config.backends.schema import Backend
 from jaxci.config.settings import declared
 from jaxci.config.settings.values import Settings
-from jaxci.system import console
-from jaxci.system.errors import DeviceError
+from jaxci.system import DeviceError, console
+from . import probes, registry
+from .probes import Device, ProbeResult
+from .schema import Backend
 
 
 @dataclass(frozen=True)
@@ -74,9 +73,7 @@ def _visible(found: ProbeResult, names: Sequence[str], environ: Mapping[str, str
     numbers = [str(number) for number in range(len(found.devices))] if found.counted else None
     preset = [name for name in names if name in environ]
     # HIP reads CUDA's variable only where its own is not set.
-    for name in [name for name in preset if name == names[0]] + [
-        n for n in preset if n != names[0]
-    ][:1]:
+    for name in preset[: 2 if names[:1] == preset[:1] else 1]:
         listed = [word.strip() for word in environ[name].split(",") if word.strip()]
         if numbers is None or not all(word.lstrip("-").isdecimal() for word in listed):
             # UUIDs and tiles mean something to the driver only.

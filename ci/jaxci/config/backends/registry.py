@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from jaxci.config import renamed
-from jaxci.config.backends.choices import Choice
-from jaxci.config.backends.schema import Backend
 from jaxci.config.settings.values import Settings
-from jaxci.system import tables
-from jaxci.system.errors import ProjectError, SettingsError
+from jaxci.system import ProjectError, SettingsError, tables
 from jaxci.system.tables import Table
+from .choices import Choice
+from .schema import Backend
 
 BUNDLED = ("cpu", "tpu", "rocm", "cuda", "xpu")
 _FOLDER = Path(__file__).parent

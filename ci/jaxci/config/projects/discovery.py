@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from jaxci.config.projects import profiles
-from jaxci.config.projects.project import Project, ProjectConfig, static_name
 from jaxci.config.settings import declared, kinds
 from jaxci.config.settings.envfile import Assignment
-from jaxci.system import bundled, files, tables
-from jaxci.system.errors import ProjectError, did_you_mean
+from jaxci.system import ProjectError, bundled, did_you_mean, files, tables
 from jaxci.system.tables import Table
+from . import profiles
+from .project import Project, ProjectConfig, static_name
 
 DEFAULT_PYTHONS = ("3.11", "3.12", "3.13", "3.14", "3.14t")
 # Offered only to a project that says that it supports it.

@@ -9,12 +9,11 @@ from msgspec import Meta
 
 from jaxci.config.backends import registry
 from jaxci.config.backends.schema import Backend, BazelConfig, Variables
-from jaxci.config.projects.profiles import Profile
 from jaxci.config.settings.envfile import Assignment
 from jaxci.config.settings.values import Settings
-from jaxci.system import tables
-from jaxci.system.errors import SettingsError, did_you_mean
+from jaxci.system import SettingsError, did_you_mean, tables
 from jaxci.system.tables import Declaration, Table
+from .profiles import Profile
 
 PythonName = Annotated[str, Meta(pattern=r"^3\.[1-9]\dt?$")]
 BackendName = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]*$")]
@@ -90,6 +89,10 @@ class Project:
     def name(self) -> str:
         is_jax = self.profile.has_jax_sources
         return "jax" if is_jax else static_name(self.pyproject) or self.root.name
+
+    @property
+    def default_backend(self) -> str:
+        return "cpu" if "cpu" in self.backends else self.backends[0]
 
     @property
     def wheel_sources(self) -> list[WheelSource]:

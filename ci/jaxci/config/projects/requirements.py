@@ -9,22 +9,16 @@ from urllib.parse import unquote
 import dependency_groups
 from packaging.utils import canonicalize_name
 
-from jaxci.config.projects import discovery
-from jaxci.config.projects.project import Project, static_name
-from jaxci.system import files
-from jaxci.system.errors import ProjectError
+from jaxci.system import ProjectError, files
 from jaxci.system.tables import Table
+from . import discovery
+from .project import Project, static_name
 
 # The first row with a match is taken: development requirements only stand in for test ones.
 _CUSTOMARY_NAMES = (("test", "tests", "testing"), ("dev",))
 _FILE_PATTERNS = (
-    "{}-requirements.txt",
-    "{}_requirements.txt",
-    "requirements-{}.txt",
-    "requirements_{}.txt",
-    "requirements/{}.txt",
-    "requirements/requirements-{}.txt",
-    "{}/requirements.txt",
+    *("{}-requirements.txt", "{}_requirements.txt", "requirements-{}.txt", "requirements_{}.txt"),
+    *("requirements/{}.txt", "requirements/requirements-{}.txt", "{}/requirements.txt"),
 )
 _INCLUDE = re.compile(r"(-r|--requirement|-c|--constraint)[\s=]*(\S.*)")
 _LOCAL = re.compile(

@@ -8,9 +8,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxci.config.settings.envsyntax import normalise
-from jaxci.system import Command, Journal, Runner, bundled, files
-from jaxci.system.errors import JaxciError, SettingsError, did_you_mean
+from jaxci.system import (
+    Command,
+    JaxciError,
+    Journal,
+    Runner,
+    SettingsError,
+    bundled,
+    did_you_mean,
+    files,
+)
+from .envsyntax import normalise
 
 DEEPEST_SOURCE = 16
 _TIMEOUT_SECONDS = 60

@@ -7,7 +7,7 @@ that could be either is an error.
 import re
 from dataclasses import dataclass
 
-from jaxci.system.errors import SettingsError
+from jaxci.system import SettingsError
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _ASSIGNMENT = re.compile(rf"(?P<export>export\s+)?(?P<name>{_NAME})\s*(?P<op>\+?=)(?P<gap>[ \t]*)")
@@ -30,7 +30,7 @@ class _AmbiguousError(Exception):
 
 
 @dataclass
-class _Scan:
+class _ShellText:
     """Shell text up to its comment or the end of its (continued) line."""
 
     text: str
@@ -75,7 +75,7 @@ def _statement(source: str, start: int) -> tuple[str, int]:
     return source[start:end], end
 
 
-def _value(name: str, value: _Scan, *, exported: bool) -> str:
+def _value(name: str, value: _ShellText, *, exported: bool) -> str:
     def ambiguous(cause: str, hint: str = _QUOTE_IT) -> _AmbiguousError:
         return _AmbiguousError(f"the value of {name} {cause}", hint)
 
@@ -114,7 +114,7 @@ def _value(name: str, value: _Scan, *, exported: bool) -> str:
     return f'"{text}"'
 
 
-def _scan(source: str, start: int, *, comment_first: bool) -> _Scan:
+def _scan(source: str, start: int, *, comment_first: bool) -> _ShellText:
     closers: list[str] = []
     bare: list[str] = []
     index = start
@@ -139,7 +139,7 @@ def _scan(source: str, start: int, *, comment_first: bool) -> _Scan:
         visible = not inside and not closers and (width == 1 or dropped_backslash)
         bare.append(piece if visible else "\0" * len(piece))
         index += len(piece)
-    return _Scan(source[start:index], "".join(bare), _line_end(source, index), not closers)
+    return _ShellText(source[start:index], "".join(bare), _line_end(source, index), not closers)
 
 
 def _open(source: str, index: int, closers: list[str], *, is_first: bool) -> int:
@@ -157,7 +157,7 @@ def _open(source: str, index: int, closers: list[str], *, is_first: bool) -> int
     return 1
 
 
-def _after_documents(source: str, scan: _Scan) -> int:
+def _after_documents(source: str, scan: _ShellText) -> int:
     """The end of the statement, with the here-document that it opens."""
     at = scan.bare.find("<<")
     document = _HERE_DOCUMENT.match(scan.text, at) if at >= 0 else None

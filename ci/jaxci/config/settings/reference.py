@@ -1,6 +1,6 @@
-"""Prints the table in docs/settings.md: `python -m jaxci.settings.reference`."""
+"""Prints the table in docs/settings.md: `python -m jaxci.config.settings.reference`."""
 
-from jaxci.config.settings.declared import SETTINGS
+from .declared import SETTINGS
 
 
 def table() -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from jaxci.config.settings.kinds import Kind
+from .kinds import Kind
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ SETTINGS: dict[str, Setting[Any]] = {}
 
 
 def declare(
-    name: str, kind: Kind[T], default: str, help: str, *, secret: bool = False
+    name: str, kind: Kind[T], help: str, *, default: str = "", secret: bool = False
 ) -> Setting[T]:
     setting = SETTINGS[name] = Setting(name, kind, default, help, secret)
     return setting

@@ -9,11 +9,11 @@ from typing import TypeVar
 
 import platformdirs
 
-from jaxci.config.settings import declared, envfile, ignored, kinds
-from jaxci.config.settings.declared import ALIASES, SETTINGS, Setting
-from jaxci.config.settings.envfile import Assignment
-from jaxci.system.errors import SettingsError, did_you_mean
+from jaxci.system import SettingsError, did_you_mean
 from jaxci.system.redaction import MASK, redact
+from . import declared, envfile, ignored, kinds
+from .declared import ALIASES, SETTINGS, Setting
+from .envfile import Assignment
 
 T = TypeVar("T")
 

@@ -11,8 +11,7 @@ from typing import Any
 
 from jaxci.cell.context import Context
 from jaxci.config import Backend, Settings, declared
-from jaxci.system import Command, Runner
-from jaxci.system.errors import ContainerError
+from jaxci.system import Command, ContainerError, Runner
 
 MARKER = "_JAXCI_IN_CONTAINER"
 """A variable that is set in the containers that jaxci starts."""

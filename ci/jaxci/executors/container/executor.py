@@ -12,22 +12,14 @@ from jaxci.cell.cell import Cell
 from jaxci.cell.context import Context
 from jaxci.cell.sources import git
 from jaxci.config import Project, Settings, declared
-from jaxci.executors.container import (
-    bootstrap,
-    engines,
-    mounts,
-    passthrough,
-    payload,
-    run_command,
-    users,
-)
-from jaxci.executors.container.engines import Engine
-from jaxci.executors.container.mounts import Mount
-from jaxci.executors.container.run_command import ContainerPlan
 from jaxci.results.record import Record
 from jaxci.results.recorder import Recorder
 from jaxci.system import Runner, console, files
 from jaxci.system.locks import Lock
+from . import bootstrap, engines, mounts, passthrough, payload, run_command, users
+from .engines import Engine
+from .mounts import Mount
+from .run_command import ContainerPlan
 
 
 def run(cell: Cell) -> Record:

@@ -8,7 +8,7 @@ from pathlib import Path
 from jaxci.cell.sources.packages import PinnedSources
 from jaxci.config import Settings, declared
 from jaxci.config.settings import kinds
-from jaxci.system.errors import ContainerError
+from jaxci.system import ContainerError
 
 OWN = Path("/.jaxci")
 CACHE = OWN / "cache"

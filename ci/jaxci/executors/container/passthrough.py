@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -10,7 +9,8 @@ from jaxci.cell.sources import packages
 from jaxci.cell.venvs import indexes
 from jaxci.config import Backend, Project, Settings, declared
 from jaxci.config.settings import kinds
-from jaxci.executors.container.mounts import Mount
+from jaxci.system.files import matches
+from .mounts import Mount
 
 _ALWAYS = (
     *("JAX_*", "JAXLIB_*", "XLA_*", "LIBTPU_*", "PYTEST_ADDOPTS", "SOURCE_DATE_EPOCH"),
@@ -46,7 +46,6 @@ _PIP_NAMES = {
     "UV_INSECURE_HOST": "PIP_TRUSTED_HOST",
 }
 _REQUIREMENTS = ("PIP_CONSTRAINT", "UV_CONSTRAINT", "UV_OVERRIDE", "UV_BUILD_CONSTRAINT")
-_SYSTEM_UV_CONFIG = Path("/etc/uv/uv.toml")
 
 
 def variables(
@@ -66,11 +65,7 @@ def variables(
         *re.findall(r"\$\{(\w+)\}", repr(project.config.backend)),
         *settings[declared.DOCKER_ENV],
     ]
-    chosen = {
-        name: value
-        for name, value in environ.items()
-        if _matches(name, *patterns) and not _matches(name, *_NEVER)
-    }
+    chosen = _chosen(environ, *patterns)
     # pip's configuration can name constraints too.
     if constraints := indexes.configured(environ, project.home).pip_constraints:
         chosen["PIP_CONSTRAINT"] = constraints
@@ -79,12 +74,11 @@ def variables(
 
 def for_installers(project: Project, environ: Mapping[str, str]) -> dict[str, str]:
     """The variables that tell uv and pip where packages are, and how to get there."""
-    chosen = {
-        name: value
-        for name, value in environ.items()
-        if _matches(name, *_PROXIES, *_LOCATING) and not _matches(name, *_NEVER)
-    }
-    return _from_pip_files(project, environ) | chosen
+    return _from_pip_files(project, environ) | _chosen(environ, *_PROXIES, *_LOCATING)
+
+
+def _chosen(environ: Mapping[str, str], *patterns: str) -> dict[str, str]:
+    return {k: v for k, v in environ.items() if matches(k, *patterns) and not matches(k, *_NEVER)}
 
 
 def named_files(forwarded: Mapping[str, str], environ: Mapping[str, str]) -> list[Mount]:
@@ -94,26 +88,22 @@ def named_files(forwarded: Mapping[str, str], environ: Mapping[str, str]) -> lis
     mounts = [
         Mount(path, path)
         for name, value in forwarded.items()
-        if _matches(name, *names)
+        if matches(name, *names)
         for path in _locations(value)
     ]
     named = [word for name in _REQUIREMENTS for word in forwarded.get(name, "").split()]
     urls = [path.as_uri() for word in named for path in _locations(word) if path.is_file()]
     mounts += [Mount(path, path) for url in indexes.with_includes(urls) for path in _locations(url)]
-    return mounts + [Mount(path, _SYSTEM_UV_CONFIG) for path in uv_configs(environ)[:1]]
-
-
-def uv_configs(environ: Mapping[str, str]) -> list[Path]:
-    """The user's, and then the system's."""
-    config_home = environ.get("XDG_CONFIG_HOME") or Path(environ.get("HOME", "/"), ".config")
-    return list(filter(Path.is_file, (Path(config_home, "uv/uv.toml"), _SYSTEM_UV_CONFIG)))
+    return mounts + [
+        Mount(path, indexes.SYSTEM_UV_CONFIG) for path in indexes.uv_configs(environ)[:1]
+    ]
 
 
 def _settings(settings: Settings) -> dict[str, str]:
     found = {
         name: settings.values[name].value
         for name, setting in declared.SETTINGS.items()
-        if settings.is_set(setting) and not _matches(name, *_HOST_SETTINGS)
+        if settings.is_set(setting) and not matches(name, *_HOST_SETTINGS)
     }
     if overrides := packages.overrides(settings):
         # A relative path would be taken from another folder in there.
@@ -152,7 +142,3 @@ def _is_data(path: Path) -> bool:
         return path.is_file() or path.is_dir()
     except OSError:
         return False
-
-
-def _matches(name: str, *patterns: str) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)

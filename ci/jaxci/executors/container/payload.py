@@ -10,9 +10,9 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from jaxci.cell.venvs.installer import find_uv
-from jaxci.executors.container import bootstrap
-from jaxci.executors.container.mounts import CACHE, OWN, RUN, Mount
 from jaxci.system import bundled, tables
+from . import bootstrap
+from .mounts import CACHE, OWN, RUN, Mount
 
 NO_PYTHON = 86
 _SOURCE = OWN / "source"

@@ -7,12 +7,11 @@ from pathlib import Path
 
 from jaxci.cell.halt import server
 from jaxci.config import Backend
-from jaxci.executors.container import bootstrap, engines, payload, users
-from jaxci.executors.container.engines import Engine, Image
-from jaxci.executors.container.mounts import CACHE, RUN, Mount
-from jaxci.executors.container.users import User
-from jaxci.system import Command, Finished
-from jaxci.system.errors import ContainerError
+from jaxci.system import Command, ContainerError, Finished
+from . import bootstrap, engines, payload, users
+from .engines import Engine, Image
+from .mounts import CACHE, RUN, Mount
+from .users import User
 
 _USAGE = re.compile(r"^Usage:|--help'")
 _KILLED = 137

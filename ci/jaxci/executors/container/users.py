@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxci.executors.container.engines import Engine
+from .engines import Engine
 
 
 @dataclass(frozen=True)

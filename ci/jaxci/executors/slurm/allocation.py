@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jaxci.config import Settings
-from jaxci.executors.slurm import jobs
-from jaxci.executors.slurm.jobs import SlurmJob
-from jaxci.system import Command, Runner
-from jaxci.system.errors import SlurmError
+from jaxci.system import Command, Runner, SlurmError
+from . import jobs
+from .jobs import SlurmJob
 
 # In a job of the user's own, these would describe that job to srun and to JAX.
 _OF_ANOTHER_JOB = ("SLURM_", "SRUN_")

@@ -17,13 +17,21 @@ from jaxci.cell.context import Context
 from jaxci.cell.spec import VARIABLE, CellSpec
 from jaxci.config import Settings, declared
 from jaxci.config.settings.envfile import Assignment
-from jaxci.executors.slurm import jobs
-from jaxci.executors.slurm.jobs import SlurmJob, Task
 from jaxci.results import cases, record, recorder, summary
 from jaxci.results.record import Record
 from jaxci.results.recorder import Recorder
-from jaxci.system import Journal, Runner, bundled, console, files
-from jaxci.system.errors import JaxciError, SettingsError, SlurmError
+from jaxci.system import (
+    JaxciError,
+    Journal,
+    Runner,
+    SettingsError,
+    SlurmError,
+    bundled,
+    console,
+    files,
+)
+from . import jobs
+from .jobs import SlurmJob, Task
 
 _OF_THE_ARRAY = (declared.ARTIFACTS_DIR.name, declared.SLURM_SHARDS.name)
 _QUEUED = "Slurm has not started this job"

@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from jaxci.config import Backend, Settings, declared
-from jaxci.system import Command, Runner
-from jaxci.system.errors import SlurmError
+from jaxci.system import Command, Runner, SlurmError
 
 FORGOTTEN = "no longer listed"
 _ENDED = (

@@ -1,7 +1,5 @@
 """What every `check` compiles. A test's name, less `test_`, is what the record says was proved."""
 
-from __future__ import annotations
-
 import inspect
 from typing import Any
 
