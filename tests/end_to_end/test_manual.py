@@ -1,4 +1,7 @@
-"""Every command in the manual is run: as it stands where it can be, and else with --dry-run."""
+"""Every command in the manual is run: as it stands where it can be, and else with --dry-run.
+
+test_walkthroughs.py runs those of the walk-throughs.
+"""
 
 import json
 import re
