@@ -154,13 +154,12 @@ def test_a_jax_contributor_from_a_red_job_to_a_fix(here, upstream, tmp_path):
     # The job, as the action runs its row, but on the released jaxlib.
     job = Workspace(tmp_path / "job", here.cache)
     git(tmp_path, "clone", "-q", here.path, job.path)
+    job.env["JAXCI_JAXLIB_FROM"] = "release"
     matrix = job.run("matrix", "--channel=presubmit", "--backend=cpu", "--only=enable-x64=1")
     [row] = [row for row in json.loads(matrix.passed().stdout)["include"] if row["job"] == "test"]
     settings = {name: row["settings"][name] for name in ("JAXCI_ENABLE_X64", "JAXCI_LEG")}
     artifact = job.path / f"test-artifacts/jaxci.{row['name']}"
-    run = job.run(
-        row["session"], **settings, JAXCI_JAXLIB_FROM="release", JAXCI_ARTIFACTS_DIR=artifact
-    )
+    run = job.run(row["session"], **settings, JAXCI_ARTIFACTS_DIR=artifact)
     [(_, end_of_log)] = reader.sections[1]
     assert_shows(run.failed().stdout, end_of_log)
 
@@ -172,7 +171,7 @@ def test_a_jax_contributor_from_a_red_job_to_a_fix(here, upstream, tmp_path):
     assert "of 1 test, 1 failed" in replay
     assert git(here.path, "diff") == ""
 
-    reader.follow(3, 0, 1)
+    reader.follow(3, 0, 0, 1)
     only_failed, _ = reader.follow(4, 0, 0)
     assert "2 passed" not in only_failed
     assert record_in(here.path, TEST)["settings"]["JAXCI_ENABLE_X64"]["value"] == "1"
