@@ -108,7 +108,10 @@ def test_a_library_from_install_to_a_green_workflow(here):
     git(here.path, "init", "-q")
     reader = Reader("library", here.path, here.env)
     reader.follow(2, 0, 0)
-    assert "the tests imported jax, jaxlib, softy from the venv" in record_in(here.path, TEST)["proved"]
+    assert (
+        "the tests imported jax, jaxlib, softy from the venv"
+        in record_in(here.path, TEST)["proved"]
+    )
     assert (here.path / "test-artifacts" / TEST / "junit.xml").is_file()
 
     [table] = reader.follow(3, 0)
