@@ -29,6 +29,24 @@ def test_listing_follows_the_project_and_evaluates_no_env_file(project):
     assert not (project.path / "evaluated").exists()
 
 
+def test_the_listing_fits_a_screen_and_v_has_every_cell(project):
+    short, whole = (
+        subprocess.check_output([*JAXCI, *flags], cwd=project.path, env=project.env, text=True)
+        for flags in (["-l"], ["-l", "-v"])
+    )
+    assert len(short.splitlines()) <= 32
+    assert "test-PY-BACKEND" in short
+    assert ("bazel-3.14t-xpu" in short, "bazel-3.14t-xpu" in whole) == (False, True)
+
+
+@pytest.mark.parametrize("flags", ["--lf", "-k answer", "tests/test_demo.py"])
+def test_pytests_arguments_before_the_separator_get_a_hint(project, flags):
+    argv = [*JAXCI, "-s", TEST, *flags.split()]
+    done = subprocess.run(argv, cwd=project.path, env=project.env, capture_output=True, text=True)
+    assert done.returncode
+    assert f"go after `--`: jaxci -s {TEST} -- {flags}" in done.stderr
+
+
 def test_register_in_ones_own_noxfile(project):
     noxfile = """\
         import nox, jaxci

@@ -1,15 +1,16 @@
 """Workloads and cells on a real Slurm."""
 
 import json
+import platform
 import signal
 
 import pytest
 
-from support import slurm
+from support import docker, slurm
 from support.running import TEST, Run, is_alive, wait_for
 
 pytestmark = pytest.mark.xdist_group("slurm")
-cluster = slurm.cluster
+cluster, engine, image = slurm.cluster, docker.engine, docker.image
 
 # Every step ends on a tick, as a frame does on a display, so that a busy machine changes no step's
 # time unless it costs a whole period. The gate takes the median.
@@ -149,3 +150,15 @@ def test_a_job_that_is_refused_or_never_runs_is_not_green(project, cluster):
     cluster.run("scancel", *cluster.jobs("%i"))
     project.finish(process, TEST).failed("without a result")
     assert [record["outcome"] for record in shards(project)] == ["error", "error"]
+
+
+def test_a_container_on_a_node_keeps_the_job_and_noxs_flags(project, cluster, engine, image):
+    project.env |= cluster.env | engine.settings(image)
+    del project.env["UV_PYTHON_DOWNLOADS"]
+    test = "import demo, os\ndef test(): assert os.environ['UV_PYTHON_DOWNLOADS'] == 'never'"
+    project.write({"tests/test_demo.py": test})
+    never = ["--download-python", "never"]
+    record = project.run(f"test-{docker.PYTHON}-cpu", "--slurm", nox=never).passed().record
+    assert record["container"]["image"] == image
+    assert record["host"]["slurm_job"].isdecimal()
+    assert record["host"]["node"] == platform.node()

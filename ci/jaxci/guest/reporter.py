@@ -121,7 +121,7 @@ def _case(nodeid: str, reports: Sequence[Any]) -> CaseReport:
 
 def _failure(nodeid: str, failed: Sequence[Any], last: Any) -> CaseReport:
     # The heading of a subtest's report says which one it is.
-    parts = [(f"{r.head_line}\n" if hasattr(r, "context") else "") + r.longreprtext for r in failed]
+    parts = [(f"{r.head_line}\n" if hasattr(r, "context") else "") + _text(r) for r in failed]
     parts += [f"--- {title} ---\n{text}" for title, text in last.sections]
     crash = getattr(failed[0].longrepr, "reprcrash", None)
     message = crash.message if crash else parts[0].strip().rpartition("\n")[2].removeprefix("E ")
@@ -133,6 +133,12 @@ def _failure(nodeid: str, failed: Sequence[Any], last: Any) -> CaseReport:
         "output": _printable(abridged(_with_source_paths("\n".join(parts)))),
         "line": 0 if line is None else line + 1,
     }
+
+
+def _text(report: Any) -> str:
+    """Its traceback, with the indent that pytest has stripped from the first line of source."""
+    text: str = report.longreprtext
+    return f"    {text}" if text.startswith(("def ", "async def ", "@")) else text
 
 
 def _with_source_paths(traceback: str) -> str:

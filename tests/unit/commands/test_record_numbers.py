@@ -25,7 +25,7 @@ def numbers(value, path=()):
 @pytest.mark.parametrize("extreme", EXTREMES, ids=lambda number: str(number)[:9])
 def test_each_number_at_an_extreme(tmp_path, extreme):
     earlier = leave(tmp_path / "earlier", perf=gate(10.0))
-    stored = json.loads((REPOSITORY / "tests/unit/records/record-1.json").read_text())
+    stored = json.loads((REPOSITORY / "tests/unit/results/records/record-1.json").read_text())
     fields = {"perf": gate(9.0), "devices": [DeviceRecord("gpu", "H100", memory=1)]}
     path = leave(tmp_path / "runs", results=[failing("test_a")], shard=(1, 1), **fields)
     original = json.loads(path.read_text()) | {"phases": stored["phases"]}

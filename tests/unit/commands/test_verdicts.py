@@ -234,3 +234,20 @@ def test_legs_of_different_commits_are_pointed_out(tmp_path):
     for session, commit in ((TEST, "a" * 40), (ROCM, "b" * 40)):
         leave(tmp_path, session, sources=[SourceRecord("demo", "git", commit, commit)])
     assert "2 different commits of demo" in judge(tmp_path).warnings[0]
+
+
+def test_legs_of_one_session_are_named_by_what_differs(tmp_path):
+    for folder, x64, jax in (("a", "0", "0.11.0"), ("b", "1", "0.11.0"), ("c", "0", "0.10.2")):
+        leave(tmp_path / folder, settings={"ENABLE_X64": x64}, packages={"jax": jax})
+    assert [leg.name.removeprefix(TEST) for leg in judge(tmp_path).legs] == [
+        " (jax 0.10.2, JAXCI_ENABLE_X64=0)",
+        " (jax 0.11.0, JAXCI_ENABLE_X64=0)",
+        " (jax 0.11.0, JAXCI_ENABLE_X64=1)",
+    ]
+
+
+def test_a_numpy_assertion_is_told_by_its_first_real_line(tmp_path):
+    message = "AssertionError: \nNot equal to tolerance rtol=1e-07, atol=0\n\nMismatched: 1 / 3"
+    leave(tmp_path, results=[failing("test_close", message)])
+    [finding] = Report.of(judge(tmp_path)).failures
+    assert finding.cause == "AssertionError: Not equal to tolerance rtol=1e-07, atol=0"
