@@ -50,6 +50,14 @@ runs:
         INPUT_JOB: ${{ github.job }}-${{ strategy.job-index }}
       run: python3 -I "$GITHUB_ACTION_PATH/ci/action.py" plan
 
+    # A step of its own, so that it can write to GITHUB_PATH and GITHUB_ENV.
+    - if: steps.plan.outputs.setup != ''
+      shell: bash
+      working-directory: ${{ inputs.project }}
+      env:
+        INPUT_ROW: ${{ inputs.row }}
+      run: python3 -I "$GITHUB_ACTION_PATH/ci/action.py" setup
+
     - id: restore
       if: inputs.cache == 'true' && steps.plan.outputs.cached != ''
       uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
@@ -80,7 +88,9 @@ runs:
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
         name: wheels.${{ steps.plan.outputs.name }}
-        path: ${{ steps.plan.outputs.wheels }}/*.whl
+        path: |
+          ${{ steps.plan.outputs.wheels }}/*.whl
+          ${{ steps.plan.outputs.wheels }}/*.tar.gz
         compression-level: 0
         overwrite: true
 

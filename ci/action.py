@@ -1,4 +1,5 @@
-"""What action.yml runs: `plan` names the files for its other steps, and `run` starts the session.
+"""What action.yml runs: `plan` names the files for its other steps, `setup` prepares the runner,
+and `run` starts the session.
 
 It has the standard library only, and the syntax of the oldest python3 that CI images carry.
 """
@@ -7,6 +8,7 @@ import json
 import os
 import re
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 from typing import NoReturn
@@ -31,6 +33,7 @@ class Call:
             row = json.loads(given("ROW") or "{}") or {}
             self.session = given("SESSION") or row.get("session", "")
             self.needs = [str(name) for name in row.get("needs", [])]
+            self.setup = str(row.get("setup", ""))
             self.settings = {k: str(v) for k, v in row.get("settings", {}).items()}
         except (ValueError, AttributeError, TypeError):
             fail("the input `row` is not a row of the matrix", "Pass it as toJSON(matrix).")
@@ -68,12 +71,19 @@ def plan(call: Call) -> None:
         "wheels": call.wheels,
         # A pattern's braces need two names or more.
         "download": "{" + ",".join(wanted) + "}" if len(wanted) > 1 else "".join(wanted),
+        "setup": "true" if call.setup else "",
         "download-to": place,
         "builds": "true" if call.session.startswith("build-") else "",
         "cached": "\n".join(map(str, cached)) if call.is_recorded else "",
     }
     with Path(os.environ["GITHUB_OUTPUT"]).open("a", encoding="utf-8") as file:
         file.writelines(f"{key}<<END\n{value}\nEND\n" for key, value in outputs.items())
+
+
+def setup(call: Call) -> None:
+    env = dict(os.environ, **call.settings)
+    if subprocess.call(["bash", "-euo", "pipefail", "-c", call.setup], env=env):
+        fail("the row's `setup` command failed", "It is under [tool.jaxci.matrix].")
 
 
 def pushed(link: str) -> str:
@@ -87,6 +97,7 @@ def pushed(link: str) -> str:
 
 def run(call: Call) -> None:
     env = {k: v for k, v in os.environ.items() if not k.startswith("INPUT_")}
+    env.pop("SETUP_PASSWORD", None)
     env.update(call.settings, JAXCI_ARTIFACTS_DIR=str(call.records))
     # A command in the job's log is for a laptop, where this checkout of jaxci is not.
     env.update(JAXCI_OUTPUT_DIR=str(call.wheels), _JAXCI_PROGRAM="jaxci")
@@ -100,4 +111,4 @@ def run(call: Call) -> None:
 
 
 if __name__ == "__main__":
-    {"plan": plan, "run": run}[sys.argv[1]](Call())
+    {"plan": plan, "setup": setup, "run": run}[sys.argv[1]](Call())

@@ -39,7 +39,11 @@ on:
       CI_JAXCI_TOKEN:
         description: Reads jaxci's repository, where that is private
         required: false
+      CI_REGISTRY_PASSWORD:
+        description: For a row's `setup` command, as SETUP_PASSWORD
+        required: false
 
+# For a private container on ghcr.io, add `packages: read` to a copy, and to its caller.
 permissions:
   contents: read
 
@@ -102,6 +106,7 @@ jobs:
         env:
           JAXCI_RBE_CERT: ${{ secrets.RBE_CI_CERT }} # zizmor: ignore[secrets-outside-env]
           JAXCI_RBE_KEY: ${{ secrets.RBE_CI_KEY }} # zizmor: ignore[secrets-outside-env]
+          SETUP_PASSWORD: ${{ secrets.CI_REGISTRY_PASSWORD }} # zizmor: ignore[secrets-outside-env]
           # To see a label that asks for a halt, and was added after the run began.
           GITHUB_TOKEN: ${{ github.event.pull_request && github.token || '' }}
 

@@ -19,6 +19,8 @@ on:
         required: false
       CI_JAXCI_TOKEN:
         required: false
+      CI_REGISTRY_PASSWORD:
+        required: false
   workflow_dispatch:
     inputs:
       channel:
@@ -42,8 +44,10 @@ concurrency:
 
 jobs:
   rocm:
-    # A fork lacks the runners and the secrets, unless its owner starts this by hand.
-    if: github.event.repository.fork == false || github.event_name == 'workflow_dispatch'
+    # A fork lacks the runners and the secrets, unless its owner says otherwise.
+    if: >-
+      github.event.repository.fork == false || github.event_name == 'workflow_dispatch'
+      || vars.CI_RUN_IN_FORK == 'true'
     uses: ./.github/workflows/cells.yml
     with:
       name: rocm
@@ -54,3 +58,4 @@ jobs:
       RBE_CI_CERT: ${{ secrets.RBE_CI_CERT }}
       RBE_CI_KEY: ${{ secrets.RBE_CI_KEY }}
       CI_JAXCI_TOKEN: ${{ secrets.CI_JAXCI_TOKEN }}
+      CI_REGISTRY_PASSWORD: ${{ secrets.CI_REGISTRY_PASSWORD }}

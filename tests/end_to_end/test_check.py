@@ -3,7 +3,7 @@
 import pytest
 
 from support import PYTHON
-from support.running import JAXCI, without_network
+from support.running import JAXCI, TEST, without_network
 from support.vendors import require_on_index
 
 pytestmark = pytest.mark.slow
@@ -84,6 +84,20 @@ def test_rocm_says_what_it_could_not_prove(project):
     assert any("lacks" in line and "libamdhip64" in line for line in run.record["unproved"])
     assert "unproved: compiling for the device" in run.stdout
     assert run.counts == {}
+
+
+def test_rocm_7_2_gets_a_published_plugin_that_needs_nothing_later(project):
+    run = check(project, "rocm", JAXCI_ROCM_VERSION="7.2.0", JAXCI_JAX_VERSION="").passed()
+    assert run.wheel("jax-rocm7-pjrt")["version"].startswith("0.11.1")
+    assert "sysdeps" not in str(run.record["unproved"])
+    forced = {"JAXCI_ROCM_VERSION": "7.2.0", "JAXCI_JAX_VERSION": "0.12.0"}
+    project.run(f"check-{PYTHON}-rocm", **forced).failed("0.12.0 is built for ROCm 7.14.0")
+
+
+def test_the_bundled_suite_passes_on_the_last_jax_for_rocm_6(empty):
+    env = {"JAXCI_JAX_VERSION": "0.5.0", "JAXCI_JAX_FROM": "release"}
+    run = empty.run(TEST, XLA_FLAGS="--xla_force_host_platform_device_count=2", **env).passed()
+    assert run.counts.keys() == {"passed"}
 
 
 def test_a_wrong_target_fails_before_any_download(project):

@@ -7,7 +7,7 @@ import os
 import pytest
 
 from support import JAX, PYTHON, machines
-from support.running import wait_for
+from support.running import wait_for, write
 from support.wheels import make_wheel
 
 ROCM, CUDA, TPU, XPU = (f"test-{PYTHON}-{name}" for name in ("rocm", "cuda", "tpu", "xpu"))
@@ -122,6 +122,44 @@ def test_a_replacement_worker_takes_the_dead_ones_chip_and_the_next_phase_still_
 def test_a_device_that_is_not_right_stops_the_run_before_pytest(rocm, mode, said):
     run = rocm.run(ROCM, FAKE_MODE=mode).failed(said)
     assert (run.record["steps"][-1]["name"], run.counts) == ("devices", {})
+
+
+def test_the_proof_has_the_tests_own_variables(rocm, machine):
+    write(machine, {"sys/module/amdgpu/version": "6.16.13\n"})
+    run = rocm.run(ROCM, XLA_PYTHON_CLIENT_ALLOCATOR="unheard-of").failed("not one that this jax")
+    assert run.record["steps"][-1]["name"] == "devices"
+    assert (
+        run.record["host"].items() >= {"driver": "amdgpu 6.16.13", "kernel": os.uname()[2]}.items()
+    )
+
+
+def test_a_conftest_that_starts_jax_leaves_the_chips_to_the_workers(tpu):
+    conftest = """\
+        import jax, os
+        with open("kinds", "a") as file:
+            is_cpu = jax.devices()[0].client is jax.devices("cpu")[0].client
+            print(os.environ.get("PYTEST_XDIST_WORKER"), is_cpu, file=file)
+        """
+    tpu.write({"conftest.py": conftest, "tests/test_demo.py": TESTS})
+    assert tpu.run(TPU, JAXCI_WORKERS="", JAXCI_TPU_CORES=2).passed().counts == {"passed": 5}
+    controller, *workers, multi = (tpu.path / "kinds").read_text().splitlines()
+    assert (controller, multi) == ("None True", "None False")
+    assert sorted(workers) == ["gw0 False", "gw1 False"]
+
+
+def test_a_worker_that_has_ended_without_exiting_gives_up_its_chip(tpu):
+    lingers = """
+    def test_a_cuts_its_line(request):
+        import time
+        plugins = request.config.pluginmanager.get_plugins()
+        [worker] = [p for p in plugins if type(p).__name__ == "WorkerInteractor"]
+        worker.channel.gateway._io.close_write()
+        time.sleep(3600)
+    """
+    tpu.write({"conftest.py": CONFTEST, "tests/test_demo.py": TESTS + lingers})
+    run = tpu.run(TPU, JAXCI_WORKERS="", JAXCI_TPU_CORES=2, JAXCI_TEST_TIMEOUT=120).failed()
+    assert run.counts == {"passed": 5, "crashed": 1}
+    assert len(given_to_workers(tpu, "TPU_VISIBLE_CHIPS")) == 3
 
 
 def test_a_plugin_that_fails_to_start_is_not_replaced_by_the_cpu(project, machine, index):

@@ -5,8 +5,10 @@ import re
 import pytest
 
 from support import JAX, PYTHON, machines
+from support.jax_sources import unpack_jax
 from support.running import BUILD, TEST, commit_all, git
-from support.wheels import published, unpack
+from support.vendors import require_on_index
+from support.wheels import published
 
 SUITE = """\
 import os, sys
@@ -32,22 +34,8 @@ def test_starting_jax_logs_something():
 
 @pytest.fixture
 def checkout(empty, shared_cache):
-    unpack(published(shared_cache, "jax", JAX, sdist=True), empty.path)
-    version = empty.path / "jax/version.py"
-    # An sdist has its version written in, where a checkout works it out.
-    unstamped = "_release_version: str | None = None"
-    version.write_text(re.sub(r"(?m)^_release_version: str = .*", unstamped, version.read_text()))
-    version.write_text(
-        re.sub(r"(?m)^(\s+old_version_string = ).*", rf'\1"{unstamped}"', version.read_text())
-    )
-    (empty.path / "PKG-INFO").unlink()
-    empty.write(
-        {
-            "build/build.py": "",
-            "build/test-requirements.txt": "portpicker\n",
-            "tests/a_test.py": SUITE,
-        }
-    )
+    unpack_jax(shared_cache, empty.path)
+    empty.write({"tests/a_test.py": SUITE})
     commit_all(empty.path)
     return empty
 
@@ -79,4 +67,18 @@ def test_on_a_gpu_jax_chooses_its_backend_and_is_still_held_to_the_device(checko
 def test_release_stamping(checkout):
     run = checkout.run(BUILD, "--env", "release", JAXCI_WHEEL_RC_VERSION="rc1", JAX_NIGHTLY="0")
     assert run.passed().wheel("jax")["version"] == f"{JAX}rc1"
+    assert (checkout.path / f"dist/jax-{JAX}rc1.tar.gz").is_file()
     checkout.run(BUILD, JAXCI_WHEEL_RC_VERSION="rc1").failed("applies to a release only")
+
+
+@pytest.mark.slow
+def test_the_published_oneapi_wheels_pass_the_audit(checkout, shared_cache):
+    (checkout.path / "dist").mkdir()
+    for name, version in (("jax-oneapi-plugin", "0.12.1"), ("jax-oneapi-pjrt", "0.12.0")):
+        require_on_index(name, checkout.env)
+        wheel = published(shared_cache, name, version)
+        # The index has no pjrt wheel of the later release, and the audit reads no version.
+        (checkout.path / "dist" / wheel.name.replace(version, "0.12.1")).hardlink_to(wheel)
+    origins = {"JAXCI_JAX_FROM": "release", "JAXCI_PLUGIN_FROM": "prebuilt"}
+    run = checkout.run(f"build-{PYTHON}-xpu", **origins).passed()
+    assert "manylinux_2_31" in run.wheel("jax-oneapi-plugin")["filename"]

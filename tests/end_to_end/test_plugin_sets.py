@@ -6,6 +6,7 @@ import pytest
 
 from support import JAX, PYTHON, machines
 from support.index import serving
+from support.running import write
 from support.wheels import make_wheel
 
 
@@ -34,6 +35,35 @@ def test_the_newest_complete_set_is_taken(project, machine, index):
         "jax-rocm7-plugin": f"{JAX}.post1",
         "jax-rocm7-pjrt": f"{JAX}.post1",
     }
+
+
+@pytest.mark.parametrize("is_vendors", [True, False])
+def test_the_plugin_must_fit_the_machines_rocm(project, machine, index, is_vendors):
+    if not is_vendors:
+        project.env |= {"JAXCI_PLUGIN_INDEX": "", "UV_INDEX": index.url}
+    machines.plugin_pair(index.folder, "jax-rocm7", "rocm", JAX, summary="(ROCm:unknown)")
+    machines.plugin_pair(index.folder, "jax-rocm7", "rocm", "0.11.1+rocm7.10.0")
+    machines.plugin_pair(index.folder, "jax-rocm7", "rocm", "0.11.2", summary="(ROCm:7.14.0)")
+    write(machine, {"opt/rocm/.info/version": "7.2.0-43\n"})
+    run = install(project, "rocm", JAXCI_JAX_VERSION="").passed()
+    assert {run.record["packages"][name] for name in ("jaxlib", "jax-rocm7-pjrt")} == {JAX}
+    said = "jax-rocm7-plugin 0.11.2 is built for ROCm 7.14.0, and not ROCm 7.2.0"
+    assert said in run.output
+    install(project, "rocm", JAXCI_JAX_VERSION="0.11.2").failed(said)
+    prebuilt = {"JAXCI_PLUGIN_FROM": "prebuilt", "JAXCI_JAX_VERSION": ""}
+    machines.plugin_pair(project.path / "dist", "jax-rocm7", "rocm", f"{JAX}+rocm7.14")
+    install(project, "rocm", **prebuilt).failed("is built for ROCm 7.14, and not")
+
+
+@pytest.mark.parametrize(
+    ("installer", "ending"),
+    [("uv", "flat"), ("uv", "flat/"), pytest.param("virtualenv", "flat/", marks=pytest.mark.slow)],
+)
+def test_a_flat_listing_is_an_index_whatever_its_url(project, index, installer, ending):
+    make_wheel(index.folder, "libtpu", "0.0.2.dev20260101")
+    project.env |= {"JAXCI_LIBTPU_VERSION": "nightly", "JAXCI_INSTALLER": installer}
+    run = install(project, "tpu", JAXCI_LIBTPU_INDEX=index.url.replace("simple", ending))
+    assert run.passed().wheel("libtpu")["version"] == "0.0.2.dev20260101"
 
 
 def test_a_cell_with_no_wheels_says_so(project, machine, index):

@@ -146,3 +146,20 @@ def test_a_wheel_that_jaxci_did_not_write_stays_in_dist(project):
     theirs = make_wheel(project.path / "dist", "demo", "0.9")
     assert f"{theirs.name} is there too" in project.run(BUILD).passed().output
     assert theirs.exists()
+
+
+def test_with_an_sdist_the_wheel_has_only_what_that_holds(project):
+    project.configure('[tool.flit.sdist]\nexclude = ["demo/extra.py"]')
+    project.write({"demo/extra.py": ""})
+
+    def build(**env):
+        run = project.run(BUILD, **env).passed()
+        with zipfile.ZipFile(project.path / "dist" / run.wheel("demo")["filename"]) as wheel:
+            sdists = [path.name for path in project.path.glob("dist/*.tar.gz")]
+            return "demo/extra.py" in wheel.namelist(), sdists
+
+    assert build() == (True, [])
+    assert build(JAXCI_SDIST=1) == (False, ["demo-1.0.tar.gz"])
+    pyproject = project.path / "pyproject.toml"
+    pyproject.write_text(pyproject.read_text().replace('"1.0"', '"1.1"'))
+    assert build(JAXCI_SDIST=1) == (False, ["demo-1.1.tar.gz"])

@@ -1,11 +1,12 @@
 """Real Bazel, on this machine and on a real executor."""
 
 import json
+import re
 import subprocess
 
 import pytest
 
-from support import PYTHON, stack
+from support import PYTHON, machines, stack
 from support.bazel import WORKSPACE, stop_servers
 from support.running import BUILD, TEST, snapshot
 
@@ -150,3 +151,39 @@ def test_bazel_tests_go_into_the_same_record(workspace, request, remote):
     run = workspace.run(BAZEL, "//checks:fails", "//checks:hangs", JAXCI_TEST_TIMEOUT=2)
     assert run.failed("the reason").counts == {"failed": 1, "timed_out": 1}
     workspace.run(BAZEL, "//:wheel").failed("nothing was tested")
+
+
+ON_DEVICES = """\
+load("//:rules.bzl", "shell_test")
+
+SCRIPT = "echo on $CUDA_VISIBLE_DEVICES.; sleep 2"
+[shell_test(name = "one%d" % n, script = SCRIPT) for n in range(4)]
+shell_test(name = "both", script = 'test "$CUDA_VISIBLE_DEVICES" = 3,1')
+"""
+
+
+def test_tests_get_the_callers_devices(workspace, machine):
+    machines.nvidia_tree(machine, 4)
+    workspace.write({"checks/BUILD.bazel": ON_DEVICES})
+    workspace.configure("""
+        [tool.jaxci.backend.cuda]
+        workers.count = 2
+        [tool.jaxci.backend.cuda.bazel]
+        phases.single = { devices = "each", targets = ["//checks:all", "-//checks:both"] }
+        phases.multi.targets = ["//checks:both"]
+        additions.here = { when.where = ["local"], options = ["--test_output=all"] }
+        additions.there = { when.where = ["remote"], options = ["--no_such_option"] }
+        """)
+    run = workspace.run(f"bazel-{PYTHON}-cuda", "--test_output=all", CUDA_VISIBLE_DEVICES="3,1")
+    assert run.passed().counts == {"passed": 5}
+    assert set(re.findall(r"(?m)^on (.*)\.$", run.log)) == {"3", "1"}
+
+
+def test_what_a_build_configures_does_not_reach_a_later_session(workspace):
+    leak = "echo 'test --test_env=JAX_PLATFORMS=leak --no_such_option' >.configure.bazelrc"
+    command = json.dumps(["sh", "-c", f"{leak}; bazel build :wheel"])
+    rc = WORKSPACE[".bazelrc"] + "try-import %workspace%/.configure.bazelrc\n"
+    workspace.write({"pyproject.toml": f"[[tool.jaxci.wheels]]\ncommand = {command}"})
+    workspace.write({"checks/BUILD.bazel": TESTS, ".bazelrc": rc})
+    workspace.run(BUILD).passed()
+    workspace.run(BAZEL).passed()

@@ -9,8 +9,8 @@ import pytest
 from ruamel.yaml import YAML
 
 from support import PYTHON, REPOSITORY, stack
-from support.actions import act
-from support.running import BUILD, LIBRARY, TEST, Workspace, commit_all
+from support.actions import act, repository_with_workflows
+from support.running import BUILD, LIBRARY, TEST, commit_all
 
 pytestmark = pytest.mark.xdist_group("workflows")
 
@@ -62,18 +62,11 @@ def test_steps_are_one_line_and_pinned_and_give_the_action_only_its_inputs():
 @pytest.fixture
 def copied(tmp_path, shared_cache):
     """A library with copies of the workflows, and all that its jobs download at hand."""
-    jaxci = tmp_path / "repositories/team/jaxci"
-    for name in ("ci", "envs", "build"):
-        shutil.copytree(REPOSITORY / name, jaxci / name, ignore=shutil.ignore_patterns("__py*"))
-    for name in ("action.yml", "noxfile.py", "pyproject.toml"):
-        shutil.copy(REPOSITORY / name, jaxci)
-    own = Workspace(tmp_path / "repositories/own", shared_cache)
-    del own.env["PYTHONPATH"]
-    shutil.copytree(REPOSITORY / ".github", own.path / ".github")
+    own, nox = repository_with_workflows(tmp_path, shared_cache)
     own.write(LIBRARY)
     own.configure(MATRIX)
     commit_all(own.path)
-    own.run(TEST, command=[shutil.which("python3"), jaxci / "ci/nox"]).passed()
+    own.run(TEST, command=nox).passed()
     shutil.rmtree(own.path / "test-artifacts")
     return own
 

@@ -3,13 +3,15 @@
 import json
 import os
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from support import REPOSITORY, stack
-from support.running import without_network, write
+from support.running import Workspace, without_network, write
 
 INPUTS = {
     "checkout": ("repository", "path"),
@@ -29,12 +31,13 @@ artifacts = store / "artifacts"
 if action == "checkout":
     shutil.copytree(store / "repositories" / (given["repository"] or "own"), path, symlinks=True)
 elif action == "upload-artifact":
-    top, pattern = (path.parent, path) if "*" in path.name else (path, path / "**")
-    for file in map(pathlib.Path, glob.glob(str(pattern), recursive=True)):
-        if file.is_file():
-            target = artifacts / given["name"] / file.relative_to(top)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, target)
+    for path in map(pathlib.Path, given["path"].splitlines()):
+        top, pattern = (path.parent, path) if "*" in path.name else (path, path / "**")
+        for file in map(pathlib.Path, glob.glob(str(pattern), recursive=True)):
+            if file.is_file():
+                target = artifacts / given["name"] / file.relative_to(top)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, target)
 elif action == "download-artifact":
     head, choices, tail = re.fullmatch(r"([^{]*)(?:{(.*,.*)})?(.*)", given["pattern"]).groups("")
     patterns = [head + choice + tail for choice in choices.split(",")]
@@ -68,9 +71,15 @@ class Acted:
         return "\n".join(f"[{line.get('job')}] {line['msg'].rstrip()}" for line in self.lines)
 
 
-def act(store, workflow, env, *flags):
-    """Starts `workflow` by hand, in the repository at store/repositories/own."""
+def act(store, workflow, env, *flags, server=()):
+    """Starts `workflow` by hand, in the repository at store/repositories/own.
+
+    Its network has nothing but the command `server`, on loopback.
+    """
     isolated = without_network() or stack.refused("a network namespace")
+    if server:
+        start = f"{stack.program('ip')} link set lo up; {shlex.join(map(str, server))} &"
+        isolated += ["sh", "-c", f'{start} "$@"; status=$?; kill $!; exit $status', "sh"]
     argv = [
         stack.program("act"),
         "workflow_dispatch",
@@ -100,6 +109,19 @@ def act(store, workflow, env, *flags):
     lines = done.stdout.splitlines()
     parsed = [json.loads(line) if line.startswith("{") else {"msg": line} for line in lines]
     return Acted(done.returncode, parsed, store / "artifacts")
+
+
+def repository_with_workflows(store, cache):
+    """An empty repository that has copies of the workflows, beside one of jaxci at team/jaxci."""
+    jaxci = store / "repositories/team/jaxci"
+    for name in ("ci", "envs", "build"):
+        shutil.copytree(REPOSITORY / name, jaxci / name, ignore=shutil.ignore_patterns("__py*"))
+    for name in ("action.yml", "noxfile.py", "pyproject.toml"):
+        shutil.copy(REPOSITORY / name, jaxci)
+    own = Workspace(store / "repositories/own", cache)
+    del own.env["PYTHONPATH"]
+    shutil.copytree(REPOSITORY / ".github", own.path / ".github")
+    return own, [shutil.which("python3"), jaxci / "ci/nox"]
 
 
 def _stand_ins(store):

@@ -47,7 +47,7 @@ shell_test = rule(_shell_test, test = True, attrs = {"script": attr.string()})
 PACK = """\
 import base64, hashlib, pathlib, sys, zipfile
 
-library, out = map(pathlib.Path, sys.argv[1:])
+library, *more, out = map(pathlib.Path, sys.argv[1:])
 name, version = out.name.split("-")[:2]
 info = f"{name}-{version}.dist-info"
 loader = b"import ctypes\\nANSWER = ctypes.CDLL(__path__[0] + '/native.so').answer()"
@@ -57,6 +57,8 @@ content = {
     f"{info}/METADATA": f"Metadata-Version: 2.1\\nName: {name}\\nVersion: {version}\\n".encode(),
     f"{info}/WHEEL": b"Wheel-Version: 1.0\\nRoot-Is-Purelib: false\\nTag: py3-none-linux_x86_64\\n",
 }
+for path in more:
+    content[f"{info}/{path.name}" if path.suffix == ".txt" else path.name] = path.read_bytes()
 record = f"{info}/RECORD,,\\n"
 for path, data in content.items():
     digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
@@ -89,7 +91,7 @@ http {{
     listen 127.0.0.1:{front} ssl http2;
     ssl_certificate server.crt; ssl_certificate_key server.key;
     ssl_client_certificate ca.crt; ssl_verify_client on;
-    location / {{ grpc_pass grpc://127.0.0.1:{back}; }}
+    location / {{ grpc_pass grpc://unix:{back}; }}
   }}
 }}
 """
@@ -135,7 +137,7 @@ def executor(tmp_path_factory):
     certify("client", *signed)
     certify("server", *signed, "-addext", "subjectAltName=IP:127.0.0.1")
     front, back = stack.free_port(), stack.free_port()
-    (folder / "nginx.conf").write_text(_FRONT.format(front=front, back=back))
+    (folder / "nginx.conf").write_text(_FRONT.format(front=front, back=folder / "casd"))
     (folder / "cas").mkdir()
     system = [
         path
@@ -143,12 +145,14 @@ def executor(tmp_path_factory):
         if Path(path).exists()
     ]
     argv = [casd, f"--bind=127.0.0.1:{back}", f"--buildbox-run={Path(run).resolve()}", "--jobs=2"]
+    argv += [f"--bind=unix:{folder}/casd"]
     argv += [f"--runner-arg=--bind-mount={path}:{path}" for path in system]
+    front_command = [nginx, "-p", folder, "-c", "nginx.conf"]
     with (
         stack.server(
             [*argv, "--local-server-instance=team", folder / "cas"], back, folder / "casd.log"
         ),
-        stack.server([nginx, "-p", folder, "-c", "nginx.conf"], front, folder / "nginx.log"),
+        stack.server(front_command, front, folder / "nginx.log"),
     ):
         env = {
             "JAXCI_RBE_ENDPOINT": f"grpcs://127.0.0.1:{front}",
@@ -157,4 +161,4 @@ def executor(tmp_path_factory):
             "JAXCI_RBE_CERT": str(folder / "client.crt"),
             "JAXCI_RBE_KEY": str(folder / "client.key"),
         }
-        yield SimpleNamespace(folder=folder, env=env)
+        yield SimpleNamespace(folder=folder, env=env, front_command=front_command)

@@ -48,7 +48,8 @@ def serving(folder, *, login=""):
             f'<a href="/files/{quote(p.name)}#sha256={hashlib.sha256(p.read_bytes()).hexdigest()}">'
             f"{p.name}</a>"
             for p in sorted(folder.iterdir())
-            if kind == "links.html" or canonicalize_name(p.name.split("-")[0]) == name
+            if (kind, name) in (("links.html", ""), ("flat", ""))
+            or canonicalize_name(p.name.split("-")[0]) == name
         ]
         return "\n".join(links).encode() or None
 

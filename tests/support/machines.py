@@ -19,6 +19,8 @@ def initialize():
         raise OSError("libvendor.so.1: cannot open shared object file")
 
     def make_client():
+        if os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR") == "unheard-of":
+            raise ValueError("XLA_PYTHON_CLIENT_ALLOCATOR is not one that this jaxlib has")
         if mode == "busy":
             raise RuntimeError("The TPU is already in use by another process")
         listed = os.environ.get({variable!r})
@@ -45,17 +47,21 @@ _VENDORS = {
 }
 
 
-def plugin_wheel(folder, name, platform, version=JAX, **options):
+def plugin_code(platform):
     variable, kind, described = _VENDORS[platform]
-    code = _PLUGIN.format(variable=variable, platform=platform, kind=kind, version=described)
+    return _PLUGIN.format(variable=variable, platform=platform, kind=kind, version=described)
+
+
+def plugin_wheel(folder, name, platform, version=JAX, **options):
+    code = plugin_code(platform)
     entry_points = f"[jax_plugins]\n{platform} = fake_{platform}\n"
     return make_wheel(
         folder, name, version, {f"fake_{platform}.py": code}, entry_points=entry_points, **options
     )
 
 
-def plugin_pair(folder, stem, platform, version=JAX):
-    make_wheel(folder, f"{stem}-plugin", version, requires=[f"{stem}-pjrt=={version}"])
+def plugin_pair(folder, stem, platform, version=JAX, **options):
+    make_wheel(folder, f"{stem}-plugin", version, requires=[f"{stem}-pjrt=={version}"], **options)
     plugin_wheel(folder, f"{stem}-pjrt", platform, version)
 
 
@@ -64,6 +70,7 @@ def amd_tree(root, count, gib=192):
     files = {"dev/kfd": "", f"{nodes}/0/properties": "cpu_cores_count 64\nsimd_count 0\n"}
     for n in range(1, count + 1):
         facts = f"simd_count 1216\ngfx_target_version 90402\ndrm_render_minor {127 + n}\n"
+        facts += f"unique_id {0xA0 + n << 56}\n"
         files |= {f"{nodes}/{n}/properties": facts, f"dev/dri/renderD{127 + n}": ""}
         files[f"{nodes}/{n}/mem_banks/0/properties"] = f"heap_type 1\nsize_in_bytes {gib << 30}\n"
     write(root, files)

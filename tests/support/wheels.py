@@ -18,11 +18,20 @@ from support.running import clean_environment
 
 
 def make_wheel(
-    folder, name, version, files=None, *, tag="py3-none-any", requires=(), entry_points=""
+    folder,
+    name,
+    version,
+    files=None,
+    *,
+    tag="py3-none-any",
+    requires=(),
+    entry_points="",
+    summary="",
 ):
     stem = f"{name.replace('-', '_')}-{version}"
     info = f"{stem}.dist-info"
     metadata = [f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"]
+    metadata += [f"Summary: {summary}\n"] if summary else []
     pure = str(tag.endswith("any")).lower()
     members = {
         **(files or {f"{name.replace('-', '_')}.py": f"VERSION = {version!r}\n"}),

@@ -8,7 +8,7 @@ import os
 import jax
 import numpy as np
 import pytest
-from jax.sharding import AxisType, Mesh
+from jax.sharding import Mesh
 
 
 def pytest_configure():
@@ -64,10 +64,15 @@ def finite_differences():
     return gradient
 
 
+# JAX 0.5, the last for ROCm 6, has no types of axes.
+_AXIS_TYPE = getattr(jax.sharding, "AxisType", None)
+_AUTO_AXIS = {"axis_types": (_AXIS_TYPE.Auto,)} if _AXIS_TYPE else {}
+
+
 @pytest.fixture
 def mesh():
     """Every device of the default backend along one axis, named "devices"."""
     devices = jax.devices()
     if len(devices) < 2:
         pytest.skip(f"needs two or more devices, and {jax.default_backend()} has one")
-    return Mesh(np.array(devices), ("devices",), axis_types=(AxisType.Auto,))
+    return Mesh(np.array(devices), ("devices",), **_AUTO_AXIS)

@@ -6,6 +6,11 @@ import pytest
 from jax import lax
 from jax.sharding import PartitionSpec
 
+try:
+    from jax import shard_map
+except ImportError:  # Before JAX 0.6.1.
+    from jax.experimental.shard_map import shard_map
+
 pytestmark = pytest.mark.multiaccelerator
 
 AXIS = "devices"
@@ -24,7 +29,7 @@ def on_each_device(mesh):
     def spread(function):
         spec = PartitionSpec(AXIS)
         return jax.jit(
-            jax.shard_map(lambda x: function(x[0])[None], mesh=mesh, in_specs=spec, out_specs=spec)
+            shard_map(lambda x: function(x[0])[None], mesh=mesh, in_specs=spec, out_specs=spec)
         )
 
     return spread

@@ -5,6 +5,7 @@ The stages return values, and only this module and `provision` put them into the
 
 from contextlib import ExitStack
 
+from jaxci.config import declared
 from jaxci.config.backends.hardware import Hardware
 from jaxci.guest.protocol import TargetSpec
 from jaxci.results.recorder import Recorder
@@ -30,6 +31,7 @@ def run(cell: Cell, context: Context, recorder: Recorder) -> None:
     with halts.on_error():
         # Whatever can refuse the run at once comes before any download.
         hardware = cell.require_hardware(journal)
+        record.host |= {"driver": hardware.driver} if hardware.driver else {}
         target = check_job.target_of(backend, cell.project.home) if spec.job == "check" else None
     with context.cleaning_cache(), halts.on_error(), ExitStack() as held:
         if spec.job == "bazel":
@@ -37,7 +39,9 @@ def run(cell: Cell, context: Context, recorder: Recorder) -> None:
         with provision(cell.project, backend, spec.python, context, record) as provider:
             project, halts.cwd = provider.project, provider.project.root
             if spec.job == "build":
-                return provider.export(provider.collect()) if halts.goes_on("the build") else None
+                if halts.goes_on("the build"):
+                    provider.export(provider.collect(with_sdists=cell.settings[declared.SDIST]))
+                return None
             if not spec.install_only:
                 with journal.unless_dry_run(SettingsError, ProjectError):
                     phase_planner.check_selection(project, cell.settings, spec.args)
@@ -85,7 +89,9 @@ def _check(cell: Cell, tests: TestEnvironment, target: TargetSpec, recorder: Rec
 def _bazel(cell: Cell, found: Hardware, halts: Halts, context: Context, recorder: Recorder) -> None:
     from .testing.bazel_job import BazelJob
 
-    project, jax = pinned_jax.for_cell(cell.project, context)
+    # Bazel itself fetches the JAX that a repository pins.
+    is_pinned = cell.project.profile.jax_pin
+    project, jax = (cell.project, None) if is_pinned else pinned_jax.for_cell(cell.project, context)
     record, halts.cwd = recorder.record, project.root
     record.sources += [jax.record] if jax else []
     if not halts.goes_on("the build") or cell.spec.install_only:

@@ -25,6 +25,7 @@ CANNOT_START = (JaxciError, OSError, KeyboardInterrupt)
 
 def new_record(session: str, job: str, backend: str = "") -> Record:
     host = {"system": platform.system(), "machine": platform.machine(), "jaxci": jaxci.__version__}
+    host["kernel"] = platform.release()
     return Record(session=session, job=job, backend=backend, host=host)
 
 

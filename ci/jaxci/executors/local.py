@@ -1,14 +1,20 @@
 """Runs a cell in this process."""
 
-from jaxci.cell import pipeline, runs
+from contextlib import suppress
+from dataclasses import replace
+
+from jaxci.cell import pipeline, runs, toolkit
 from jaxci.cell.cell import Cell
 from jaxci.cell.context import Context
 from jaxci.config import declared
 from jaxci.results.record import Record
 from jaxci.results.recorder import Recorder
+from jaxci.system import JaxciError
 
 
 def run(cell: Cell) -> Record:
+    with suppress(JaxciError):  # The run reports a faulty table, with a record.
+        cell = replace(cell, settings=toolkit.located(cell.backend, cell.settings))
     return runs.of_cell(cell, _run)
 
 

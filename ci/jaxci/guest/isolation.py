@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import resource
+import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -38,6 +39,8 @@ def begin(plan: PytestPlan, events: EventWriter) -> None:
         for name, value in plan["slots"][slot % len(plan["slots"])].items():
             os.environ.pop(name, None)
             os.environ.update({} if value is None else {name: value})
+    elif plan["slots"]:
+        os.environ.update(plan["controller_env"])
 
 
 def _claim_slot(folder: Path, number: int, count: int) -> int:
@@ -96,8 +99,12 @@ class WorkerSupervisor:
             node.nodemanager.EXIT_TIMEOUT = _EXIT_SECONDS
             self._workers.append(process)
             return
-        with suppress(Exception):
+        try:
             self._events.send(WorkerExit(process.pid, process.wait(timeout=5)))
+        except subprocess.TimeoutExpired:
+            # xdist has given it up, and its replacement waits for its slot and its device.
+            process.kill()
+            self._events.send(WorkerExit(process.pid, process.wait()))
         with suppress(FileNotFoundError), (self._events.folder / LOST).open("a") as lost:
             begun = last_begun(self._events.folder, process.pid)
             lost.write(f"{json.dumps(begun)}\n" if begun else "")

@@ -77,6 +77,7 @@ class PytestPlan(TypedDict):
     """The project's own configuration may overrule `xdist_args`."""
     spread: bool
     slots: list[dict[str, str | None]]
+    controller_env: dict[str, str]
     marker: str
     without_marker: str
     continues: bool

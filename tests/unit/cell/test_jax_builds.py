@@ -127,7 +127,9 @@ def test_amds_repository(tmp_path):
     )
     command = recipes.amd(order, settings)
     assert (project.backends, project.settings["JAXCI_PLUGIN_FROM"].value) == (("rocm",), "source")
-    assert {"--wheels=jax-rocm-plugin", "--rocm_version=10", "--rbe"} <= {*command.argv}
+    assert {"--wheels=jax-rocm-plugin", "--rocm_version=10"} <= {*command.argv}
+    assert table.startup_options == ["--bazelrc=rbe.bazelrc"]
+    assert options.configs(table, settings, {}, Everything()) == ["--config=rocm_rbe"]
     assert command.env["WHEEL_POST_RELEASE"] == "2"
 
 
@@ -169,6 +171,34 @@ def test_auto_takes_the_release_until_the_checkout_changes_native_sources(clone,
 def test_a_forks_main_branch_is_its_own(clone, runner):
     git(clone, "remote", "set-url", "origin", "git@example.invalid:vendor/jax.git")
     assert origin(clone, runner) == "source"
+
+
+def test_a_clean_clone_of_a_fork_has_no_changes_of_its_own(clone, runner, monkeypatch):
+    git(clone, "remote", "set-url", "origin", "git@example.invalid:someone/jax.git")
+    with monkeypatch.context() as upstream:
+        upstream.setenv("GIT_COMMITTER_EMAIL", "google-ml-automation@google.com")
+        change(clone, "jaxlib/later.cc")
+    change(clone, "jax/python.py")
+    assert origin(clone, runner) == "release"
+    change(clone, "jaxlib/mine.cc")
+    assert origin(clone, runner) == "source"
+
+
+def test_stray_files_build_nothing(clone, runner):
+    names = ("jaxlib/a.cc.orig", "jaxlib/new/README", "third_party/notes.md", "jaxlib/.a.cc.swp")
+    write(clone, dict.fromkeys(names, ""))
+    assert origin(clone, runner) == "release"
+    commit_all(clone)
+    assert origin(clone, runner) == "release"
+    write(clone, {"jaxlib/new/BUILD": ""})
+    assert origin(clone, runner) == "source"
+
+
+def test_a_version_that_has_no_effect_is_named(clone, runner, capsys):
+    origin(clone, runner, JAXCI_JAX_VERSION="0.9.0", JAXCI_JAX_FROM="release")
+    assert not capsys.readouterr().err
+    origin(clone, runner, JAXCI_JAX_VERSION="0.9.0")
+    assert "JAXCI_JAX_VERSION=0.9.0 (environment) has no effect" in capsys.readouterr().err
 
 
 def test_a_shallow_pull_request_must_be_told(clone, runner, tmp_path):

@@ -219,6 +219,35 @@ def test_amds_repository_has_its_matrix(matrix):
         len(by_name(rows, job)) for rows in (nightly, presubmit) for job in ("build", "test")
     ] == [*(8, 16, 4, 4)]
     assert nightly[-1]["settings"]["JAXCI_PLUGIN_FROM"] == "prebuilt"
+    for row in by_name(nightly, "build").values():
+        assert row["container"].startswith("ghcr.io/rocm/jax-manylinux")
+        assert row["settings"]["JAXCI_BUILD_ARTIFACT_WITH_RBE"] == "1"
+        assert "bazelisk-linux" in row["setup"]
+
+
+def test_a_setup_command_is_for_the_rows_of_its_table(matrix):
+    table = """
+        [tool.jaxci.matrix.group]
+        cpu = { python = "3.12", setup = "./prepare.sh" }
+        rocm = { python = "3.12" }
+        """
+    assert [row["setup"] for row in matrix("", table)] == ["", "./prepare.sh", ""]
+
+
+@pytest.mark.parametrize("channel", ["presubmit", "continuous", "nightly"])
+def test_a_fork_runs_its_rows_on_its_own_runners_without_rbe(matrix, channel):
+    table = """
+        matrix.rbe = false
+        [tool.jaxci.matrix.runners]
+        "linux-x86-n4-*" = "ubuntu-24.04"
+        "*.gfx950.1" = ["self-hosted", "amd"]
+        "amd-*.cpu" = "big"
+        "*" = []
+        """
+    rows = matrix(f"--channel {channel}", table, JAX)
+    assert {str(row["runner"]) for row in rows} == {"ubuntu-24.04", "big", "['self-hosted', 'amd']"}
+    assert {row["settings"].get("JAXCI_BUILD_ARTIFACT_WITH_RBE", "0") for row in rows} == {"0"}
+    assert all(row["container"].startswith(("us-docker.pkg.dev/", "ghcr.io/")) for row in rows)
 
 
 def test_pytorchs_fields(matrix):
@@ -361,7 +390,7 @@ def test_every_job_gets_the_commit_that_a_ref_named_at_the_start(matrix, tmp_pat
     pin = f"{upstream}#{git(upstream, 'rev-parse', 'HEAD').strip()}"
     os.environ["JAXCI_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
     os.environ |= {"JAX_SRC_REF": f"{upstream}#HEAD", "SOURCE_OVERRIDES": f"T5X={upstream}"}
-    flags = "--channel presubmit --backend cpu --python 3.14"
+    flags = "--channel presubmit --backend cpu --python 3.14 --only job=test"
 
     [alone] = matrix(flags)
     assert (alone["settings"]["JAX_SRC_REF"], alone["settings"]["SOURCE_OVERRIDES"]) == (

@@ -2,9 +2,10 @@ import os
 
 import pytest
 
+from jaxci.cell import toolkit
 from jaxci.cell.testing import phase_planner, variables, workers
-from jaxci.cell.wheels import consistency, jax_set
-from jaxci.config.backends import hardware, probes, registry
+from jaxci.cell.wheels import audit_policy, consistency, jax_set
+from jaxci.config.backends import hardware, probes
 from jaxci.config.projects import discovery
 from jaxci.config.settings import values
 from jaxci.system import Journal, resources
@@ -40,6 +41,62 @@ def test_rocm_majors(cell, tmp_path, version, major):
 
 
 @pytest.mark.parametrize(
+    ("job", "asked", "installed", "runtime", "image"),
+    [
+        ("test", "", "", "", "dev-ubuntu-24.04:7.2-complete"),
+        ("test", "", "7.1.1", "ROCm 7.1.1", "dev-ubuntu-24.04:7.2-complete"),
+        ("test", "7", "7.1.1", "ROCm 7.1.1", "dev-ubuntu-24.04:7.2-complete"),
+        ("test", "7.0.0", "7.1.1", "ROCm 7.0.0", "dev-ubuntu-24.04:7.0-complete"),
+        ("test", "7.14.0", "", "ROCm 7.14.0", "therock-7.14:latest"),
+        ("images", "", "7.14.0", "ROCm 7.2", "dev-ubuntu-24.04:7.2-complete"),
+        ("images", "6", "", "ROCm 6.4", "dev-ubuntu-24.04:6.4-complete"),
+    ],
+)
+def test_the_rocm_that_a_plugin_must_fit(cell, tmp_path, job, asked, installed, runtime, image):
+    write(tmp_path, {"opt/rocm/.info/version": f"{installed}-43\n"} if installed else {})
+    _, backend, _ = loaded = cell("rocm", job, JAXCI_ROCM_VERSION=asked)
+    assert jax_set.of_cell(*loaded)[2].runtime == runtime
+    assert backend.container.image.endswith(image)
+
+
+@pytest.mark.parametrize(("version", "excused"), [("7.2.0", False), ("7.14", True), ("", True)])
+def test_only_a_later_rocm_has_its_own_system_libraries(cell, version, excused):
+    patterns = cell("rocm", "check", JAXCI_ROCM_VERSION=version)[1].vendor_libraries
+    assert audit_policy.is_listed("librocm_sysdeps_drm.so.2", patterns) == excused
+    for name in ("librocblas.so.5", "librocm_smi64.so.1", "librocprofiler-sdk.so.1"):
+        assert audit_policy.is_listed(name, patterns)
+
+
+def test_an_installed_rocm_must_load_the_plugin(cell, tmp_path):
+    assert cell("rocm", "check")[1].check.needs_runtime
+    write(tmp_path, {"opt/rocm/.info/version": "7.2.0\n"})
+    assert not cell("rocm", "check")[1].check.needs_runtime
+
+
+def test_rocm_from_pip_has_the_kernels_of_the_gpus(cell, tmp_path):
+    def plugin(job):
+        loaded = cell("rocm", job, JAXCI_ROCM_LIBRARIES="pip", JAXCI_ROCM_TARGET="gfx950")
+        return requirements(loaded)[2]
+
+    assert plugin("test") == "jax-rocm7-plugin[device-all,with-rocm]>=0.12.1"
+    machines.amd_tree(tmp_path, 2)
+    assert plugin("test") == "jax-rocm7-plugin[device-gfx942,with-rocm]>=0.12.1"
+    assert plugin("check") == "jax-rocm7-plugin[device-gfx950,with-rocm]>=0.12.1"
+
+
+def test_rocm_sdk_says_where_rocm_is(cell, tmp_path):
+    script = f'#!/bin/sh\ntest "$*" = "path --root" && echo {tmp_path}/sdk\n'
+    write(tmp_path, {"bin/rocm-sdk": script, "sdk/.info/version": "10.1.0"})
+    (tmp_path / "bin/rocm-sdk").chmod(0o755)
+    project, backend, settings = cell("rocm", "build", PATH=f"{tmp_path}/bin")
+    found = toolkit.located(backend, settings)
+    assert found.environ["LD_LIBRARY_PATH"] == found.environ["ROCM_PATH"] + "/lib"
+    assert project.backend("rocm", found, "build").packages[0].runtime == "ROCm 10.1.0"
+    named = cell("rocm", "build", PATH=f"{tmp_path}/bin", ROCM_PATH="/mine")
+    assert toolkit.located(*named[1:]).environ["ROCM_PATH"] == "/mine"
+
+
+@pytest.mark.parametrize(
     ("job", "environ", "plugin"),
     [
         ("test", {}, "jax-cuda12-plugin[with-cuda]"),
@@ -70,12 +127,19 @@ def test_libtpu_channels(cell, channel, wanted):
     assert requirements(loaded) == wanted.split()
 
 
-@pytest.mark.parametrize(
-    ("channel", "said"), [("nightly", "JAXCI_LIBTPU_INDEX"), ("new", "cannot be")]
-)
-def test_a_libtpu_that_cannot_be_had(cell, channel, said):
-    with pytest.raises(JaxciError, match=said):
-        cell("tpu", JAXCI_LIBTPU_VERSION=channel)
+def test_a_libtpu_that_cannot_be_had(cell):
+    with pytest.raises(JaxciError, match="cannot be"):
+        cell("tpu", JAXCI_LIBTPU_VERSION="new")
+
+
+def test_nightlies_need_no_address_and_a_release_comes_from_the_users_index(cell):
+    def indexes(**environ):
+        return [member.index for member in jax_set.of_cell(*cell("tpu", **environ))]
+
+    assert indexes(JAXCI_LIBTPU_VERSION="0.0.40") == ["", "", ""]
+    jax, jaxlib, libtpu = indexes(JAXCI_LIBTPU_VERSION="nightly", JAXCI_JAX_FROM="nightly")
+    assert jax == jaxlib == "https://us-python.pkg.dev/ml-oss-artifacts-published/jax/simple/"
+    assert libtpu == "https://storage.googleapis.com/jax-releases/libtpu_releases.html"
 
 
 def test_a_check_never_lets_libtpu_ask_for_metadata(cell):
@@ -131,6 +195,46 @@ def test_preset_device_lists(cell, tmp_path, environ, numbers):
     assert (
         hardware.require("test-3.12-rocm", *cell("rocm", **environ)[1:]).numbers == numbers.split()
     )
+
+
+def locked(cell, name, **environ):
+    found = hardware.require(f"test-3.12-{name}", *cell(name, **environ)[1:])
+    return [name for device in found.devices for name in device.parts or [device.identity]]
+
+
+def test_a_list_by_uuid_or_slice_locks_those_devices(cell, tmp_path):
+    machines.amd_tree(tmp_path, 3)
+    machines.nvidia_tree(tmp_path, 3)
+    for bus, minor in enumerate((2, 0, 1)):
+        facts = f"Model: \t H100\nGPU UUID: \t GPU-{minor}abc-def\nDevice Minor: \t {minor}\n"
+        write(tmp_path, {f"proc/driver/nvidia/gpus/0000:0{bus}:00.0/information": facts})
+    assert locked(cell, "cuda", CUDA_VISIBLE_DEVICES="0") == ["nvidia2"]
+    assert locked(cell, "cuda", CUDA_VISIBLE_DEVICES="GPU-1abc-def,GPU-0a") == [
+        "nvidia1",
+        "nvidia0",
+    ]
+    assert locked(cell, "cuda", CUDA_VISIBLE_DEVICES="MIG-77") == ["MIG-77"]
+    assert len(locked(cell, "cuda", CUDA_VISIBLE_DEVICES="GPU-unknown")) == 3
+    assert locked(cell, "rocm", ROCR_VISIBLE_DEVICES="GPU-a200000000000000") == ["kfd2"]
+
+
+def test_a_slurm_jobs_numbers_count_the_devices_that_it_may_open(cell, tmp_path, monkeypatch):
+    machines.amd_tree(tmp_path, 4)
+    machines.nvidia_tree(tmp_path, 4)
+    monkeypatch.setattr(os, "access", lambda path, _: path.name in ("nvidia2", "renderD130"))
+    assert locked(cell, "cuda", CUDA_VISIBLE_DEVICES="0") == ["nvidia2"]
+    assert locked(cell, "rocm", ROCR_VISIBLE_DEVICES="0") == ["kfd3"]
+
+
+@pytest.mark.parametrize("tile", ["tile{}", "drm/card1/gt/gt{}"])
+def test_each_tile_of_an_intel_card_is_a_device(cell, tmp_path, tile):
+    machines.intel_tree(tmp_path, "0000:29:00.0", "0000:3a:00.0")
+    for card in (tmp_path / "sys/bus/pci/devices").iterdir():
+        write(card, {f"{tile.format(n)}/id": "" for n in range(2)})
+    tiles = locked(cell, "xpu")
+    assert locked(cell, "xpu", ZE_AFFINITY_MASK="3") == tiles[3:] != []
+    composite = {"ZE_FLAT_DEVICE_HIERARCHY": "COMPOSITE", "ZE_AFFINITY_MASK": "1"}
+    assert locked(cell, "xpu", **composite) == tiles[2:]
 
 
 @pytest.mark.parametrize("preset", ["", "-1", "7"])
@@ -210,7 +314,15 @@ def test_jaxs_short_and_full_tpu_suites(jax_phases):
         jax_phases("tpu", JAXCI_WORKERS="3")
 
 
-@pytest.mark.parametrize("name", registry.BUNDLED[2:])
+@pytest.mark.parametrize(
+    ("jaxlib", "allocator"), [("0.10.2", "platform"), ("0.11.0.dev20260701", "address")]
+)
+def test_jaxs_rocm_allocator_is_one_that_jaxlib_has(jax_phases, cell, jaxlib, allocator):
+    env = variables.for_tests(*cell("rocm"), "rocm", jaxlib)
+    assert env["XLA_PYTHON_CLIENT_ALLOCATOR"] == allocator
+
+
+@pytest.mark.parametrize("name", ["rocm", "cuda", "xpu"])
 def test_jaxs_gpu_environment(jax_phases, name):
     for phase in jax_phases(name, XLA_FLAGS="--mine"):
         assert sum(arg.startswith("--deselect=") for arg in phase.args) == 3

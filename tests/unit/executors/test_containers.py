@@ -138,6 +138,26 @@ def test_what_is_forwarded(tmp_path):
     assert restored[declared.ENV_FILES] == []
 
 
+@pytest.mark.parametrize(
+    ("backend", "name"),
+    [
+        ("rocm", "HSA_OVERRIDE_GFX_VERSION"),
+        ("cuda", "CUDA_DEVICE_ORDER"),
+        ("tpu", "TPU_CHIPS_PER_HOST_BOUNDS"),
+        ("tpu", "HOST_BOUNDS"),
+        ("xpu", "ZE_FLAT_DEVICE_HIERARCHY"),
+    ],
+)
+def test_a_vendors_variables_follow(tmp_path, backend, name):
+    project, settings = discovery.load(tmp_path), load(tmp_path, **{name: "1"})
+
+    def inner(backend):
+        table = project.backend(backend, settings, "test")
+        return passthrough.variables(project, table, settings, settings.environ)
+
+    assert (inner(backend)[name], inner("cpu").get(name)) == ("1", None)
+
+
 def test_pips_configuration_and_the_files_that_it_names_follow(tmp_path):
     index = f"file://{tmp_path}/index/simple"
     config = f"[global]\nindex-url = {index}\ncert = {tmp_path}/ca.crt\n"

@@ -64,7 +64,6 @@ def jax(request: WheelRequest, settings: Settings) -> Command:
 def amd(request: WheelRequest, settings: Settings) -> Command:
     """The command that builds a wheel with the `build/build.py` of AMD's plugin repository."""
     more = [f"--rocm_path={settings.environ.get('ROCM_PATH') or '/opt/rocm'}"]
-    more += ["--rbe"] if options.uses_own_rbe(settings) else []
     xla = options.override_xla(request.xla)[:1] if request.xla else []
     post = re.match(r"\.post(\d+)", settings[declared.WHEEL_VERSION_SUFFIX] or "")
     # Its wheels take their version from the JAX that it pins, and AMD always builds them plain.

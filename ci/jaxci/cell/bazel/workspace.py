@@ -19,6 +19,7 @@ from .client import BazelClient
 
 # git ignores it, and a developer who has one means it to apply.
 _PERSONAL = ".bazelrc.user"
+_LEFTOVERS = ("*.bazelrc", "dist/*.whl")
 
 
 @dataclass
@@ -61,17 +62,24 @@ class Workspace:
         with _synchronised(self.tree, context.cache, context.runner) as (root, state):
             personal = self.project.home / folder / _PERSONAL
             if not context.runner.dry_run:
+                self._remove_leftovers(root, folder)
                 (root / folder / _PERSONAL).unlink(missing_ok=True)
                 if personal.is_file():
                     shutil.copyfile(personal, root / folder / _PERSONAL)
             yield root / folder, state / files.digest(folder)[:8]
+
+    def _remove_leftovers(self, root: Path, folder: str) -> None:
+        """Bazel would read these, so an earlier command's would change this one's result."""
+        sources = {root / file.name for file in self.tree.files}
+        for path in {p for pattern in _LEFTOVERS for p in (root / folder).glob(pattern)} - sources:
+            path.unlink()
 
 
 @contextmanager
 def _synchronised(tree: Tree, cache: Cache, runner: Runner) -> Iterator[tuple[Path, Path]]:
     """The copy's root, and a folder beside it for the build's state. One run has it at a time.
 
-    Only what has changed is written, and what a build has left there stays.
+    Only what has changed is written, and a build's own files stay.
     """
     entry = cache.entry("workspaces", tree.root)
     top = entry.path / "source"

@@ -42,8 +42,14 @@ class Source:
 class PinnedSources:
     """Reads the manifest and the overrides, and refuses a name that is no package."""
 
-    def __init__(self, settings: Settings, defaults: Mapping[str, UrlRef] | None = None) -> None:
-        """Loads them. `defaults` are for packages that the manifest does not have."""
+    def __init__(
+        self,
+        settings: Settings,
+        defaults: Mapping[str, UrlRef] | None = None,
+        patches: Mapping[str, Sequence[patch_stack.Patch]] | None = None,
+    ) -> None:
+        """Loads them. `defaults` and `patches` are for packages that the manifest does not have."""
+        self._unlisted_patches = patches or {}
         path = settings[declared.MANIFEST]
         self.manifest = manifest.read(path) if path else None
         self.listed = dict(self.manifest.packages) if self.manifest else {}
@@ -114,7 +120,7 @@ class PinnedSources:
 
     def patches(self, name: str) -> Sequence[patch_stack.Patch]:
         if not self.manifest or name not in self.listed:
-            return []
+            return self._unlisted_patches.get(name, [])
         patches = []
         for key in self.listed[name].patches:
             if not (path := self.manifest.patch_file(name, key)):

@@ -1,12 +1,18 @@
-"""The JAX that a cell builds, where an override or the manifest names one."""
+"""The JAX that a cell builds, where an override, the manifest or the repository names one."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
+
+from msgspec import structs
 
 from jaxci.cell.context import Context
 from jaxci.config import Project, Settings, declared
 from jaxci.config.projects import discovery
+from jaxci.config.projects.profiles import JaxPin
+from jaxci.config.settings.urlref import UrlRef
 from jaxci.results.record import SourceRecord
-from jaxci.system import SettingsError, SourceError
+from jaxci.system import SettingsError, SourceError, files
+from . import patch_stack
 from .packages import PinnedSources
 
 
@@ -17,10 +23,12 @@ class PinnedJax:
 
 
 def is_wanted(project: Project, settings: Settings) -> bool:
-    """Whether JAX's sources come from an override or the manifest.
+    """Whether JAX's sources come from an override, the manifest or the repository's pin.
 
     A JAX checkout gives way to an override, tests and all, and never to the manifest alone.
     """
+    if project.profile.jax_pin:
+        return True
     packages, origin = PinnedSources(settings), settings[declared.JAX_FROM]
     is_overridden = bool(packages.override("jax"))
     if project.profile.has_jax_sources:
@@ -32,9 +40,10 @@ def is_wanted(project: Project, settings: Settings) -> bool:
 def for_cell(project: Project, context: Context) -> tuple[Project, PinnedJax | None]:
     """The project to test, and the JAX to build for it."""
     settings, runner = context.settings, context.runner
-    packages, origin = PinnedSources(settings), settings[declared.JAX_FROM]
+    pin, origin = project.profile.jax_pin, settings[declared.JAX_FROM]
+    packages = _of_pin(project, pin, settings) if pin else PinnedSources(settings)
     override = packages.override("jax")
-    if override and origin in ("release", "nightly", "installed"):
+    if override and not pin and origin in ("release", "nightly", "installed"):
         raise SettingsError(
             f"{override.variable} names JAX's sources, and {settings.describe(declared.JAX_FROM)} "
             "does not build them",
@@ -44,9 +53,12 @@ def for_cell(project: Project, context: Context) -> tuple[Project, PinnedJax | N
         return project, None
     # Its history tells whether it has changed jaxlib.
     source = packages.obtain("jax", context.cache, runner, history=True)
+    if pin:
+        project = replace(project, root=source.folder)
     if not source.folder.exists():
         runner.journal.note("JAX is not fetched yet, so the steps below are those without it")
-        return project, None
+        unread = structs.replace(project.config, test_requires=[]) if pin else project.config
+        return replace(project, config=unread), None
     jax = discovery.load(source.folder)
     if not jax.profile.has_jax_sources:
         raise SourceError(
@@ -57,3 +69,19 @@ def for_cell(project: Project, context: Context) -> tuple[Project, PinnedJax | N
         runner.journal.note(f"this runs on {packages.wanted('jax')}, and not on {project.home}")
         project = jax
     return project, PinnedJax(jax, source.record)
+
+
+def _of_pin(project: Project, pin: JaxPin, settings: Settings) -> PinnedSources:
+    """The sources, with the repository's own pin and patches for JAX unless a manifest has it."""
+    text = re.sub(r"(?m)^\s*#.*", "", files.read_text(project.home / pin.file, SourceError))
+    url, commit = (
+        re.search(rf"""\b{name}\s*=\s*["'](.+?)["']""", text) for name in ("remote", "JAX_COMMIT")
+    )
+    if not (url and commit):
+        raise SourceError(
+            f"{pin.file} does not say which JAX has the tests",
+            hint='It needs JAX_COMMIT = "…" and remote = "…".',
+        )
+    paths = sorted(project.home.glob(pin.patches))
+    patches = [patch_stack.read(path.stem, path, "jax") for path in paths]
+    return PinnedSources(settings, {"jax": UrlRef(url[1], commit[1])}, {"jax": patches})

@@ -3,14 +3,15 @@
 import math
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from jaxci.cell.bazel import client, options, testlogs
+from jaxci.cell.bazel import client, options, slots, testlogs
 from jaxci.cell.bazel.workspace import Workspace
 from jaxci.config import Backend, Settings, declared
+from jaxci.config.backends import hardware
 from jaxci.config.backends.hardware import Hardware
-from jaxci.config.backends.schema import BazelPhase
+from jaxci.config.backends.schema import BazelAddition, BazelPhase
 from jaxci.results import cases
 from jaxci.system import BuildError, Command, Journal, ProjectError, SettingsError, files, resources
 from . import device_locks, workers
@@ -23,9 +24,9 @@ _TESTS_FAILED, _NO_TESTS = 3, 4
 
 
 class BazelJob:
-    def __init__(self, workspace: Workspace, backend: Backend, hardware: Hardware) -> None:
+    def __init__(self, workspace: Workspace, backend: Backend, found: Hardware) -> None:
         """Refuses a project or a machine that cannot run it."""
-        self._workspace, self._backend, self._hardware = workspace, backend, hardware
+        self._workspace, self._backend, self._hardware = workspace, backend, found
         self._settings = settings = workspace.client.context.settings
         self._table = workspace.project.bazel(backend.bazel)
         root = workspace.project.home / self._table.workspace
@@ -53,12 +54,14 @@ class BazelJob:
         """Runs each phase. Targets among `args` replace the project's, and the rest are options."""
         workspace, settings, table = self._workspace, self._settings, self._table
         journal, home = workspace.client.context.journal, workspace.project.home
+        where = "local" if table.runs_tests_here(settings[declared.RBE]) else "remote"
         values = workspace.blanks | _hardware_blanks(self._backend, self._hardware, settings)
+        added = [each for each in table.additions.values() if _applies(each, values, where)]
         common = ["build" if self.builds_only else "test", *workspace.configs(table)]
         common += options.fill([*table.test_options, *table.more_test_options], values)
+        common += options.fill([option for each in added for option in each.options], values)
         common += options.override_xla(workspace.xla.folder) if workspace.xla else []
         common += _from_settings(settings)
-        where = "local" if table.runs_tests_here(settings[declared.RBE]) else "remote"
         phases = {
             name: each for name, each in table.phases.items() if each.where in ("both", where)
         }
@@ -72,13 +75,33 @@ class BazelJob:
             try:
                 for name, phase in (phases or {"": BazelPhase()}).items():
                     words = options.fill(phase.options, values | {"workspace": str(root)})
+                    if where == "local":
+                        words += self._device_options(phase, values, state / "slots")
                     argv = [*common, *words, *_overrides(settings)]
                     argv += [arg for arg in args if not _TARGET.fullmatch(arg)]
-                    argv += ["--", *_targets(phase.targets or table.targets, args, home, settings)]
+                    targets = [*(phase.targets or table.targets)]
+                    targets += [target for each in added for target in each.targets]
+                    argv += ["--", *_targets(targets, args, home, settings)]
                     results.append(self._run_phase(f"bazel {name}".strip(), argv, root, state))
             except (Exception, KeyboardInterrupt) as error:
                 return SuiteResult(results, error)
         return SuiteResult(results)
+
+    def _device_options(
+        self, phase: BazelPhase, values: Mapping[str, str], folder: Path
+    ) -> list[str]:
+        """Bazel hides the caller's variables from tests, and so its list of devices."""
+        backend, found = self._backend, self._hardware
+        if not backend.visible_devices:
+            return []
+        if phase.devices == "all":
+            listed = hardware.variables(backend, found.numbers) if found.restricted else {}
+            return [f"--test_env={name}={value}" for name, value in listed.items() if value]
+        numbers = found.numbers or [*map(str, range(int(values["devices"])))]
+        if not self._workspace.client.context.journal.dry_run:
+            jobs = len(numbers) * int(values["jobs_per_device"])
+            slots.write(folder, workers.slots(backend, numbers), jobs)
+        return [*slots.options(folder), f"--local_test_jobs={values['jobs']}"]
 
     def _run_phase(self, name: str, argv: list[str], root: Path, state: Path) -> PhaseResult:
         bazel = self._workspace.client
@@ -98,9 +121,19 @@ class BazelJob:
             return result
 
 
-def _hardware_blanks(backend: Backend, hardware: Hardware, settings: Settings) -> dict[str, str]:
-    count = len(hardware.numbers) or settings[declared.ACCELERATOR_COUNT] or 1
-    memory = min((device.memory for device in hardware.devices), default=0)
+def _applies(addition: BazelAddition, values: Mapping[str, str], where: str) -> bool:
+    facts = {**values, "where": where}
+    if unknown := {*addition.when, *addition.unless} - facts.keys():
+        hint = f"There are {', '.join(sorted(facts))}."
+        raise ProjectError(f"a Bazel addition cannot depend on {min(unknown)}", hint=hint)
+    return all(files.matches(facts[key], *fit) for key, fit in addition.when.items()) and not any(
+        files.matches(facts[key], *fit) for key, fit in addition.unless.items()
+    )
+
+
+def _hardware_blanks(backend: Backend, found: Hardware, settings: Settings) -> dict[str, str]:
+    count = len(found.numbers) or settings[declared.ACCELERATOR_COUNT] or 1
+    memory = min((device.memory for device in found.devices), default=0)
     each = settings[declared.TESTS_PER_ACCELERATOR]
     jobs = backend.workers.count or workers.count(
         backend.workers, resources.measure(), count, memory, each
@@ -153,7 +186,9 @@ def _targets(
         if _TARGET.fullmatch(target) and not listing:
             targets.append(target)
         else:
-            targets += re.sub(r"#.*", "", files.read_text(home / target, SettingsError)).split()
+            words = re.sub(r"#.*", "", files.read_text(home / target, SettingsError)).split()
+            # A script that prints a list has other words too.
+            targets += filter(_TARGET.fullmatch, words) if target.endswith(".sh") else words
     if not targets:
         raise ProjectError("this backend has no Bazel targets", hint="Name some after `--`.")
     return targets

@@ -16,6 +16,7 @@ from .speedups import Speedups
 from .suite import SuiteResult
 
 _LONG_SECONDS = 30
+_ALLOCATOR = "XLA_PYTHON_CLIENT_ALLOCATOR"
 
 
 class DeviceJob:
@@ -42,11 +43,20 @@ class DeviceJob:
     def prove(self) -> list[DeviceRecord]:
         """JAX's devices, once each has computed correctly."""
         backend, installation = self.tests.backend, self.tests.installation
-        # JAX's default allocator is the one that reports the device's memory.
-        env = {**installation.env, **self._variables, "XLA_PYTHON_CLIENT_ALLOCATOR": None}
+        env = {**installation.env, **self._variables}
 
         def prove() -> list[DeviceRecord]:
-            return device_proof.prove(backend, installation.venv, env, self.tests.context)
+            venv, context = installation.venv, self.tests.context
+            devices = device_proof.prove(backend, venv, env, context)
+            is_known = any([d.memory for d in devices] + [d.memory for d in self._hardware.devices])
+            if (
+                backend.workers.device_gib
+                and not is_known
+                and _ALLOCATOR in self.recorded_variables
+            ):
+                # Only JAX's default allocator reports the device's memory.
+                return device_proof.prove(backend, venv, env | {_ALLOCATOR: None}, context)
+            return devices
 
         with self._journal.step("devices") as step:
             if backend.keep_proof:

@@ -13,9 +13,10 @@ from jaxci.system.locks import Lock
 
 @contextmanager
 def reserved(devices: Sequence[Device], folder: Path, journal: Journal) -> Iterator[None]:
+    identities = {name for device in devices for name in device.parts or [device.identity]}
     with ExitStack() as held:
         # In one order, so that two cells never each hold what the other waits for.
-        for identity in [] if journal.dry_run else sorted(device.identity for device in devices):
+        for identity in [] if journal.dry_run else sorted(identities):
             files.make_shared_folder(folder)
             lock = held.enter_context(Lock(folder / identity))
             with suppress(PermissionError):

@@ -37,7 +37,13 @@ class TestEnvironment:
 
     @property
     def variables(self) -> dict[str, str | None]:
-        return variables.for_tests(self.project, self.backend, self.context.settings, self.platform)
+        settings, jaxlib = (
+            self.context.settings,
+            self.installation.provenance.packages.get("jaxlib"),
+        )
+        return variables.for_tests(
+            self.project, self.backend, settings, self.platform, jaxlib or ""
+        )
 
     def recorded(self, changes: Variables) -> dict[str, str]:
         return variables.worth_recording(self.context.settings.environ, changes)

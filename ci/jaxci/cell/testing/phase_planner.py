@@ -76,6 +76,7 @@ class PhasePlanner:
             count = None
         else:
             count = self._count(parsed.workers, stated)
+        whole = {**self.settings.environ, **env, **phase.env}
         return PytestCall(
             name="pytest" if len(backend.phases) == 1 else f"pytest {name}",
             root=project.root,
@@ -88,7 +89,8 @@ class PhasePlanner:
             without_marker=phase.without_marker,
             automatic=automatic,
             spread=not self._is_cpu or parsed.workers is not None,
-            slots=workers.slots(backend, self.numbers) if has_workers else (),
+            slots=workers.slots(backend, self.numbers, whole) if has_workers else (),
+            controller_env=backend.controller_env,
             shard=shard_of(self.settings),
         )
 
@@ -136,6 +138,8 @@ class PhasePlanner:
 def check_selection(project: Project, settings: Settings, args: Sequence[str]) -> None:
     """Refuses paths that do not exist, before anything is built."""
     folder = folder_of(project, settings)
+    if not project.root.exists():
+        return
     if not (folder.is_dir() and folder.is_relative_to(project.root)):
         raise SettingsError(f"{settings.describe(declared.TEST_DIR)} is no folder of the project")
     default_tests([], project)
@@ -172,6 +176,8 @@ def shard_of(settings: Settings) -> ShardPlan | None:
 def default_tests(of_phase: Sequence[str], project: Project) -> list[str]:
     """The configured test paths. A missing one is refused, since pytest would ignore it."""
     tests = of_phase or project.config.tests
+    if not project.root.exists():  # A dry run has not fetched them.
+        return list(tests)
     missing = [name for name in tests if not _matches(name, project.root)]
     if missing and (not project.profile.skips_missing_tests or len(missing) == len(tests)):
         raise ProjectError(

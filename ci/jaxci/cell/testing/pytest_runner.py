@@ -37,6 +37,8 @@ class PytestCall:
     quick: bool = False
     """Imports only the files whose text names the marker."""
     slots: Sequence[dict[str, str | None]] = ()
+    controller_env: Mapping[str, str] | None = None
+    """For the process that starts the workers, where they have slots."""
     """The variables that pin a worker to a device, for each device."""
     automatic: bool = False
     """Nobody has asked for workers, so they give way to a suite that cannot have them."""
@@ -117,6 +119,7 @@ class PytestRunner:
                 "yields_workers": bool(call.automatic and call.workers and not call.slots),
                 "spread": call.spread,
                 "slots": list(call.slots),
+                "controller_env": dict(call.controller_env or {}),
                 "marker": call.marker,
                 "without_marker": call.without_marker,
                 "continues": call.continues or bool(done),

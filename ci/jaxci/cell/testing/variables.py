@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from packaging.version import Version
+
 from jaxci.config import Backend, Project, Settings, declared
 
 # An outer pytest, in whose test jaxci may be running, would make this one think it is a worker.
@@ -14,16 +16,19 @@ RECORDED_PREFIXES = (
 
 
 def for_tests(
-    project: Project, backend: Backend, settings: Settings, platform: str
+    project: Project, backend: Backend, settings: Settings, platform: str, jaxlib: str = ""
 ) -> dict[str, str | None]:
     """Changes to the caller's environment. The caller's values stand, but for the platform."""
-    theirs = settings.environ
+    theirs, of_backend = settings.environ, dict(backend.env)
+    for first in sorted(backend.env_before_jaxlib, key=Version, reverse=True) if jaxlib else ():
+        if Version(Version(jaxlib).base_version) < Version(first):
+            of_backend |= backend.env_before_jaxlib[first]
     # Without a fixed seed, workers can collect tests in different orders, and no run repeats.
-    defaults = {"PYTHONHASHSEED": "0", **backend.env, **project.config.env}
+    defaults = {"PYTHONHASHSEED": "0", **of_backend, **project.config.env}
     env: dict[str, str | None] = {k: v for k, v in defaults.items() if not theirs.get(k)}
     if flags := [
         part["XLA_FLAGS"]
-        for part in (backend.env, project.config.env, theirs)
+        for part in (of_backend, project.config.env, theirs)
         if part.get("XLA_FLAGS")
     ]:
         env["XLA_FLAGS"] = " ".join(flags)

@@ -35,8 +35,14 @@ def count(
     return max(min(limits), 1)
 
 
-def slots(backend: Backend, numbers: Sequence[str]) -> list[dict[str, str | None]]:
-    """The variables that give a worker one device. Worker N takes slot N, round and round."""
+def slots(
+    backend: Backend, numbers: Sequence[str], env: Mapping[str, str | None] | None = None
+) -> list[dict[str, str | None]]:
+    """The variables that give a worker one device. Worker N takes slot N, round and round.
+
+    Those that the controller has changed get their values in `env` back.
+    """
     if not backend.visible_devices:
         return []
-    return [{**hardware.variables(backend, [number]), **backend.pinned_env} for number in numbers]
+    restored = {name: env.get(name) for name in backend.controller_env} if env else {}
+    return [{**restored, **hardware.variables(backend, [n]), **backend.pinned_env} for n in numbers]

@@ -131,7 +131,7 @@ def _links_in(table: dict[str, Any]) -> list[str]:
 
 
 def is_page_of_links(index: str) -> bool:
-    """Whether this is an HTML page or a folder of wheels, and not a simple index."""
+    """Whether this is surely an HTML page or a folder of wheels. Any other URL can be either."""
     return "://" not in index or index.endswith((".html", ".htm"))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from jaxci.system import Command, InstallError, NoSolutionError, Runner
-from .indexes import Indexes, is_page_of_links
+from .indexes import Indexes
 from .installer import INDEX_HINT
 from .interpreters import Interpreter
 from .request import Download, Pin, Request, as_lines
@@ -42,7 +42,7 @@ class PipInstaller:
         argv += [f"--no-binary={request.sdist_of}"] if request.sdist_of else []
         argv += [] if request.dependencies else ["--no-deps"]
         argv += ["--pre"] if request.prerelease else []
-        finished = self.runner.run(self._install(venv, argv, request.index))
+        finished = self.runner.run(self._install(venv, argv, request.index, request.is_flat))
         refused = _says(finished.tail, _NO_SOLUTION) and not _says(finished.tail, _UNREACHED)
         if finished.status and refused:
             raise NoSolutionError("no set of versions meets the requirements", output=finished.tail)
@@ -63,14 +63,16 @@ class PipInstaller:
         flags = ["--no-deps", "--no-compile", "--no-index", "--force-reinstall"]
         return self._install(venv, [*flags, *wheels])
 
-    def _install(self, venv: Path, argv: Sequence[str | Path], index: str = "") -> Command:
+    def _install(
+        self, venv: Path, argv: Sequence[str | Path], index: str = "", is_flat: bool = False
+    ) -> Command:
         # PIP_USER and the like would send the packages somewhere other than the venv.
         env: dict[str, str | None] = {"PIP_USER": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
         env |= {name: None for name in ("PIP_TARGET", "PIP_PREFIX") if name in self.runner.environ}
         if index:
             env |= dict.fromkeys(_INDEX_VARIABLES) | {"PIP_CONFIG_FILE": "/dev/null"}
             page = {"PIP_FIND_LINKS": index, "PIP_NO_INDEX": "1"}
-            env |= page if is_page_of_links(index) else {"PIP_INDEX_URL": index}
+            env |= page if is_flat else {"PIP_INDEX_URL": index}
         python = venv / "bin/python"
         return Command([python, "-I", "-m", "pip", "install", *argv], self.project, env)
 

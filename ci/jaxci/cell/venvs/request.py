@@ -24,6 +24,9 @@ class Wheel:
     requires: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()
     requires_python: str = ""
+    summary: str = ""
+    sdist: Path | None = None
+    """The one that was made here, and that it was built from."""
 
 
 class Download(msgspec.Struct, frozen=True):
@@ -72,6 +75,8 @@ class Request:
     dependencies: bool = True
     index: str = ""
     """Used in place of all the user's indexes."""
+    is_flat: bool = False
+    """That index is one listing of wheels, and has no page for each package."""
     prerelease: bool = False
     for_build: bool = False
     valid_for: str = ""

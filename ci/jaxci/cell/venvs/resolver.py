@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
 
-from jaxci.system import Cache, NoSolutionError, Runner, files
+from jaxci.system import Cache, InstallError, NoSolutionError, Runner, files
 from jaxci.system.redaction import without_logins
 from . import direct_urls, download
-from .indexes import listings
+from .indexes import is_page_of_links, listings
 from .installed import InstalledPackage
 from .installer import Installer
 from .recorded_pins import RecordedPins
@@ -73,7 +74,7 @@ class Resolver:
             self.runner.journal.action(f"resolve {', '.join(request.requirements)}{limits}")
             with self.cache.scratch("resolve") as scratch:
                 given = self._with_stubs(request, asked_for, scratch)
-                pins = self.installer.resolve(given, scratch, refresh=self.cache.fresh or stale)
+                pins = self._ask(given, scratch, refresh=self.cache.fresh or stale)
             pins = [pin if pin.name in apart else direct_urls.with_state(pin) for pin in pins]
             self.runner.write(folder / _PINS, msgspec.json.encode(pins).decode())
 
@@ -83,6 +84,19 @@ class Resolver:
             self._only_shown.add(entry.path)
             return {}
         return {pin.name: pin for pin in _read(entry.path)}
+
+    def _ask(self, request: Request, scratch: Path, *, refresh: bool) -> list[Pin]:
+        """Only asking tells whether a URL is an index, or a flat listing of wheels."""
+        flat = replace(request, is_flat=True)
+        if request.index and is_page_of_links(request.index):
+            return self.installer.resolve(flat, scratch, refresh=refresh)
+        try:
+            return self.installer.resolve(request, scratch, refresh=refresh)
+        except NoSolutionError:
+            if request.index:
+                with suppress(InstallError):
+                    return self.installer.resolve(flat, scratch, refresh=refresh)
+            raise
 
     def _has_changed(self, pin: Pin) -> bool:
         if pin.state and pin.state != direct_urls.with_state(pin).state:

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from packaging.utils import parse_wheel_filename
 
 from jaxci.system import Command, InstallError, NoSolutionError, Runner
-from .indexes import UV_INDEX_VARIABLES, Indexes, is_page_of_links
+from .indexes import UV_INDEX_VARIABLES, Indexes
 from .installer import INDEX_HINT
 from .interpreters import Interpreter
 from .request import Download, Pin, Request, as_lines
@@ -53,7 +53,7 @@ class UvInstaller:
         argv += [] if request.dependencies else ["--no-deps"]
         argv += ["--prerelease=allow"] if request.prerelease else []
         argv += ["--refresh"] if refresh or request.valid_for else []
-        finished = self.runner.run(self._pip([*argv, "--quiet"], index=request.index))
+        finished = self.runner.run(self._pip([*argv, "--quiet"], request.index, request.is_flat))
         # Older ones wrap their lines.
         said = " ".join(finished.tail.split())
         is_answer = "No solution found" in said and _NOT_LET_IN not in said
@@ -79,15 +79,14 @@ class UvInstaller:
         env = self._without(*UV_INDEX_VARIABLES, "UV_OVERRIDE", "UV_CONSTRAINT")
         return Command([self.uv, *map(str, argv), *wheels], self.project, env)
 
-    def _pip(self, argv: Sequence[str | Path], index: str = "") -> Command:
+    def _pip(self, argv: Sequence[str | Path], index: str = "", is_flat: bool = False) -> Command:
         env: dict[str, str | None] = dict(self.indexes.uv_env)
         flags = ["--no-index"] if self.indexes.no_index else []
         if index:
             env = {k: v for k, v in env.items() if k not in UV_INDEX_VARIABLES}
             env |= self._without(*UV_INDEX_VARIABLES)
-            is_page = is_page_of_links(index)
-            env["UV_FIND_LINKS" if is_page else "UV_DEFAULT_INDEX"] = index
-            flags = ["--no-config", *(["--no-index"] if is_page else [])]
+            env["UV_FIND_LINKS" if is_flat else "UV_DEFAULT_INDEX"] = index
+            flags = ["--no-config", *(["--no-index"] if is_flat else [])]
         return Command([self.uv, "pip", *argv, *flags], self.project, env)
 
     def _without(self, *names: str) -> dict[str, str | None]:

@@ -4,11 +4,12 @@ import os
 import sys
 import sysconfig
 import zipfile
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
+from msgspec import structs
 
 from jaxci.cell.venvs.request import Wheel
 from jaxci.config.projects.project import AuditPolicy
@@ -25,9 +26,15 @@ class Auditor:
     vendor_libraries: Collection[str]
     cache: Cache
     runner: Runner
+    ceilings: Mapping[str, str] = field(default_factory=dict)
+    """By package, where it has another one than `rules` gives."""
 
     def audit(self, wheel: Wheel) -> Wheel:
         """The wheel to use from here on: this one, or its repaired copy."""
+        ceiling = self.ceilings.get(wheel.name) or self.rules.ceiling
+        return replace(self, rules=structs.replace(self.rules, ceiling=ceiling))._audit(wheel)
+
+    def _audit(self, wheel: Wheel) -> Wheel:
         if not wheel.sha256:
             self.runner.journal.note("a wheel with native code then goes through auditwheel")
             return wheel

@@ -1,7 +1,7 @@
 """Builds or picks, and audits, every wheel of a cell that does not come from an index."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -65,9 +65,10 @@ class WheelCollector:
         # jax last: which release of it to build can depend on the others.
         for member in [*members[1:], members[0]]:
             if member.origin == "prebuilt":
-                self._add(self._pick(member.name), self.own if member.name in own else self.jax)
+                maker = self.own if member.name in own else self._maker_of(member.name)
+                self._add(self._pick(member.name), maker)
             elif member.origin == "source" and (member.name == "jax" or member.name not in own):
-                self._add(self._build_member(member), self.jax)
+                self._add(self._build_member(member), self._maker_of(member.name))
         for wheel in self._own_wheels():
             self._add(wheel, self.own)
             found.own.append(wheel.name)
@@ -110,7 +111,7 @@ class WheelCollector:
 
     @cached_property
     def _tree(self) -> Tree:
-        is_home = self.project.root == self.project.home
+        is_home = self.project.root == self.project.home or self.project.profile.jax_pin
         return self.own.native.workspace.tree if is_home else self._read(self.project.root)
 
     def _read(self, root: Path) -> Tree:
@@ -132,7 +133,7 @@ class WheelCollector:
     def _add(self, wheel: Wheel, maker: NativeTools) -> None:
         if any(other.name == wheel.name for other in self._found.wheels):
             raise ProjectError(f"this cell would get two {wheel.name} wheels")
-        self._found.wheels.append(maker.auditor.audit(wheel))
+        self._found.wheels.append(replace(maker.auditor.audit(wheel), sdist=wheel.sdist))
 
     def _pick(self, name: str) -> Wheel:
         with self.runner.journal.step(f"pick {name}") as step:
@@ -143,13 +144,17 @@ class WheelCollector:
             step.detail = wheel.path.name
             return wheel
 
+    def _maker_of(self, name: str) -> NativeTools:
+        """A plugin's own repository builds it, even where JAX's sources could."""
+        return self.own if self.own.native.can_build(name) else self.jax
+
     def _build_member(self, member: JaxPackage) -> Wheel:
         workspace = self.jax.native.workspace
         if member.name != "jax":
             if self.project.profile.uses_bundled_suite and len(self.sources) == 1:
                 home = workspace.tree
                 self.sources.append(tree.describe(home.root.name, home))
-            return self.jax.native.build_member(member.name)
+            return self._maker_of(member.name).native.build_member(member.name)
         if not workspace.project.profile.has_jax_sources:
             return self.builder.build(Pep517Build("jax", self._jax_sdist()), self._jax_for_build)
         source = workspace.project.wheel_sources[0]

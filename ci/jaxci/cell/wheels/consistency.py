@@ -28,6 +28,16 @@ def check_releases(members: Sequence[JaxPackage], versions: Mapping[str, str]) -
             raise BuildError(message, hint=_HINT)
 
 
+def runtime_mismatch(wheel: Wheel, runtime: str) -> str:
+    """Says so if the wheel is built for a later release than `runtime`, such as "ROCm 7.2"."""
+    name, _, here = runtime.rpartition(" ")
+    pattern = re.compile(rf"{re.escape(name)}[ :]*(\d+\.\d+(\.\d+)?)", re.IGNORECASE)
+    found = pattern.search(Version(wheel.version).local or "") or pattern.search(wheel.summary)
+    if found and Version(found[1]).release[:2] > Version(here).release[:2]:
+        return f"{wheel.name} {wheel.version} is built for {name} {found[1]}, and not {runtime}"
+    return ""
+
+
 def check_python(wheels: Sequence[Wheel], interpreter: Interpreter) -> None:
     """Refuses a wheel that requires another Python, which uv would install by its path."""
     for wheel in wheels:

@@ -9,11 +9,12 @@ from packaging.version import Version
 from jaxci.cell.venvs.request import with_extras
 from jaxci.config import Backend, Project, Settings, declared
 from jaxci.config.backends.schema import BackendPackage
-from jaxci.system import ProjectError, SettingsError
+from jaxci.system import ProjectError
 from .origins import Origins, from_settings
 
 # Earlier ones would get the newest jaxlib, and refuse to start with it.
 _FIRST_TO_REQUIRE_JAXLIB = Version("0.4.30")
+_NIGHTLY_INDEX = "https://us-python.pkg.dev/ml-oss-artifacts-published/jax/simple/"
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class JaxPackage:
     index: str
     prerelease: bool
     follows_jaxlib: bool
+    runtime: str = ""
 
     @property
     def requirement(self) -> str:
@@ -69,14 +71,16 @@ def _member(package: BackendPackage, origin: str, settings: Settings) -> JaxPack
         return JaxPackage(name, frozenset(), specifier, origin, "", False, package.follows_jaxlib)
     index = package.index
     if origin == "nightly" and not index:
-        index = settings[declared.NIGHTLY_INDEX]
-        if not index:
-            raise SettingsError(
-                f"{parsed.name} is to be a nightly, and JAXCI_NIGHTLY_INDEX is not set",
-                hint="Set it to the nightly index that JAX's installation guide gives.",
-            )
+        index = nightly_index(settings)
     if origin == "release" and package.prerelease:
         origin = "nightly"
     specifier = f" @ {parsed.url}" if parsed.url else str(parsed.specifier)
     extras, is_nightly = frozenset(parsed.extras), origin == "nightly"
-    return JaxPackage(name, extras, specifier, origin, index, is_nightly, package.follows_jaxlib)
+    # What is built here is built against the runtime that is here.
+    runtime = "" if origin == "source" else package.runtime
+    follows = package.follows_jaxlib
+    return JaxPackage(name, extras, specifier, origin, index, is_nightly, follows, runtime)
+
+
+def nightly_index(settings: Settings) -> str:
+    return settings[declared.NIGHTLY_INDEX] or _NIGHTLY_INDEX

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from packaging.version import Version
 
 from jaxci.cell.sources import version_stamp
-from jaxci.cell.venvs.request import Request, Wheel, with_extras
+from jaxci.cell.venvs.request import Pin, Request, Wheel, with_extras
 from jaxci.cell.venvs.resolver import Pins, Resolver
-from jaxci.system import NoSolutionError
-from . import metadata
+from jaxci.system import InstallError, NoSolutionError
+from . import consistency, metadata
 from .jax_set import JaxPackage
 
 # Each round steps back by one release or more.
@@ -42,7 +42,7 @@ class JaxSolver:
     ) -> Solution:
         """Resolves it all around `wheels`, each of which gets those `extras` that it offers."""
         try:
-            return self._converge(wheels, requirements, constraints, extras)
+            return self._fitting(wheels, requirements, constraints, extras)
         except NoSolutionError as error:
             names = {member.name for member in self.members}
             of_set = [wheel for wheel in wheels if wheel.name in names]
@@ -76,13 +76,52 @@ class JaxSolver:
             return f"These are installed, and stay as they are: {versions}."
         return "JAXCI_JAX_VERSION chooses a release."
 
-    def _converge(
+    def _fitting(
         self,
         wheels: Sequence[Wheel],
         requirements: Sequence[str],
         constraints: Sequence[str],
         extras: Collection[str],
     ) -> Solution:
+        """Steps back past each plugin that is built for a later runtime than the cell's."""
+        solution = self._converge(wheels, requirements, constraints, extras, [])
+        unfit: list[str] = []
+        while found := self._mismatch(solution):
+            wheel, problem = found
+            hint = (
+                "Take an older JAX, which is the default where nothing asks for this one, or a "
+                "plugin that is built for this machine; or upgrade the machine."
+            )
+            if wheel in wheels or wheel.version in unfit:
+                raise InstallError(problem, hint=hint)
+            unfit.append(wheel.version)
+            try:
+                solution = self._converge(wheels, requirements, constraints, extras, unfit)
+            except NoSolutionError as error:
+                message = f"{problem}, and no other meets the requirements of {self.cell}"
+                raise InstallError(message, hint=hint, output=error.output) from None
+            self.resolver.runner.journal.note(f"{problem}, so it is passed over")
+        return solution
+
+    def _mismatch(self, solution: Solution) -> tuple[Wheel, str] | None:
+        local = {wheel.name: wheel for wheel in solution.wheels}
+        for member in (member for member in self.members if member.runtime):
+            wheel, pin = local.get(member.name), solution.pins.get(member.name)
+            if not wheel and pin and pin.wheel:
+                wheel = self._download(member, pin)
+            if wheel and (problem := consistency.runtime_mismatch(wheel, member.runtime)):
+                return wheel, problem
+        return None
+
+    def _converge(
+        self,
+        wheels: Sequence[Wheel],
+        requirements: Sequence[str],
+        constraints: Sequence[str],
+        extras: Collection[str],
+        unfit: Sequence[str],
+    ) -> Solution:
+        """`unfit` are versions that no wheel of the plugin may have."""
         given = {wheel.name: wheel for wheel in wheels}
         followers = [member.name for member in self.members if member.follows_jaxlib]
         tied = [name for name in ("jax", *followers) if name not in given]
@@ -91,7 +130,11 @@ class JaxSolver:
         if anchor := next((given[name] for name in followers if name in given), None):
             base = Version(anchor.version).base_version
             limits = dict.fromkeys(tied if anchor.sha256 else (), f"=={base}.*")
+        plugins = [name for name in tied if name not in ("jax", "jaxlib")] if unfit else []
         for _ in range(_ROUNDS):
+            for name in plugins:
+                parts = [limits.get(name), *(f"!={version}" for version in unfit)]
+                limits[name] = ",".join(filter(None, parts))
             apart = [m for m in self.members if (m.index or m.prerelease) and m.name not in given]
             local = given | {m.name: self._fetch(m, limits.get(m.name, "")) for m in apart}
             bounds = [name + limit for name, limit in limits.items() if name not in local]
@@ -140,6 +183,9 @@ class JaxSolver:
         pin = self.resolver.resolve(request).get(member.name)
         if pin is None:
             return metadata.placeholder(self.resolver.cache.root, member.name, member.origin)
+        return self._download(member, pin)
+
+    def _download(self, member: JaxPackage, pin: Pin) -> Wheel:
         path, sha256 = self.resolver.fetch(pin.wheel, f"wheel of {pin}", index=member.index)
         if not path.exists():
             return metadata.placeholder(path.parent, member.name, member.origin)

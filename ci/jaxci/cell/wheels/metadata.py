@@ -35,6 +35,7 @@ def read(path: Path, origin: str, sha256: str = "") -> Wheel:
         requires=tuple(fields.get("requires_dist", ())),
         extras=tuple(fields.get("provides_extra", ())),
         requires_python=fields.get("requires_python", ""),
+        summary=fields.get("summary", ""),
     )
 
 

@@ -32,12 +32,19 @@ class NativeBuilder:
     backend: Backend
     interpreter: Interpreter
 
+    def can_build(self, name: str) -> bool:
+        table = self._table_for(name)
+        return bool(table.recipe) and matches(name, *table.builds)
+
+    def _table_for(self, name: str) -> BazelConfig:
+        # jaxlib is the same for every backend, so that cells share it.
+        return self.workspace.project.bazel({} if name == "jaxlib" else self.backend.bazel)
+
     def build_member(self, name: str) -> Wheel:
         """Builds jaxlib or a plugin wheel, with the repository's own build script."""
         workspace, settings = self.workspace, self.workspace.client.context.settings
-        # jaxlib is the same for every backend, so that cells share it.
-        table = workspace.project.bazel({} if name == "jaxlib" else self.backend.bazel)
-        if not table.recipe or not matches(name, *table.builds):
+        table = self._table_for(name)
+        if not self.can_build(name):
             raise SettingsError(
                 f"{name} is to be built from source, and this project does not hold its source",
                 hint="Run in a JAX checkout, or take it as `release`, `nightly` or `prebuilt`.",

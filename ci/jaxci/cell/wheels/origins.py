@@ -8,7 +8,7 @@ from typing import NamedTuple
 from jaxci.cell.sources import git, packages, xla
 from jaxci.cell.venvs.request import Wheel
 from jaxci.config import Project, Settings, declared
-from jaxci.system import Runner, SettingsError
+from jaxci.system import Runner, SettingsError, console
 
 
 class Origins(NamedTuple):
@@ -39,6 +39,12 @@ def from_settings(project: Project, settings: Settings, *, is_pinned: bool = Fal
 def decide(project: Project, settings: Settings, runner: Runner) -> tuple[Origins, list[str]]:
     """The origins, and what they leave unproved. jaxlib is built only if it has been changed."""
     found, note = from_settings(project, settings), runner.journal.note
+    is_built = project.profile.has_jax_sources and found.jax == "source"
+    if is_built and settings[declared.JAX_VERSION]:
+        console.warn(
+            f"{settings.describe(declared.JAX_VERSION)} has no effect, since jax is built from its "
+            "sources. JAXCI_JAX_FROM=release tests that release instead."
+        )
     if found.jaxlib == "source" and settings[declared.JAXLIB_FROM] == "auto":
         note(f"jaxlib is built, since {_reason_to_build(settings)}")
     if found.jaxlib != "auto":
@@ -47,7 +53,9 @@ def decide(project: Project, settings: Settings, runner: Runner) -> tuple[Origin
         note("jaxlib is the release; without git, changes to its sources cannot be seen")
         unproved = "jaxlib's sources in this folder: the release was used"
         return found.with_auto_as("release"), [unproved]
-    changed = own_changes(runner, project.root, project.bazel({}).native_sources)
+    table = project.bazel({})
+    paths = [*table.native_sources, *(f":(exclude,glob)**/{name}" for name in table.not_native)]
+    changed = own_changes(runner, project.root, paths)
     if changed is None:
         raise SettingsError(
             "this checkout's history is too short to tell whether it has changed jaxlib",
@@ -82,11 +90,13 @@ def refuse_unused_xla(wheels: Sequence[Wheel], settings: Settings, runner: Runne
 
 _HOSTED = re.compile(r"(?!file:)\w+://|[\w.-]+@")
 _UPSTREAM = re.compile(r"[:/](jax-ml|google)/jax(\.git)?/?$")
+_UPSTREAM_COMMITTER = "google-ml-automation@google.com"
 
 
 def own_changes(runner: Runner, root: Path, paths: Sequence[str]) -> list[str] | None:
     """The files under `paths` that it has changed. None where its history is too short to tell."""
-    uncommitted = git.ask(runner, root, "status", "--porcelain", "-z", "--no-renames", "--", *paths)
+    flags = ("--porcelain", "-z", "--no-renames", "--untracked-files=all")
+    uncommitted = git.ask(runner, root, "status", *flags, "--", *paths)
     if uncommitted:
         return [entry[3:] for entry in uncommitted.split("\0")[:-1]]
     fewest = None
@@ -116,5 +126,7 @@ def _bases(runner: Runner, root: Path) -> Iterator[str]:
             yield from ask("merge-base", "HEAD", f"{name}/main") or ask(
                 "merge-base", "HEAD", f"{name}/HEAD"
             )
+    # In a fork with no remote for upstream, its committer shows where upstream's main was.
+    yield from ask("rev-list", "-1", f"--committer=<{_UPSTREAM_COMMITTER}>", "HEAD")
     if not remotes and ask("rev-parse", "--is-shallow-repository") == ["false"]:
         yield from ask("rev-list", "--max-parents=0", "HEAD")

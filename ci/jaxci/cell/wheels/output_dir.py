@@ -62,7 +62,18 @@ def export(wheels: Sequence[Wheel], folder: Path) -> list[Path]:
                     path.unlink(missing_ok=True)
                 else:
                     rivals.append(path)
+        if wheel.sdist:
+            _export_sdist(wheel.sdist, folder)
     return rivals
+
+
+def _export_sdist(sdist: Path, folder: Path) -> None:
+    (folder / _WRITTEN / files.sha256(sdist)).touch()
+    with files.replacing(folder / sdist.name) as partial:
+        shutil.copyfile(sdist, partial)
+    for path in folder.glob(f"{sdist.name.rpartition('-')[0]}-[0-9]*.tar.gz"):
+        if path.name != sdist.name and (folder / _WRITTEN / files.sha256(path)).exists():
+            path.unlink(missing_ok=True)
 
 
 def _audience(path: Path) -> set[tuple[str, str, str]]:

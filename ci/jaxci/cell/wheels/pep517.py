@@ -4,7 +4,7 @@ import json
 import tomllib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from jaxci.cell.sources import git
@@ -23,7 +23,8 @@ _LEGACY_REQUIRES = ["setuptools>=40.8.0"]
 _JSON = "answer.json"
 _ASK_BACKEND = (
     "import build, json, pathlib, sys; "
-    "more = build.ProjectBuilder(sys.argv[1]).get_requires_for_build('wheel'); "
+    "builder = build.ProjectBuilder(sys.argv[1]); "
+    "more = {line for kind in sys.argv[3:] for line in builder.get_requires_for_build(kind)}; "
     "pathlib.Path(sys.argv[2]).write_text(json.dumps(sorted(more)))"
 )
 
@@ -48,6 +49,7 @@ class Pep517Builder:
     runner: Runner
     declared_variables: Collection[str]
     toolkits: object
+    with_sdists: bool = False
 
     def build(self, build: Pep517Build, jax: JaxForBuild) -> Wheel:
         with self.runner.journal.step(f"build {build.name}") as step:
@@ -59,6 +61,7 @@ class Pep517Builder:
             interpreter = self.resolver.installer.interpreter
             variables = buildenv.fingerprint(self.runner.environ, self.declared_variables)
             conditions = [tools, interpreter.platform, build.env, variables, self.toolkits]
+            conditions += self._kinds(build)[:-1]
             source = build.source
             identity = source.identity if isinstance(source, Tree) else source.digest
             key = [identity, build.path, conditions]
@@ -75,8 +78,13 @@ class Pep517Builder:
             [wheel], step.cached = wheel_cache.build_once(
                 self.cache, build.name, key, python, inputs, make
             )
-            step.detail = wheel.path.name
-            return wheel
+            sdist = next(wheel.path.parent.glob("*.tar.gz"), None)
+            step.detail = wheel.path.name + (f", from {sdist.name}" if sdist else "")
+            return replace(wheel, sdist=sdist)
+
+    def _kinds(self, build: Pep517Build) -> list[str]:
+        makes_sdist = self.with_sdists and isinstance(build.source, Tree)
+        return ["sdist", "wheel"] if makes_sdist else ["wheel"]
 
     def _requires(self, key: object) -> Entry:
         """Has the requirements that the build backend adds to the stated ones."""
@@ -125,7 +133,7 @@ class Pep517Builder:
             listed = inputs.contents or [str(path.relative_to(root)) for path in root.rglob("*")]
             if isinstance(source, Tree) and source.checkout and not self.runner.dry_run:
                 git.ignore_uncopied(self.runner, source.checkout, copy)
-            doing = f"building {build.name}"
+            doing, kinds = f"building {build.name}", self._kinds(build)
 
             def command(venv: Venv, *argv: str | Path) -> Command:
                 env = self._variables(build, venv, copy) | wheel_cache.watching(log, root)
@@ -135,7 +143,7 @@ class Pep517Builder:
             def ask(answer: Path) -> None:
                 with self._venv(request) as venv:
                     argv = ("-c", _ASK_BACKEND, root / build.path, answer / _JSON)
-                    self.runner.run(command(venv, *argv)).check(BuildError, doing)
+                    self.runner.run(command(venv, *argv, *kinds)).check(BuildError, doing)
                 if not self.runner.dry_run:
                     read = wheel_cache.InputLog(log, root)
                     inputs.store(read.files | read.variables(listed), answer)
@@ -144,9 +152,11 @@ class Pep517Builder:
             if more := json.loads((asked.path / _JSON).read_bytes()) if known else []:
                 request = self._request([*request.requirements[1:], *more], jax)
             with self._venv(request) as venv:
-                flags = ("--wheel", "--no-isolation", "--skip-dependency-check")
-                argv = ("-m", "build", *flags, "--outdir", scratch / "out", root / build.path)
-                finished = self.runner.run(command(venv, *argv))
+                # Unless it is told which, `build` makes the sdist, and the wheel from that.
+                flags = [] if "sdist" in kinds else ["--wheel"]
+                flags += ["--no-isolation", "--skip-dependency-check"]
+                places = ("--outdir", scratch / "out", root / build.path)
+                finished = self.runner.run(command(venv, "-m", "build", *flags, *places))
             finished.check(BuildError, doing, _hint(source))
             if self.runner.dry_run:
                 return
@@ -155,7 +165,8 @@ class Pep517Builder:
                 message = f"{doing} ended without an error, and left {len(made) or 'no'} wheels"
                 raise BuildError(message, output=finished.tail)
             metadata.read(made[0], "source")
-            made[0].rename(folder / made[0].name)
+            for path in (*made, *(scratch / "out").glob("*.tar.gz")):
+                path.rename(folder / path.name)
             variables = wheel_cache.InputLog(log, root).variables(listed)
             inputs.store(variables | wheel_cache.stored_variables(asked), folder)
 

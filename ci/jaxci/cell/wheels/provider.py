@@ -94,7 +94,8 @@ class WheelProvider:
 
         def tools(source: Project, table: Backend) -> NativeTools:
             workspace = Workspace(source, installer.interpreter.name, self._bazel, self._xla)
-            auditor = Auditor(source.config.audit, backend.vendor_libraries, cache, runner)
+            plugins = {member.name: table.audit_ceiling for member in wanted[2:]}
+            auditor = Auditor(source.config.audit, backend.vendor_libraries, cache, runner, plugins)
             return NativeTools(NativeBuilder(workspace, table, installer.interpreter), auditor)
 
         own = for_jax = tools(project, backend)
@@ -118,8 +119,9 @@ class WheelProvider:
             self._unproved,
         )
 
-    def collect(self) -> LocalWheels:
+    def collect(self, *, with_sdists: bool = False) -> LocalWheels:
         """Builds or picks, and audits, every wheel that does not come from an index."""
+        self._collector.builder.with_sdists = with_sdists
         found = self._collector.collect()
         self._wheels = [_describe(wheel) for wheel in found.wheels]
         consistency.check_python(found.wheels, self._resolver.installer.interpreter)

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 
-from jaxci.config import Project
-from jaxci.system import ProjectError
+from jaxci.config import Project, declared
+from jaxci.system import ProjectError, files
 from .schema import DEFAULT_ARCH, MAX_ROWS, TOOLS, Combination, Host, JobConfig, Layer, Matrix, Rule
 from .table_reader import SETTINGS, WHERE
 
@@ -105,7 +105,28 @@ def _legs(name: str, matrix: Matrix, axes: Mapping[str, Sequence[str]]) -> Itera
             if key in matrix.named and key not in _BUILT_IN
         ]
         layer = reduce(Layer.under, [base, top, group, Layer(JobConfig(settings=varied)), *own])
-        yield Combination(name, choices, layer, shared.job.host.under(shared.build.host))
+        builder = _on_own_runner(shared.job.host.under(shared.build.host), matrix)
+        layer = replace(
+            layer, job=_for_fork(layer.job, matrix), build=_for_fork(layer.build, matrix)
+        )
+        if layer.job.host.runner != []:
+            yield Combination(name, choices, layer, builder)
+
+
+def _for_fork(job: JobConfig, matrix: Matrix) -> JobConfig:
+    """The job on the project's own runners, and without RBE if it has none."""
+    name = declared.RBE.name
+    local = {name: "0"} if name in job.settings and not matrix.rbe else {}
+    return JobConfig(_on_own_runner(job.host, matrix), {**job.settings, **local})
+
+
+def _on_own_runner(host: Host, matrix: Matrix) -> Host:
+    """The first pattern that matches one of its labels decides."""
+    labels = [host.runner] if isinstance(host.runner, str) else host.runner or []
+    for pattern, runner in matrix.runners.items():
+        if any(files.matches(label, pattern) for label in labels):
+            return host.under(Host(runner=runner))
+    return host
 
 
 def _facts(leg: Combination) -> dict[str, str]:

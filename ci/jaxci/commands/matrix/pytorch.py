@@ -5,7 +5,8 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from jaxci.cell.venvs.request import with_extras
-from jaxci.config import CellName, Project, Settings, declared
+from jaxci.cell.wheels.jax_set import nightly_index
+from jaxci.config import CellName, Project, Settings
 from jaxci.config.projects import discovery
 from jaxci.config.projects.project import static_name
 from jaxci.config.settings.urlref import without_login
@@ -51,8 +52,8 @@ def _entry(
     packages += [p if isinstance(p, str) else p.requirement for p in backend.packages]
     words = ["pip3", "install", *(["--pre"] if channel != "release" else [])]
     words += dict.fromkeys(packages)
-    if channel != "release" and (index := settings[declared.NIGHTLY_INDEX]):
-        words += ["--extra-index-url", without_login(index)]
+    if channel != "release":
+        words += ["--extra-index-url", without_login(nightly_index(settings))]
     return {
         "python_version": python,
         "gpu_arch_type": kind,

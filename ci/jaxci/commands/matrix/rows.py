@@ -25,6 +25,13 @@ from .table_reader import SETTINGS, WHERE
 _MINUTES = 360
 _LONGEST_NAME = 100
 _BLANK = re.compile(r"\{(\w+)\}")
+_GET_BAZELISK = (
+    "command -v bazelisk || command -v bazel || { "
+    'curl -fsSL --create-dirs -o "$RUNNER_TEMP/bin/bazelisk" '
+    "https://github.com/bazelbuild/bazelisk/releases/download/v1.27.0/bazelisk-linux-"
+    "$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/') && "
+    'chmod +x "$RUNNER_TEMP/bin/bazelisk" && echo "$RUNNER_TEMP/bin" >> "$GITHUB_PATH"; }'
+)
 _IN_THE_SESSION = ("channel", "job", "python", "backend", "arch")
 VERSIONS = {"cuda": declared.CUDA_VERSION, "rocm": declared.ROCM_VERSION}
 
@@ -64,6 +71,7 @@ def make(name: str, cell: CellName, arch: str, host: Host, settings: Mapping[str
         runner=host.runner or "",
         container=host.container or "",
         container_options=host.container_options or "",
+        setup=(host.setup or "").replace("{bazelisk}", _GET_BAZELISK),
         timeout_minutes=host.timeout_minutes or _MINUTES,
         settings={name: value for name, value in settings.items() if value},
     )
@@ -138,7 +146,8 @@ def _fit(name: str) -> str:
 def _complete(row: Row, load: Loader) -> None:
     if not row.runner:
         raise ProjectError(
-            f"{row.name} has no runner", hint=f"Give one under [{WHERE}.axis.arch.{row.arch}]."
+            f"{row.name} has no runner",
+            hint=f"Give one under [{WHERE}.axis.arch.{row.arch}] or [{WHERE}.runners].",
         )
     name = declared.ENV_FILES.name
     # The variable replaces the project's own list, so it has to repeat it.

@@ -34,6 +34,7 @@ class Host(Declaration, frozen=True):
     runner: Label | Annotated[list[Label], Meta(min_length=1)] | UnsetType = UNSET
     container: str | UnsetType = UNSET
     container_options: str | UnsetType = UNSET
+    setup: str | UnsetType = UNSET
     timeout_minutes: Annotated[int, Meta(ge=1)] | UnsetType = UNSET
 
     def under(self, top: "Host") -> "Host":
@@ -88,6 +89,9 @@ class Matrix:
     named: Mapping[str, Mapping[str, Layer]]
     """The axes whose values are tables: `channel`, `arch` and the project's own."""
     registries: Mapping[str, str]
+    runners: Mapping[str, Label | list[Label]] = field(default_factory=dict)
+    """By a pattern for a runner's label, the runner to use instead. `[]` drops its rows."""
+    rbe: bool = True
 
 
 @dataclass(frozen=True)
@@ -116,6 +120,8 @@ class Row(Struct, kw_only=True):
     runner: str | list[str]
     container: str
     container_options: str
+    setup: str = ""
+    """A shell command that prepares the runner."""
     timeout_minutes: int
     needs: list[str] = []
     """The build rows whose wheels it takes. For `perf`, the row that builds its image."""

@@ -16,10 +16,10 @@ from jaxci.config.settings.declared import Setting
 from jaxci.system import ProjectError, did_you_mean, tables
 from jaxci.system.redaction import redact
 from jaxci.system.tables import Declaration, Table
-from .schema import MAX_ROWS, STAGES, Host, JobConfig, Layer, Matrix, Per, Rule
+from .schema import MAX_ROWS, STAGES, Host, JobConfig, Label, Layer, Matrix, Per, Rule
 
 WHERE = "tool.jaxci.matrix"
-_HOST_KEYS = ("runner", "container", "container-options", "timeout-minutes")
+_HOST_KEYS = ("runner", "container", "container-options", "setup", "timeout-minutes")
 _OWN_KEYS = ("group", "axis", "registry", "exclude", "shards", "build", "per", *_HOST_KEYS)
 _CELL_AXES = ("job", "python", "backend")
 # These follow from a row's axes and shards, but for the folders, which are the workflow's.
@@ -32,6 +32,7 @@ _NOT_FOR_ROWS = (
 SETTINGS = {s.key: s for s in declared.SETTINGS.values() if s not in _NOT_FOR_ROWS}
 _MAX_TABLES = 1000
 _Tables = dict[str, Table]
+_Runners = dict[str, Label | list[Label]]
 
 
 class _Split(Declaration, frozen=True):
@@ -45,6 +46,9 @@ def load(project: Project) -> Matrix:
     groups = tables.convert(table.pop("group", {}), _Tables, f"{WHERE}.group")
     axes = tables.convert(table.pop("axis"), dict[str, _Tables], f"{WHERE}.axis")
     registries = tables.convert(table.pop("registry", {}), dict[str, str], f"{WHERE}.registry")
+    runners = tables.convert(table.pop("runners", {}), _Runners, f"{WHERE}.runners")
+    # An axis can have this name too.
+    has_rbe = "rbe" in axes or tables.convert(table.pop("rbe", True), bool, f"{WHERE}.rbe")
     if len(groups) + len(axes) > _MAX_TABLES:
         raise ProjectError(
             f"{WHERE} has more than {_MAX_TABLES:,} groups and axes",
@@ -68,7 +72,7 @@ def load(project: Project) -> Matrix:
         axis: {n: reader.value(t, f"{WHERE}.axis.{axis}.{n}") for n, t in values.items()}
         for axis, values in axes.items()
     }
-    return Matrix(reader.layer(table, WHERE, own), layers, named, registries)
+    return Matrix(reader.layer(table, WHERE, own), layers, named, registries, runners, has_rbe)
 
 
 @dataclass(frozen=True)

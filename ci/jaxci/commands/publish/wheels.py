@@ -13,6 +13,7 @@ from jaxci.cell.wheels import metadata
 from jaxci.commands.report import text
 from jaxci.commands.report.legs import Leg
 from jaxci.config import declared
+from jaxci.config.projects import profiles
 from jaxci.results.record import WheelRecord
 from jaxci.system import PublishError, console, files
 
@@ -55,6 +56,8 @@ def choose(legs: Sequence[Leg], folders: Sequence[Path]) -> list[Upload]:
 def made_by(leg: Leg) -> Iterator[WheelRecord]:
     # A wheel that was built from a downloaded sdist is still someone else's release.
     others = {source.name for source in leg.record.sources if source.kind == "sdist"}
+    # A plugin's repository builds jax only to test on.
+    others |= {"jax"} if leg.record.project.get("kind") == profiles.ROCM_JAX.kind else set()
     for wheel in leg.record.wheels if leg.job == "build" else ():
         if wheel.origin == "source" and wheel.name not in others:
             yield wheel

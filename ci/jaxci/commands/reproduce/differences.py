@@ -82,6 +82,7 @@ def _facts(record: Record) -> dict[str, str]:
         "Python": record.interpreter.get("version", ""),
         "platform": record.interpreter.get("platform", ""),
         "machine": " ".join(record.host.get(key, "") for key in ("system", "machine")),
+        "driver": record.host.get("driver", ""),
         "jaxci": record.host.get("jaxci", ""),
         "image": container.get("id", "none"),
         "devices": device_proof.in_words(record.devices),

@@ -9,11 +9,16 @@ from pathlib import Path
 
 from jaxci.config.settings import declared
 from jaxci.config.settings.values import Settings
-from jaxci.system import SettingsError
 from jaxci.system.tables import Table
+from . import probes
 
 # The last date that JAX's scripts gave for their oldest supported libtpu.
 _OLDEST_LIBTPU = "20250228"
+_LIBTPU_PAGE = "https://storage.googleapis.com/jax-releases/libtpu_releases.html"
+# For each major, the ROCm of the image that is taken when no release is named.
+_IMAGE_ROCM = {"6": "6.4", "7": "7.2"}
+# From this release on, AMD builds ROCm with TheRock, and its libraries bring their dependencies.
+_THE_ROCK = (7, 9)
 # Cloud TPU's name for each generation, and how many of the things that it counts a chip has.
 _ACCELERATOR_TYPES = {"v5e": ("v5litepod", 1), "v6e": ("v6e", 1)}
 
@@ -37,11 +42,8 @@ def tpu(settings: Settings, job: str) -> Choice:
         channel = f"0.1.dev{settings.environ.get('LIBTPU_OLDEST_VERSION_DATE') or _OLDEST_LIBTPU}"
     # Until 2025, nightlies were a package of their own.
     package = "libtpu-nightly" if channel.startswith("0.1.dev") else "libtpu"
-    if not index and (channel == "nightly" or package != "libtpu"):
-        raise SettingsError(
-            f"{settings.describe(declared.LIBTPU_VERSION)} needs JAXCI_LIBTPU_INDEX",
-            hint="Set it to the page of libtpu releases that JAX's installation guide gives.",
-        )
+    if channel == "nightly" or package != "libtpu":
+        index = index or _LIBTPU_PAGE
     variants.append("full" if settings[declared.RUN_FULL_TPU_TEST_SUITE] else "short")
     topology = settings[declared.TPU_TOPOLOGY]
     generation, _, shape = topology.partition(":")
@@ -72,28 +74,69 @@ def cuda(settings: Settings, job: str) -> Choice:
 
 
 def rocm(settings: Settings, job: str) -> Choice:
-    version = settings[declared.ROCM_VERSION]
-    if not settings.is_set(declared.ROCM_VERSION):
-        home = settings.environ.get("ROCM_PATH") or settings[declared.DEVICE_ROOT] / "opt/rocm"
-        with suppress(OSError):
-            installed = re.match(r"\d+", Path(home, ".info/version").read_text(errors="replace"))
-            version = installed[0] if installed else version
-    major = version.partition(".")[0]
+    asked, from_pip = settings[declared.ROCM_VERSION], settings[declared.ROCM_LIBRARIES] == "pip"
+    of_image = _IMAGE_ROCM.get(asked, asked)
+    installed = "" if from_pip else _installed_rocm(settings)
+    refines = installed.startswith(f"{asked}.") or not settings.is_set(declared.ROCM_VERSION)
+    version = installed if installed and refines else asked
+    if job == "images" and not from_pip:
+        version = of_image
+    major, is_known = version.partition(".")[0], "." in version and not from_pip
     return Choice(
         {
             # Every ROCm 6 uses the wheels that were named for 6.0.
             "major": "60" if major == "6" else major,
+            "extra": _rocm_extras(settings, job) if from_pip else "",
+            "runtime": f"ROCm {version}" if is_known else "",
+            "sysdeps": "" if is_known and _release(version) < _THE_ROCK else "rocm_sysdeps_*",
+            "libraries": "" if from_pip else "lib",
+            "image": "python:{python}-bookworm" if from_pip else _rocm_image(of_image),
             "target": settings[declared.ROCM_TARGET],
             "index": settings[declared.PLUGIN_INDEX],
-        }
+        },
+        ["present"] if from_pip or (installed and refines) else [],
     )
 
 
+def _installed_rocm(settings: Settings) -> str:
+    home = settings.environ.get("ROCM_PATH") or settings[declared.DEVICE_ROOT] / "opt/rocm"
+    with suppress(OSError):
+        text = Path(home, ".info/version").read_text(errors="replace")
+        if found := re.match(r"\d+(\.\d+)*", text):
+            return found[0]
+    return ""
+
+
+def _rocm_extras(settings: Settings, job: str) -> str:
+    """ROCm's libraries, with the kernels for the GPUs that the cell uses or compiles for."""
+    kinds = {device.kind for device in probes.amd(settings[declared.DEVICE_ROOT]).devices}
+    if job == "check":
+        kinds = {settings[declared.ROCM_TARGET]}
+    if job == "images" or not kinds or not all(re.fullmatch(r"gfx\w+", kind) for kind in kinds):
+        kinds = {"all"}
+    return f"[with-rocm,{','.join(f'device-{kind}' for kind in sorted(kinds))}]>=0.12.1"
+
+
+def _rocm_image(version: str) -> str:
+    release = _release(version)
+    if release < _THE_ROCK:
+        tag = version.removesuffix(".0") if len(release) > 2 else version
+        return f"rocm/dev-ubuntu-24.04:{tag}-complete"
+    tag = "{}.{}".format(*release) if release[0] == _THE_ROCK[0] else "latest"
+    return f"ghcr.io/rocm/jax-base-ubu24.therock-{tag}:latest"
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")))
+
+
 def xpu(settings: Settings, job: str) -> Choice:
+    is_composite = settings.environ.get("ZE_FLAT_DEVICE_HIERARCHY") == "COMPOSITE"
     return Choice(
         {
             "extra": "[with-oneapi]" if settings[declared.ONEAPI_LIBRARIES] == "pip" else "",
             "target": settings[declared.XPU_TARGET],
             "index": settings[declared.PLUGIN_INDEX],
-        }
+        },
+        ["composite"] if is_composite else [],
     )

@@ -18,6 +18,7 @@ class Hardware:
     numbers: Sequence[str] = ()
     """What selects each one in the backend's variable. Empty where only JAX can count them."""
     restricted: bool = False
+    driver: str = ""
 
 
 def look(backend: Backend, settings: Settings) -> ProbeResult | None:
@@ -83,8 +84,19 @@ def _visible(found: ProbeResult, names: Sequence[str], environ: Mapping[str, str
         # CI hosts often repeat the first list in the second variable, where it is out of range.
         numbers = chosen if chosen or not listed or name == preset[0] else numbers
     numbers = list(dict.fromkeys(numbers or ()))
-    known = found.counted and all(
-        word.isdecimal() and int(word) < len(found.devices) for word in numbers
-    )
-    devices = [found.devices[int(word)] for word in numbers] if known else found.devices
-    return Hardware(devices, numbers, bool(preset))
+    named = [_named(word, found) for word in numbers]
+    devices = [*filter(None, named)] if all(named) and numbers else found.devices
+    return Hardware(devices, numbers, bool(preset), found.driver)
+
+
+def _named(word: str, found: ProbeResult) -> Device | None:
+    """The device that one entry of a list means. None where only the driver can tell."""
+    if word.startswith("MIG-"):
+        # Slices of one GPU run side by side.
+        return Device(word.replace("/", "-"))
+    if word.isdecimal():
+        is_known = found.counted and int(word) < len(found.devices)
+        return found.devices[int(word)] if is_known else None
+    # The start of a UUID is enough.
+    matching = [device for device in found.devices if device.uuid.lower().startswith(word.lower())]
+    return matching[0] if len(matching) == 1 else None

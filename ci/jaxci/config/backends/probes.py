@@ -1,9 +1,10 @@
 """Finds devices from what the kernel shows, with no vendor tool. `root` is normally `/`."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 _GOOGLE, _INTEL = "0x1ae0", "0x8086"
@@ -28,6 +29,10 @@ class Device:
     """The same for every process and container of the host."""
     kind: str = ""
     memory: int = 0
+    uuid: str = ""
+    """What a device list can have in place of its number."""
+    parts: tuple[str, ...] = ()
+    """The identities of the tiles that it is made of."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class ProbeResult:
     """False where only JAX can tell how many there are."""
     obvious: bool = True
     """Whether a bare `nox` should take it to be the machine's backend."""
+    driver: str = ""
 
 
 Found = ProbeResult  # Users' own probes can have this name for it.
@@ -54,21 +60,20 @@ def amd(root: Path) -> ProbeResult:
     for node in _in_order((root / nodes).glob("*")):
         facts = _properties(node / "properties")
         minor = facts.get("drm_render_minor")
-        # A container sees every GPU in the topology, but has the render nodes of its own only.
+        # A container or a Slurm job sees every GPU here, and can open its own render nodes only.
         hidden = (
             minor
             and (root / "dev/dri").exists()
-            and not (root / f"dev/dri/renderD{minor}").exists()
+            and not _is_usable(root / f"dev/dri/renderD{minor}")
         )
         if facts.get("simd_count") and not hidden:
             banks = [_properties(path) for path in node.glob("mem_banks/*/properties")]
             memory = max((bank.get("size_in_bytes", 0) for bank in banks), default=0)
-            devices.append(
-                Device(f"kfd{node.name}", _gfx(facts.get("gfx_target_version", 0)), memory)
-            )
-    return ProbeResult(
-        devices, f"/{nodes} has no node with simd_count > 0 and a render node in /dev/dri"
-    )
+            kind = _gfx(facts.get("gfx_target_version", 0))
+            uuid = f"GPU-{facts['unique_id']:016x}" if facts.get("unique_id") else ""
+            devices.append(Device(f"kfd{node.name}", kind, memory, uuid))
+    lacking = f"/{nodes} has no node with simd_count > 0 and a usable render node in /dev/dri"
+    return ProbeResult(devices, lacking, driver=_driver(root, "amdgpu"))
 
 
 def nvidia(root: Path) -> ProbeResult:
@@ -77,9 +82,19 @@ def nvidia(root: Path) -> ProbeResult:
         return _wsl(root, obvious=has_driver) or ProbeResult(
             lacking="/dev/nvidiactl does not exist"
         )
-    devices = [Device(node.name) for node in _in_order(root.glob("dev/nvidia[0-9]*"))]
-    # Some sandboxes pass on the control device alone.
-    return ProbeResult(devices) if devices else ProbeResult([Device("nvidia")], counted=False)
+    driver, nodes = _driver(root, "nvidia"), _in_order(root.glob("dev/nvidia[0-9]*"))
+    if not nodes:
+        # Some sandboxes pass on the control device alone.
+        return ProbeResult([Device("nvidia")], counted=False, driver=driver)
+    # CUDA numbers like GPUs by their PCI address, which need not be the order of their files.
+    uuids = {}
+    for path in sorted(root.glob("proc/driver/nvidia/gpus/*/information")):
+        facts = dict(re.findall(r"(?m)^([^:\n]+):\s*(.*)$", _read(path)))
+        uuids[f"nvidia{facts.get('Device Minor')}"] = facts.get("GPU UUID", "")
+    usable = [node.name for node in nodes if _is_usable(node)]
+    names = dict.fromkeys([*(name for name in uuids if name in usable), *usable])
+    devices = [Device(name, uuid=uuids.get(name, "")) for name in names]
+    return ProbeResult(devices, "this process may open no /dev/nvidiaN", driver=driver)
 
 
 def tpu(root: Path) -> ProbeResult:
@@ -92,18 +107,31 @@ def tpu(root: Path) -> ProbeResult:
 
 
 def intel(root: Path) -> ProbeResult:
+    """Each tile of a card is a device, as Level Zero has it by default."""
+    found = intel_cards(root)
+    tiles = [Device(tile) for card in found.devices for tile in card.parts or [card.identity]]
+    return replace(found, devices=tiles)
+
+
+def intel_cards(root: Path) -> ProbeResult:
     cards = [
         (node / "device").resolve()
         for node in _in_order(root.glob("sys/class/drm/renderD*"))
-        if _read(node / "device/vendor") == _INTEL and (root / "dev/dri" / node.name).exists()
+        if _read(node / "device/vendor") == _INTEL and _is_usable(root / "dev/dri" / node.name)
     ]
     discrete = [card for card in cards if card.name != _INTEGRATED_GRAPHICS]
-    devices = [
-        Device(f"intel{number}-{card.name}") for number, card in enumerate(discrete or cards)
-    ]
-    lacking = f"/dev/dri has no render node of vendor {_INTEL}"
+    devices = []
+    for card in discrete or cards:
+        # As the xe driver shows them, or i915. Integrated graphics have a second GT for media.
+        tiles = [*card.glob("tile[0-9]*")] or [*card.glob("drm/card*/gt/gt[0-9]*")]
+        count = len(tiles) if discrete and len(tiles) > 1 else 0
+        parts = tuple(f"intel-{card.name}-tile{number}" for number in range(count))
+        devices.append(Device(f"intel-{card.name}", parts=parts))
+    lacking = f"/dev/dri has no usable render node of vendor {_INTEL}"
+    links = [card / "driver" for card in discrete or cards if (card / "driver").exists()]
+    driver = _driver(root, links[0].resolve().name) if links else ""
     # Nearly every laptop has Intel graphics, and its owner means the CPU.
-    return ProbeResult(devices, lacking, obvious=bool(discrete))
+    return ProbeResult(devices, lacking, obvious=bool(discrete), driver=driver)
 
 
 def by_files(root: Path, patterns: Sequence[str]) -> ProbeResult:
@@ -116,6 +144,17 @@ def _wsl(root: Path, *, obvious: bool) -> ProbeResult | None:
     """Windows lends every vendor's GPUs through the same file."""
     has_gpu = (root / "dev/dxg").exists()
     return ProbeResult([Device("dxg")], counted=False, obvious=obvious) if has_gpu else None
+
+
+def _is_usable(node: Path) -> bool:
+    """This also asks the cgroup, by which Slurm confines a job. Drivers number what is left."""
+    return os.access(node, os.R_OK | os.W_OK)
+
+
+def _driver(root: Path, module: str) -> str:
+    """A module that comes with the kernel has no version of its own."""
+    folder = root / "sys/module" / module
+    return f"{module} {_read(folder / 'version')}".strip() if folder.is_dir() else ""
 
 
 def _gfx(version: int) -> str:

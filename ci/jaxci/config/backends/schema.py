@@ -16,6 +16,9 @@ class BackendPackage(Declaration, frozen=True):
     index: str = ""
     """It comes from this index alone, and nothing else does."""
     prerelease: bool = False
+    runtime: str = ""
+    """The vendor's runtime and its version here, as in "ROCm 7.2". A wheel that names a later one,
+    in its local version or its summary, does not fit."""
 
 
 class Phase(Declaration, frozen=True):
@@ -65,12 +68,36 @@ class ContainerConfig(Declaration, frozen=True):
     flags: list[str] = []
     device_flags: list[str] = []
     """More flags, for a job that uses the device."""
+    forward_env: list[str] = []
+    """Patterns of the vendor's variables, which the container gets too."""
+
+
+class Toolkit(Declaration, frozen=True):
+    """How to find the vendor's toolkit where no variable names it."""
+
+    variable: str
+    command: list[str]
+    """It prints the toolkit's folder."""
+    libraries: str = ""
+    """A folder within that, for LD_LIBRARY_PATH."""
 
 
 class BazelPhase(Declaration, frozen=True):
     targets: list[str] = []
     options: list[str] = []
     where: Literal["both", "local", "remote"] = "both"
+    devices: Literal["each", "all"] = "all"
+    """Whether each test on this machine gets one device, or all of them."""
+
+
+class BazelAddition(Declaration, frozen=True):
+    """What the tests get where each `{blank}` in `when` matches one of its patterns, and none in
+    `unless` does."""
+
+    when: dict[str, list[str]] = {}
+    unless: dict[str, list[str]] = {}
+    options: list[str] = []
+    targets: list[str] = []
 
 
 class BazelConfig(Declaration, frozen=True):
@@ -96,12 +123,14 @@ class BazelConfig(Declaration, frozen=True):
     local_tests: bool = False
     """The tests need this machine's devices even when RBE builds them."""
     phases: dict[str, BazelPhase] = {}
+    additions: dict[str, BazelAddition] = {}
 
     recipe: str = ""
     """A function that makes the command for one of the JAX wheels that the repository `builds`."""
     builds: list[str] = []
     script_flags: list[str] = []
     native_sources: list[str] = []
+    not_native: list[str] = []
     not_inputs: list[str] = []
 
     def runs_tests_here(self, rbe: bool) -> bool:
@@ -121,6 +150,9 @@ class Backend(Declaration, frozen=True):
     requirements: list[str] = []
     jax_extras: list[str] = []
     vendor_libraries: list[str] = []
+    audit_ceiling: Annotated[str, Meta(pattern=r"^((many|musl)linux_\d+_\d+)?$")] = ""
+    """For its plugin's wheels, in place of the project's."""
+    toolkit: Toolkit | None = None
 
     probe: str = ""
     """A function that finds the devices. Or else, there is one for each of `device_files`."""
@@ -129,12 +161,16 @@ class Backend(Declaration, frozen=True):
     visible_devices: list[str] = []
     """The variable that selects devices, then any that select among those again."""
     pinned_env: Variables = {}
+    controller_env: Variables = {}
+    """For the process that starts the workers, and runs no test itself."""
     lock_file: str = ""
     busy_message: str = ""
     keep_proof: bool = False
     """One proof lasts until the packages change or the machine restarts."""
 
     env: Variables = {}
+    env_before_jaxlib: dict[Annotated[str, Meta(pattern=r"^\d+(\.\d+)*$")], Variables] = {}
+    """What replaces parts of `env` with a jaxlib that is older than the key."""
     forced_env: Variables = {}
     """Unlike `env`, whatever the caller has set."""
     core_dumps: bool = True

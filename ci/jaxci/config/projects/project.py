@@ -78,7 +78,7 @@ class Project:
     home: Path
     """The user's folder: env files, `dist/` and `test-artifacts/` are here."""
     root: Path
-    """The sources and tests. It differs from `home` for the bundled suite only."""
+    """The sources and tests. Not `home` where they are the bundled suite, or JAX's at a pin."""
     pyproject: Table
     config: ProjectConfig
     settings: Mapping[str, Assignment]
@@ -87,8 +87,9 @@ class Project:
 
     @property
     def name(self) -> str:
-        is_jax = self.profile.has_jax_sources
-        return "jax" if is_jax else static_name(self.pyproject) or self.root.name
+        if self.profile.has_jax_sources or self.profile.jax_pin:
+            return self.profile.kind
+        return static_name(self.pyproject) or self.root.name
 
     @property
     def default_backend(self) -> str:

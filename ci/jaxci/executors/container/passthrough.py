@@ -61,6 +61,10 @@ def variables(
         *_ALWAYS,
         *from_files,
         *backend.visible_devices,
+        *backend.container.forward_env,
+        # The caller's value of one of these would stand outside a container.
+        *backend.env,
+        *project.config.env,
         *project.config.build_inputs_env,
         *re.findall(r"\$\{(\w+)\}", repr(project.config.backend)),
         *settings[declared.DOCKER_ENV],

@@ -1,9 +1,19 @@
 """The kinds of project, and all that differs between them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from jaxci.system import tables
+
+
+@dataclass(frozen=True)
+class JaxPin:
+    """Where a repository says which JAX it is for."""
+
+    file: str
+    """It has the repository's `remote` and its `JAX_COMMIT`."""
+    patches: str
+    """A pattern for the patches that are applied to it, in the order of their names."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +29,8 @@ class Profile:
     """Its wheels are jax, jaxlib and the plugins themselves."""
     uses_bundled_suite: bool = False
     """It has no tests, so jaxci's example project is built and tested in its place."""
+    jax_pin: JaxPin | None = None
+    """Its tests are JAX's own, from this pin."""
     is_parallel_safe: bool = True
     """Its tests are known to be fit to run in several processes."""
     skips_missing_tests: bool = False
@@ -40,4 +52,10 @@ JAX = Profile(
     skips_missing_tests=True,
 )
 BUNDLED = Profile("bundled", "the bundled suite", uses_bundled_suite=True)
-ROCM_JAX = replace(BUNDLED, files=("rocm-jax.toml",))
+ROCM_JAX = Profile(
+    "rocm-jax",
+    "AMD's plugin repository",
+    ("rocm-jax.toml", "jax.toml"),
+    jax_pin=JaxPin("jax_rocm_plugin/third_party/jax/workspace.bzl", "ci/patches/jax/*.patch"),
+    skips_missing_tests=True,
+)

@@ -34,7 +34,8 @@ LIBTPU_VERSION = declare(
 LIBTPU_INDEX = declare(
     "JAXCI_LIBTPU_INDEX",
     kinds.TEXT,
-    "The index or page of links for a nightly or exact libtpu. Nothing else comes from it.",
+    "The index or page of links for a nightly or exact libtpu. Nothing else comes from it. "
+    "Default: Google's page for a nightly, and your usual index for a release.",
 )
 TPU_CORES = declare(
     "JAXCI_TPU_CORES",
@@ -75,8 +76,14 @@ CUDA_TARGET = declare(
 ROCM_VERSION = declare(
     "JAXCI_ROCM_VERSION",
     kinds.matching("a version such as 7 or 7.2.0", r"\d+(\.\d+)*"),
-    "Its major chooses the ROCm plugin. Unless it is set, an installed ROCm's version is used.",
+    "The ROCm that the plugin must fit. Unless it is set, an installed ROCm's version is used.",
     default="7",
+)
+ROCM_LIBRARIES = declare(
+    "JAXCI_ROCM_LIBRARIES",
+    choice("system", "pip"),
+    "Where ROCm's libraries come from.",
+    default="system",
 )
 ROCM_TARGET = declare(
     "JAXCI_ROCM_TARGET",

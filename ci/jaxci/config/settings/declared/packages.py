@@ -59,13 +59,20 @@ WHEELS_FROM = declare(
 NIGHTLY_INDEX = declare(
     "JAXCI_NIGHTLY_INDEX",
     kinds.TEXT,
-    "The index of JAX's nightly wheels. Only the packages set to `nightly` come from it.",
+    "The index of JAX's nightly wheels. Only the packages set to `nightly` come from it. "
+    "Default: JAX's public one.",
 )
 ARTIFACT_TYPE = declare(
     "JAXCI_ARTIFACT_TYPE",
     choice("default", "nightly", "release"),
     "How a JAX checkout's wheels are versioned: `X.devDATE+COMMIT`, `X.devTODAY` or `X`.",
     default="default",
+)
+SDIST = declare(
+    "JAXCI_SDIST",
+    kinds.SWITCH,
+    "Has `build` make each sdist too, and the wheel from that. JAX's profile switches it on.",
+    default="0",
 )
 WHEEL_RC_VERSION = declare(
     "JAXCI_WHEEL_RC_VERSION",
