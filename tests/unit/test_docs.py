@@ -10,7 +10,8 @@ from support.manual import PAGES
 
 
 def test_the_settings_page_is_current():
-    assert (REPOSITORY / "docs/settings.md").read_text().endswith(reference.table())
+    page = (REPOSITORY / "docs/settings.md").read_text()
+    assert page.endswith(reference.table()), 'see "Generated files" in docs/contributing.md'
 
 
 def test_the_readme_lists_every_page():
