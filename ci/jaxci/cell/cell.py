@@ -75,7 +75,8 @@ def _in_subfolder(project: Project, settings: Settings, spec: CellSpec) -> Setti
     """
     start = Path.cwd()
     is_named = settings.is_set(declared.PROJECT_DIR) or settings.is_set(declared.TEST_DIR)
-    if is_named or project.root not in start.parents or project.root != project.home:
+    has_tests = project.root == project.home and not project.profile.jax_pin
+    if is_named or project.root not in start.parents or not has_tests:
         return settings
     parsed = arguments.parse(spec.args)
     has_paths = parsed.paths or any(map(os.path.lexists, parsed.doubtful))

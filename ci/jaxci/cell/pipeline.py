@@ -16,7 +16,7 @@ from .cell import Cell
 from .context import Context
 from .halt.halts import Halts
 from .provision import provision
-from .sources import pinned_jax, tree
+from .sources import packages, pinned_jax, tree
 from .testing import check_job, guest_files, phase_planner, suite
 from .testing.device_job import DeviceJob
 from .testing.environment import TestEnvironment
@@ -90,8 +90,13 @@ def _bazel(cell: Cell, found: Hardware, halts: Halts, context: Context, recorder
     from .testing.bazel_job import BazelJob
 
     # Bazel itself fetches the JAX that a repository pins.
-    is_pinned = cell.project.profile.jax_pin
-    project, jax = (cell.project, None) if is_pinned else pinned_jax.for_cell(cell.project, context)
+    pin = cell.project.profile.jax_pin
+    if pin and (override := packages.overrides(cell.settings).get("jax")):
+        raise SettingsError(
+            f"{override.variable} names JAX's sources, and Bazel takes those of {pin.file}",
+            hint="Change the pin there, or use a `test` session.",
+        )
+    project, jax = (cell.project, None) if pin else pinned_jax.for_cell(cell.project, context)
     record, halts.cwd = recorder.record, project.root
     record.sources += [jax.record] if jax else []
     if not halts.goes_on("the build") or cell.spec.install_only:

@@ -47,7 +47,7 @@ def matrix(session: nox.Session, folder: Path, description: str) -> bool:
     )
     declaration = default_groups.completed(table_reader.load(project), project, asked)
     channel, only = _filters(options, declaration, project)
-    declaration = source_pins.pinned(declaration, settings, dated=channel == CHAIN)
+    declaration = source_pins.pinned(declaration, project, settings, dated=channel == CHAIN)
     chosen = combinations.select(declaration, project, channel, only, [{"backend": disabled}])
     for name in (name for name in enabled if all(leg.cell.backend != name for leg in chosen)):
         console.warn(f"--with-{name} enable adds nothing: no group in this selection has {name}")

@@ -7,7 +7,7 @@ import pytest
 
 from jaxci.cell.bazel import options, recipes
 from jaxci.cell.context import Context
-from jaxci.cell.sources import xla
+from jaxci.cell.sources import pinned_jax, xla
 from jaxci.cell.sources.git import Checkout
 from jaxci.cell.wheels import origins
 from jaxci.config.projects import discovery
@@ -131,6 +131,29 @@ def test_amds_repository(tmp_path):
     assert table.startup_options == ["--bazelrc=rbe.bazelrc"]
     assert options.configs(table, settings, {}, Everything()) == ["--config=rocm_rbe"]
     assert command.env["WHEEL_POST_RELEASE"] == "2"
+
+
+@pytest.mark.parametrize(
+    "pin",
+    [
+        '# JAX_COMMIT = "old"\nJAX_COMMIT = "abc"\nremote = "https://a.invalid/jax",',
+        'COMMIT = "abc"\nurls = ["https://a.invalid/jax/archive/{commit}.tar.gz"]',
+    ],
+)
+def test_amds_pin_of_jax(tmp_path, pin):
+    write(
+        tmp_path / "jax_rocm_plugin", {"build/build.py": "", "third_party/jax/workspace.bzl": pin}
+    )
+    project = discovery.load(tmp_path)
+
+    def wanted(**environ):
+        return str(pinned_jax.sources_of(project, settings_of(tmp_path, **environ)).wanted("jax"))
+
+    assert wanted() == "https://a.invalid/jax#abc"
+    assert wanted(JAX_SRC_REF="#next") == "https://a.invalid/jax#next"
+    for jax, jaxlib in (("auto", "release"), ("prebuilt", "release"), ("installed", "installed")):
+        settings = settings_of(tmp_path, JAXCI_JAX_FROM=jax, **RBE)
+        assert origins.from_settings(project, settings, is_pinned=True).jaxlib == jaxlib
 
 
 def origin(folder, runner, **environ):

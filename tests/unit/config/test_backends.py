@@ -1,15 +1,17 @@
+import errno
 import os
 
 import pytest
 
 from jaxci.cell import toolkit
-from jaxci.cell.testing import phase_planner, variables, workers
+from jaxci.cell.testing import device_locks, phase_planner, variables, workers
 from jaxci.cell.wheels import audit_policy, consistency, jax_set
 from jaxci.config.backends import hardware, probes
 from jaxci.config.projects import discovery
 from jaxci.config.settings import values
 from jaxci.system import Journal, resources
 from jaxci.system.errors import DeviceError, JaxciError
+from jaxci.system.locks import Lock
 from jaxci.system.resources import Resources
 from support import machines
 from support.running import write
@@ -70,7 +72,9 @@ def test_only_a_later_rocm_has_its_own_system_libraries(cell, version, excused):
 def test_an_installed_rocm_must_load_the_plugin(cell, tmp_path):
     assert cell("rocm", "check")[1].check.needs_runtime
     write(tmp_path, {"opt/rocm/.info/version": "7.2.0\n"})
-    assert not cell("rocm", "check")[1].check.needs_runtime
+    for asked in ("", "7", "7.2", "7.2.0"):
+        assert not cell("rocm", "check", JAXCI_ROCM_VERSION=asked)[1].check.needs_runtime
+    assert cell("rocm", "check", JAXCI_ROCM_VERSION="6.4")[1].check.needs_runtime
 
 
 def test_rocm_from_pip_has_the_kernels_of_the_gpus(cell, tmp_path):
@@ -221,9 +225,30 @@ def test_a_list_by_uuid_or_slice_locks_those_devices(cell, tmp_path):
 def test_a_slurm_jobs_numbers_count_the_devices_that_it_may_open(cell, tmp_path, monkeypatch):
     machines.amd_tree(tmp_path, 4)
     machines.nvidia_tree(tmp_path, 4)
-    monkeypatch.setattr(os, "access", lambda path, _: path.name in ("nvidia2", "renderD130"))
-    assert locked(cell, "cuda", CUDA_VISIBLE_DEVICES="0") == ["nvidia2"]
-    assert locked(cell, "rocm", ROCR_VISIBLE_DEVICES="0") == ["kfd3"]
+    code = errno.EPERM
+
+    def refuse(*_):
+        raise OSError(code, "refused")
+
+    with monkeypatch.context() as kernel:
+        kernel.setattr(os, "access", lambda path, _: path.name in ("nvidia2", "renderD130"))
+        kernel.setattr(os, "open", refuse)
+        assert locked(cell, "cuda", CUDA_VISIBLE_DEVICES="0") == ["nvidia2"]
+        assert locked(cell, "rocm", ROCR_VISIBLE_DEVICES="0") == ["kfd3"]
+        # For want of a group, which a container would be given.
+        code = errno.EACCES
+        assert locked(cell, "rocm", ROCR_VISIBLE_DEVICES="0") == ["kfd1"]
+
+
+def test_slices_share_a_gpu_with_each_other_only(cell, tmp_path):
+    machines.nvidia_tree(tmp_path, 1)
+
+    def reserved(name):
+        found = hardware.require("test-3.12-cuda", *cell("cuda", CUDA_VISIBLE_DEVICES=name)[1:])
+        return device_locks.reserved(found.devices, tmp_path / "locks", Journal())
+
+    with reserved("MIG-1"), reserved("MIG-2"), Lock(tmp_path / "locks/nvidia0") as whole:
+        assert not whole.try_acquire()
 
 
 @pytest.mark.parametrize("tile", ["tile{}", "drm/card1/gt/gt{}"])

@@ -8,7 +8,6 @@ from msgspec import structs
 from jaxci.cell.context import Context
 from jaxci.config import Project, Settings, declared
 from jaxci.config.projects import discovery
-from jaxci.config.projects.profiles import JaxPin
 from jaxci.config.settings.urlref import UrlRef
 from jaxci.results.record import SourceRecord
 from jaxci.system import SettingsError, SourceError, files
@@ -41,7 +40,7 @@ def for_cell(project: Project, context: Context) -> tuple[Project, PinnedJax | N
     """The project to test, and the JAX to build for it."""
     settings, runner = context.settings, context.runner
     pin, origin = project.profile.jax_pin, settings[declared.JAX_FROM]
-    packages = _of_pin(project, pin, settings) if pin else PinnedSources(settings)
+    packages = sources_of(project, settings)
     override = packages.override("jax")
     if override and not pin and origin in ("release", "nightly", "installed"):
         raise SettingsError(
@@ -71,12 +70,13 @@ def for_cell(project: Project, context: Context) -> tuple[Project, PinnedJax | N
     return project, PinnedJax(jax, source.record)
 
 
-def _of_pin(project: Project, pin: JaxPin, settings: Settings) -> PinnedSources:
+def sources_of(project: Project, settings: Settings) -> PinnedSources:
     """The sources, with the repository's own pin and patches for JAX unless a manifest has it."""
+    if not (pin := project.profile.jax_pin):
+        return PinnedSources(settings)
     text = re.sub(r"(?m)^\s*#.*", "", files.read_text(project.home / pin.file, SourceError))
-    url, commit = (
-        re.search(rf"""\b{name}\s*=\s*["'](.+?)["']""", text) for name in ("remote", "JAX_COMMIT")
-    )
+    commit = re.search(r'\b(?:JAX_)?COMMIT\s*=\s*"(\w+)"', text)
+    url = re.search(r'\bremote\s*=\s*"(.+?)"', text) or re.search(r'"([^"]+)/archive/', text)
     if not (url and commit):
         raise SourceError(
             f"{pin.file} does not say which JAX has the tests",

@@ -9,7 +9,6 @@ from pathlib import Path
 from jaxci.cell.bazel import client, options, slots, testlogs
 from jaxci.cell.bazel.workspace import Workspace
 from jaxci.config import Backend, Settings, declared
-from jaxci.config.backends import hardware
 from jaxci.config.backends.hardware import Hardware
 from jaxci.config.backends.schema import BazelAddition, BazelPhase
 from jaxci.results import cases
@@ -95,8 +94,11 @@ class BazelJob:
         if not backend.visible_devices:
             return []
         if phase.devices == "all":
-            listed = hardware.variables(backend, found.numbers) if found.restricted else {}
-            return [f"--test_env={name}={value}" for name, value in listed.items() if value]
+            if not found.restricted:
+                return []
+            # The list would be wrong on an executor.
+            here = ["--strategy=TestRunner=local"] if self._settings[declared.RBE] else []
+            return [f"--test_env={backend.visible_devices[0]}={','.join(found.numbers)}", *here]
         numbers = found.numbers or [*map(str, range(int(values["devices"])))]
         if not self._workspace.client.context.journal.dry_run:
             jobs = len(numbers) * int(values["jobs_per_device"])

@@ -30,7 +30,9 @@ def from_settings(project: Project, settings: Settings, *, is_pinned: bool = Fal
 
     jax = origin(declared.JAX_FROM, "source" if is_pinned else project.profile.jax_from)
     usual = jax if jax in ("nightly", "installed") else "release"
-    if jax == "source" and (is_pinned or project.profile.has_jax_sources):
+    # A plugin's repository is for the released jaxlib.
+    may_build = project.profile.has_jax_sources or (is_pinned and not project.profile.jax_pin)
+    if jax == "source" and may_build:
         usual = "source" if _reason_to_build(settings) else "auto"
     jaxlib = origin(declared.JAXLIB_FROM, usual)
     return Origins(jax, jaxlib, origin(declared.PLUGIN_FROM, jaxlib))
@@ -39,8 +41,8 @@ def from_settings(project: Project, settings: Settings, *, is_pinned: bool = Fal
 def decide(project: Project, settings: Settings, runner: Runner) -> tuple[Origins, list[str]]:
     """The origins, and what they leave unproved. jaxlib is built only if it has been changed."""
     found, note = from_settings(project, settings), runner.journal.note
-    is_built = project.profile.has_jax_sources and found.jax == "source"
-    if is_built and settings[declared.JAX_VERSION]:
+    has_jax = project.profile.has_jax_sources or project.profile.jax_pin
+    if has_jax and found.jax == "source" and settings[declared.JAX_VERSION]:
         console.warn(
             f"{settings.describe(declared.JAX_VERSION)} has no effect, since jax is built from its "
             "sources. JAXCI_JAX_FROM=release tests that release instead."

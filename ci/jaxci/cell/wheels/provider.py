@@ -79,7 +79,8 @@ class WheelProvider:
         self._direct_urls: dict[str, str] = {}
         of_jax = jax.project if jax else project
         self._has_jax = of_jax.profile.has_jax_sources
-        chosen, self._unproved = origins.decide(of_jax, settings, runner)
+        deciding = project if project.profile.jax_pin else of_jax
+        chosen, self._unproved = origins.decide(deciding, settings, runner)
         wanted = jax_set.of_cell(of_jax, backend, settings, chosen)
         wanted, self._installed = _with_installed(wanted, installer, cache, runner)
         self._venvs = VenvCache(installer, cache, runner, self._installed)

@@ -3,24 +3,26 @@
 from dataclasses import replace
 
 from jaxci.cell.context import Context
-from jaxci.cell.sources import repositories
+from jaxci.cell.sources import pinned_jax, repositories
 from jaxci.cell.sources.packages import PinnedSources
-from jaxci.config import Settings, declared
+from jaxci.config import Project, Settings, declared
 from jaxci.config.settings.urlref import UrlRef, without_login
 from jaxci.system import console
 from .schema import JobConfig, Layer, Matrix
 
 
-def pinned(matrix: Matrix, settings: Settings, *, dated: bool) -> Matrix:
+def pinned(matrix: Matrix, project: Project, settings: Settings, *, dated: bool) -> Matrix:
     """The matrix with each source override at its commit, and if `dated`, with the date."""
-    given = _overrides(settings)
+    given = _overrides(project, settings)
     if dated:
         given[declared.BUILD_DATE.name] = settings[declared.BUILD_DATE].isoformat()
     return replace(matrix, top=Layer(JobConfig(settings=given)).under(matrix.top))
 
 
-def _overrides(settings: Settings) -> dict[str, str]:
+def _overrides(project: Project, settings: Settings) -> dict[str, str]:
     packages = PinnedSources(settings)
+    if packages.override("jax"):
+        packages = pinned_jax.sources_of(project, settings)
     found: dict[str, list[str]] = {}
     private = set()
     with Context.open(settings) as context:

@@ -77,11 +77,13 @@ def rocm(settings: Settings, job: str) -> Choice:
     asked, from_pip = settings[declared.ROCM_VERSION], settings[declared.ROCM_LIBRARIES] == "pip"
     of_image = _IMAGE_ROCM.get(asked, asked)
     installed = "" if from_pip else _installed_rocm(settings)
-    refines = installed.startswith(f"{asked}.") or not settings.is_set(declared.ROCM_VERSION)
+    refines = f"{installed}.".startswith(f"{asked}.") or not settings.is_set(declared.ROCM_VERSION)
     version = installed if installed and refines else asked
     if job == "images" and not from_pip:
         version = of_image
     major, is_known = version.partition(".")[0], "." in version and not from_pip
+    variants = ["present"] if from_pip or (installed and refines) else []
+    variants += ["rbe"] if settings[declared.RBE] else []
     return Choice(
         {
             # Every ROCm 6 uses the wheels that were named for 6.0.
@@ -94,7 +96,7 @@ def rocm(settings: Settings, job: str) -> Choice:
             "target": settings[declared.ROCM_TARGET],
             "index": settings[declared.PLUGIN_INDEX],
         },
-        ["present"] if from_pip or (installed and refines) else [],
+        variants,
     )
 
 

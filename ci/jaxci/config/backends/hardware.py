@@ -93,7 +93,7 @@ def _named(word: str, found: ProbeResult) -> Device | None:
     """The device that one entry of a list means. None where only the driver can tell."""
     if word.startswith("MIG-"):
         # Slices of one GPU run side by side.
-        return Device(word.replace("/", "-"))
+        return Device(word.replace("/", "-"), within=tuple(d.identity for d in found.devices))
     if word.isdecimal():
         is_known = found.counted and int(word) < len(found.devices)
         return found.devices[int(word)] if is_known else None

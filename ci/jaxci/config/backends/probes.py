@@ -1,5 +1,6 @@
 """Finds devices from what the kernel shows, with no vendor tool. `root` is normally `/`."""
 
+import errno
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -33,6 +34,8 @@ class Device:
     """What a device list can have in place of its number."""
     parts: tuple[str, ...] = ()
     """The identities of the tiles that it is made of."""
+    within: tuple[str, ...] = ()
+    """For a slice, the identities of the GPUs that it can be a part of."""
 
 
 @dataclass(frozen=True)
@@ -147,8 +150,16 @@ def _wsl(root: Path, *, obvious: bool) -> ProbeResult | None:
 
 
 def _is_usable(node: Path) -> bool:
-    """This also asks the cgroup, by which Slurm confines a job. Drivers number what is left."""
-    return os.access(node, os.R_OK | os.W_OK)
+    """Not where a cgroup denies it, which is how Slurm confines a job. Drivers number the rest.
+
+    A node that only its group may open counts: a container is given that group.
+    """
+    try:
+        if not os.access(node, os.R_OK | os.W_OK):
+            os.close(os.open(node, os.O_RDWR))
+    except OSError as error:
+        return error.errno == errno.EACCES
+    return True
 
 
 def _driver(root: Path, module: str) -> str:
