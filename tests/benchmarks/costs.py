@@ -1,4 +1,4 @@
-"""What files that git does not track cost a run of a tiny project, in CPU time."""
+"""What large inputs cost a tiny project, in CPU time."""
 
 import os
 import resource
@@ -28,6 +28,11 @@ def measure(folder):
     times = f"{first[5000]:.1f} s and {first[50_000]:.1f} s"
     print(f"{'first run with 5,000 and 50,000':<42}{times}: {first[50_000] / first[5000]:.1f} ×")
 
+    with (plain.path / f"test-artifacts/{TEST}/record.json").open("r+b") as record:
+        record.truncate(5 * _GIB)
+    seconds = _cpu_time(lambda: plain.run("report").failed("record.json"))
+    print(f"{'report refuses a 5 GiB record':<42}{seconds:.2f} s")
+
 
 def _project(folder, name):
     project = Workspace(folder / name, folder / "costs-cache")
@@ -53,7 +58,11 @@ def _compare(title, plain, other, *, edit):
 
 
 def _seconds(project):
+    return _cpu_time(lambda: project.run(TEST).passed())
+
+
+def _cpu_time(run):
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    project.run(TEST).passed()
+    run()
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
