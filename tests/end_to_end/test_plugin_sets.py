@@ -49,6 +49,8 @@ def test_the_plugin_must_fit_the_machines_rocm(project, machine, index, is_vendo
     assert {run.record["packages"][name] for name in ("jaxlib", "jax-rocm7-pjrt")} == {JAX}
     said = "jax-rocm7-plugin 0.11.2 is built for ROCm 7.14.0, and not ROCm 7.2.0"
     assert said in run.output
+    loggers = {line.partition(" > ")[0] for line in run.stderr.splitlines() if " > " in line}
+    assert loggers == {"nox"}
     install(project, "rocm", JAXCI_JAX_VERSION="0.11.2").failed(said)
     prebuilt = {"JAXCI_PLUGIN_FROM": "prebuilt", "JAXCI_JAX_VERSION": ""}
     machines.plugin_pair(project.path / "dist", "jax-rocm7", "rocm", f"{JAX}+rocm7.14")

@@ -4,9 +4,10 @@ Listing sessions comes through here, so it evaluates no env file and imports lit
 """
 
 import importlib
+import logging
 import os
-from collections.abc import Callable, Sequence
-from contextlib import chdir
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import chdir, contextmanager
 from pathlib import Path
 
 import nox
@@ -87,6 +88,16 @@ def _tool(module: str, name: str) -> Body:
     return body
 
 
+@contextmanager
+def _no_library_logs() -> Iterator[None]:
+    """Nox prints every library's debug log, and urllib3's has whole URLs, tokens included."""
+    logging.disable()
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
 def _add(
     name: str,
     description: str,
@@ -100,7 +111,7 @@ def _add(
     def session(session: nox.Session) -> None:
         passed = False
         try:
-            with chdir(session.invoked_from), signals.as_interrupts():
+            with chdir(session.invoked_from), signals.as_interrupts(), _no_library_logs():
                 passed = body(session, folder, description)
         except HelpShown:
             return
