@@ -74,7 +74,7 @@ def test_release_stamping(checkout):
 @pytest.mark.slow
 def test_the_published_oneapi_wheels_pass_the_audit(checkout, shared_cache):
     (checkout.path / "dist").mkdir()
-    for name, version in (("jax-oneapi-plugin", "0.12.1"), ("jax-oneapi-pjrt", "0.12.0")):
+    for name, version in (("jax-oneapi-plugin", "0.12.1"), ("jax-oneapi-pjrt", "0.11.2")):
         require_on_index(name, checkout.env)
         wheel = published(shared_cache, name, version)
         # The index has no pjrt wheel of the later release, and the audit reads no version.
