@@ -107,6 +107,17 @@ def test_a_tag_must_fit_the_symbols_and_the_ceiling(project, native, tag, policy
     project.run(BUILD).failed(said)
 
 
+@pytest.mark.parametrize("kind", ["external", "bundle"])
+def test_a_library_on_this_machine_counts_only_if_the_wheel_ships_it(
+    project, native, tmp_path, kind
+):
+    native(USES.format("help"), "libhelp.so.3.1", tag="py3-none-manylinux_2_17_x86_64")
+    shared_library(tmp_path / "lib", "libhelp.so.3.1", MODERN.replace("answer", "help"))
+    project.configure(f'[tool.jaxci.audit]\nceiling = "manylinux_2_17"\n{kind} = ["help"]')
+    run = project.run(BUILD)
+    run.passed() if kind == "external" else run.failed("its symbols need manylinux_2_26")
+
+
 def test_a_file_that_is_not_in_the_record_fails(project, native):
     with zipfile.ZipFile(native(MODERN), "a") as archive:
         archive.writestr("demo/added.py", "")

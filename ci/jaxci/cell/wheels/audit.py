@@ -14,7 +14,7 @@ from msgspec import structs
 from jaxci.cell.venvs.request import Wheel
 from jaxci.config.projects.project import AuditPolicy
 from jaxci.system import AuditError, Cache, Command, Runner, files
-from . import audit_policy, metadata
+from . import audit_excluding, audit_policy, metadata
 from .audit_policy import Abi3Report, AuditVerdict, AuditwheelReport
 
 _VERDICT = "verdict.json"
@@ -75,11 +75,24 @@ class Auditor:
         finished.check(AuditError, f"auditing {wheel.name}", finished.stdout.strip())
         self._check_stable_abi(wheel)
         report = msgspec.json.decode(finished.stdout, type=AuditwheelReport)
+        report = self._of_what_it_ships(wheel, report)
         verdict = audit_policy.judge(
             wheel, report, self.rules, self.vendor_libraries, lambda: self._linked_by(wheel)
         )
         hosted = [path for name in verdict.bundle if (path := report.external_libs.get(name))]
         (folder / _VERDICT).write_bytes(msgspec.json.encode([verdict, hosted]))
+
+    def _of_what_it_ships(self, wheel: Path, report: AuditwheelReport) -> AuditwheelReport:
+        """The report, less the needs of libraries that only happen to be on this machine."""
+        found = (name for name, path in report.external_libs.items() if path)
+        outside = [name for name in found if not audit_policy.is_listed(name, self.rules.bundle)]
+        if not outside:
+            return report
+        argv = [sys.executable, "-P", audit_excluding.__file__, str(wheel), *outside]
+        finished = self.runner.run(Command(argv, Path.cwd()), capture=True)
+        self.runner.journal.log(finished.stdout)
+        finished.check(AuditError, f"auditing {wheel.name}")
+        return structs.replace(report, **msgspec.json.decode(finished.stdout))
 
     def _check_stable_abi(self, wheel: Path) -> None:
         """An `abi3` wheel gets installed on later Pythons, which need not have what it uses."""
