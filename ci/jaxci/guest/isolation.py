@@ -22,7 +22,7 @@ _CAPTURE_FILES = 2
 # xdist kills a worker that takes 10 seconds to exit, which a large one can on a busy machine.
 _EXIT_SECONDS = 120
 # A worker that is cut off interrupts its own test after 5 seconds, and would then die outside any.
-_LOST_SECONDS = 1
+_LOST_WORKER_SECONDS = 1
 
 
 def begin(plan: PytestPlan, events: EventWriter) -> None:
@@ -102,7 +102,7 @@ class WorkerSupervisor:
             self._workers.append(process)
             return
         try:
-            self._events.send(WorkerExit(process.pid, process.wait(_LOST_SECONDS)))
+            self._events.send(WorkerExit(process.pid, process.wait(_LOST_WORKER_SECONDS)))
         except subprocess.TimeoutExpired:
             # xdist has given it up, and its replacement waits for its slot and its device.
             process.kill()

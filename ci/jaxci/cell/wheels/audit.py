@@ -75,14 +75,14 @@ class Auditor:
         finished.check(AuditError, f"auditing {wheel.name}", finished.stdout.strip())
         self._check_stable_abi(wheel)
         report = msgspec.json.decode(finished.stdout, type=AuditwheelReport)
-        report = self._of_what_it_ships(wheel, report)
+        report = self._without_external_needs(wheel, report)
         verdict = audit_policy.judge(
             wheel, report, self.rules, self.vendor_libraries, lambda: self._linked_by(wheel)
         )
         hosted = [path for name in verdict.bundle if (path := report.external_libs.get(name))]
         (folder / _VERDICT).write_bytes(msgspec.json.encode([verdict, hosted]))
 
-    def _of_what_it_ships(self, wheel: Path, report: AuditwheelReport) -> AuditwheelReport:
+    def _without_external_needs(self, wheel: Path, report: AuditwheelReport) -> AuditwheelReport:
         """The report, less the needs of libraries that only happen to be on this machine."""
         found = (name for name, path in report.external_libs.items() if path)
         outside = [name for name in found if not audit_policy.is_listed(name, self.rules.bundle)]
