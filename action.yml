@@ -28,7 +28,7 @@ outputs:
     description: Of the `matrix` session - the build rows, or nothing.
     value: ${{ steps.run.outputs.build }}
   test:
-    description: Of the `matrix` session - the test, check and bazel rows, or nothing.
+    description: Of the `matrix` session - the test, check, run and bazel rows, or nothing.
     value: ${{ steps.run.outputs.test }}
   images:
     description: Of the `matrix` session - the images rows, or nothing.

@@ -15,7 +15,7 @@ from typing import NoReturn
 
 # Resolutions are left out, or CI would never see a new release, and so are venvs, for their size.
 CACHED = ("wheels", "audits", "build-requires", "compiled", "history")
-RECORDED = r"(test|check|build|bazel|images|perf)\b"
+RECORDED = r"(test|check|build|bazel|run|images|perf)\b"
 NEEDED = Path("test-artifacts", "needed")
 
 
@@ -62,7 +62,8 @@ def plan(call: Call) -> None:
         if not folder.exists():
             folder.mkdir(parents=True)
             (folder / ".gitignore").write_text("*\n")
-    user = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "jaxci")
+    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    user = Path(os.environ.get("XDG_CACHE_HOME") or usual, "jaxci")
     cache = Path(os.environ.get("JAXCI_CACHE_DIR") or user).expanduser().resolve()
     cached = [cache / "jaxci-nox"] + [cache / "jaxci-1" / kind for kind in CACHED]
     outputs = {

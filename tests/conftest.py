@@ -7,7 +7,7 @@ from jaxci.config.backends import registry
 from support import PYTHON, index as index_server
 from support.running import LIBRARY, Workspace
 
-pytest_plugins = ["support.bazel"]
+pytest_plugins = ["support.bazel", "support.matrix"]
 
 
 def pytest_addoption(parser):

@@ -93,7 +93,12 @@ jobs:
       options: ${{ matrix.container_options }}
     timeout-minutes: ${{ matrix.timeout_minutes }}
     steps: &row
-      - *project
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          path: project
+          persist-credentials: false
+          fetch-depth: ${{ matrix.full_history && '0' || '1' }}
+          submodules: ${{ matrix.submodules && 'recursive' || 'false' }}
       - *jaxci
       - uses: ./jaxci
         with:
@@ -140,7 +145,7 @@ jobs:
           path: project/${{ inputs.project }}/test-artifacts
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
-          pattern: ${{ inputs.name }}.{build,test,check,bazel}-*
+          pattern: ${{ inputs.name }}.{build,test,check,run,bazel}-*
           path: project/${{ inputs.project }}/test-artifacts
       - uses: ./jaxci
         with:

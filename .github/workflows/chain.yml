@@ -140,7 +140,13 @@ jobs:
       options: ${{ matrix.container_options }}
     timeout-minutes: ${{ matrix.timeout_minutes }}
     steps:
-      - *project
+      - &project-of-row
+        uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          path: project
+          persist-credentials: false
+          fetch-depth: ${{ matrix.full_history && '0' || '1' }}
+          submodules: ${{ matrix.submodules && 'recursive' || 'false' }}
       - *jaxci
       - &row
         uses: ./jaxci
@@ -165,7 +171,7 @@ jobs:
     container: *container
     timeout-minutes: ${{ matrix.timeout_minutes }}
     steps:
-      - *project
+      - *project-of-row
       - *jaxci
       - *row
 
@@ -182,7 +188,7 @@ jobs:
       contents: read
       packages: write # to push the images to JAXCI_IMAGE_REPOSITORY
     steps:
-      - *project
+      - *project-of-row
       - *jaxci
       - &login
         if: vars.CI_REGISTRY != ''
@@ -206,7 +212,7 @@ jobs:
       contents: read
       packages: read # to pull the image that it trains in
     steps:
-      - *project
+      - *project-of-row
       - *jaxci
       - *login
       - *row
@@ -228,7 +234,7 @@ jobs:
       - &records
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
-          pattern: chain.{build,test,check,bazel,images,perf}-*
+          pattern: chain.{build,test,check,run,bazel,images,perf}-*
           path: project/test-artifacts
       - uses: ./jaxci
         with:

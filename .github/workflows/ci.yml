@@ -40,3 +40,16 @@ jobs:
   bundled-suite:
     if: github.event.repository.fork == false
     uses: ./.github/workflows/cells.yml
+
+  macos:
+    name: macos
+    if: github.event.repository.fork == false
+    runs-on: macos-15
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: ./
+        with:
+          session: test-3.12-cpu

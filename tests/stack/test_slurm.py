@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from support import docker, slurm
+from support.distributed import JOINED
 from support.running import TEST, Run, is_alive, wait_for
 
 pytestmark = pytest.mark.xdist_group("slurm")
@@ -162,3 +163,11 @@ def test_a_container_on_a_node_keeps_the_job_and_noxs_flags(project, cluster, en
     assert record["container"]["image"] == image
     assert record["host"]["slurm_job"].isdecimal()
     assert record["host"]["node"] == platform.node()
+
+
+def test_processes_span_the_nodes(sharded):
+    sharded.write(JOINED)
+    run = sharded.run(TEST, "--slurm", "-rP", JAXCI_PROCESSES=2).passed()
+    assert run.counts == {"passed": 3}
+    assert all(f"[{rank}] on {node}" in run.log for rank, node in enumerate(slurm.NODES))
+    sharded.run(TEST, "--slurm", JAXCI_PROCESSES=2, IN_ONE="os._exit(3)").failed("process 1: ")

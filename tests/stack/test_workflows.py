@@ -105,3 +105,25 @@ def test_matrix_cells_and_report(copied, tmp_path):
         line["command"] == "error" and "file=tests/test_demo.py,line=3" in line["raw"]
         for line in sent
     )
+
+
+def test_from_init_to_a_green_report(tmp_path, shared_cache):
+    own, nox = repository_with_workflows(tmp_path, shared_cache)
+    shutil.move(own.path / ".github", tmp_path / "repositories/team/jaxci")
+    own.write(LIBRARY)
+    own.configure(f'[tool.jaxci]\npythons = ["{PYTHON}"]\nsuite.hello.command = "python -V"')
+    own.configure("[tool.setuptools_scm]")
+    commit_all(own.path)
+    own.run("init", "--jaxci", "team/jaxci@v1", command=nox).passed()
+    subprocess.run([stack.program("actionlint")], cwd=own.path, check=True)
+    own.run(TEST, command=nox).passed()
+    shutil.rmtree(own.path / "test-artifacts")
+
+    flags = [f"--local-repository=team/jaxci@v1={tmp_path / 'repositories/team/jaxci'}"]
+    # act does not tell a called workflow where it is from.
+    flags += ["--var=CI_JAXCI_REPOSITORY=team/jaxci"]
+    run = act(tmp_path, "jaxci.yml", own.env, *flags, event="pull_request")
+    assert run.status == 0, run
+    summary = (run.artifacts / "jaxci.report/report/summary.md").read_text()
+    assert "all 3 legs passed" in summary
+    assert repr(run).count("checkout with fetch-depth 0") == 1

@@ -14,7 +14,7 @@ from support import REPOSITORY, stack
 from support.running import Workspace, without_network, write
 
 INPUTS = {
-    "checkout": ("repository", "path"),
+    "checkout": ("repository", "path", "fetch-depth"),
     "upload-artifact": ("name", "path"),
     "download-artifact": ("name", "pattern", "path"),
     "cache/restore": ("key", "path"),
@@ -29,6 +29,7 @@ given = json.loads(os.environ["GIVEN"])
 path = pathlib.Path(given["path"])
 artifacts = store / "artifacts"
 if action == "checkout":
+    print("checkout with fetch-depth", given["fetch-depth"])
     shutil.copytree(store / "repositories" / (given["repository"] or "own"), path, symlinks=True)
 elif action == "upload-artifact":
     for path in map(pathlib.Path, given["path"].splitlines()):
@@ -71,8 +72,8 @@ class Acted:
         return "\n".join(f"[{line.get('job')}] {line['msg'].rstrip()}" for line in self.lines)
 
 
-def act(store, workflow, env, *flags, server=()):
-    """Starts `workflow` by hand, in the repository at store/repositories/own.
+def act(store, workflow, env, *flags, server=(), event="workflow_dispatch"):
+    """Starts `workflow` in the repository at store/repositories/own.
 
     Its network has nothing but the command `server`, on loopback.
     """
@@ -82,7 +83,7 @@ def act(store, workflow, env, *flags, server=()):
         isolated += ["sh", "-c", f'{start} "$@"; status=$?; kill $!; exit $status', "sh"]
     argv = [
         stack.program("act"),
-        "workflow_dispatch",
+        event,
         "--workflows",
         f".github/workflows/{workflow}",
     ]

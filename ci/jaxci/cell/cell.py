@@ -12,7 +12,7 @@ from jaxci.system import DeviceError, Journal, Runner
 from . import defaults
 from .halt import triggers
 from .spec import CellSpec
-from .testing import arguments, phase_planner
+from .testing import arguments, distributed, phase_planner
 
 
 @dataclass(frozen=True)
@@ -23,16 +23,19 @@ class Cell:
 
     @classmethod
     def of(cls, spec: CellSpec, project: Project, settings: Settings) -> "Cell":
-        if spec.job in ("test", "check"):
+        if spec.job == "test" and project.suite.command:
+            spec = replace(spec, job="run")
+        if spec.job in ("test", "check", "run") and not project.suite.command:
             settings = _in_subfolder(project, settings, spec)
         folder = phase_planner.folder_of(project, settings)
+        start = folder if spec.job == "run" else Path.cwd()
         spec = replace(
             spec,
             python=spec.python
             or defaults.python(project, settings, Runner(Journal(), settings.environ)),
             backend=project.known_backend(spec.backend or defaults.backend(project, settings)),
             project=Path(spec.project).resolve(),
-            args=arguments.anchored(spec.args, Path.cwd(), folder),
+            args=arguments.anchored(spec.args, start, folder),
             install_only=(spec.install_only and spec.job != "build") or settings[declared.SHELL],
         )
         cell = cls(spec, project, settings)
@@ -43,11 +46,18 @@ class Cell:
     def name(self) -> CellName:
         """Its name in the record. An installation must not leave a pass under that of a test."""
         spec = self.spec
-        return CellName("install" if spec.install_only else spec.job, spec.python, spec.backend)
+        job = "install" if spec.install_only else spec.job
+        return CellName(job, spec.python, spec.backend, self.project.suite_name)
 
     @cached_property
     def backend(self) -> Backend:
-        return self.project.backend(self.spec.backend, self.settings, self.spec.job)
+        job = "test" if self.spec.job == "run" else self.spec.job
+        return self.project.backend(self.spec.backend, self.settings, job)
+
+    @property
+    def nodes(self) -> int:
+        """How many machines Slurm has given it."""
+        return int(self.spec.host.get("nodes", 1))
 
     @property
     def goes_to_slurm(self) -> bool:
@@ -57,14 +67,16 @@ class Cell:
     @property
     def uses_device(self) -> bool:
         if self.name.job != "bazel":
-            return self.name.job == "test"
+            return self.name.job in ("test", "run")
         return self.project.bazel(self.backend.bazel).runs_tests_here(self.settings[declared.RBE])
 
     def require_hardware(self, journal: Journal) -> Hardware:
         """The devices that it may use. Raises DeviceError if it needs one, and there is none."""
         if self.uses_device:
             with journal.unless_dry_run(DeviceError):
-                return hardware.require(str(self.name), self.backend, self.settings)
+                found = hardware.require(self.name.session, self.backend, self.settings)
+                distributed.check(self.backend, found, self.nodes, self.settings)
+                return found
         return Hardware()
 
 
@@ -78,8 +90,8 @@ def _in_subfolder(project: Project, settings: Settings, spec: CellSpec) -> Setti
     has_tests = project.root == project.home and not project.profile.jax_pin
     if is_named or project.root not in start.parents or not has_tests:
         return settings
-    parsed = arguments.parse(spec.args)
-    has_paths = parsed.paths or any(map(os.path.lexists, parsed.doubtful))
+    parsed = arguments.parse(() if spec.job == "run" else spec.args)
+    has_paths = spec.job == "run" or parsed.paths or any(map(os.path.lexists, parsed.doubtful))
     if not has_paths and not any(any(start.rglob(name)) for name in ("test_*.py", "*_test.py")):
         return settings
     return settings.with_value(declared.TEST_DIR, str(start), "the current folder")

@@ -4,10 +4,13 @@ The stages return values, and only this module and `provision` put them into the
 """
 
 from contextlib import ExitStack
+from dataclasses import replace
 
 from jaxci.config import declared
 from jaxci.config.backends.hardware import Hardware
 from jaxci.guest.protocol import TargetSpec
+from jaxci.results import coverage
+from jaxci.results.record import CommandRecord, Record
 from jaxci.results.recorder import Recorder
 from jaxci.system import ProjectError, SettingsError
 from .bazel.client import BazelClient
@@ -17,10 +20,19 @@ from .context import Context
 from .halt.halts import Halts
 from .provision import provision
 from .sources import packages, pinned_jax, tree
-from .testing import check_job, guest_files, phase_planner, suite
+from .testing import (
+    check_job,
+    command_job,
+    guest_files,
+    missing_packages,
+    phase_planner,
+    standalone,
+    suite,
+)
 from .testing.device_job import DeviceJob
 from .testing.environment import TestEnvironment
 from .testing.suite import SuiteResult
+from .wheels.provider import WheelProvider
 
 _TEST_TOOLS = ("pytest>=7.4", "pytest-xdist>=3.2")
 
@@ -33,31 +45,61 @@ def run(cell: Cell, context: Context, recorder: Recorder) -> None:
         hardware = cell.require_hardware(journal)
         record.host |= {"driver": hardware.driver} if hardware.driver else {}
         target = check_job.target_of(backend, cell.project.home) if spec.job == "check" else None
+        if cell.name.job == "run":
+            record.command = CommandRecord(command_job.argv_of(cell.project, spec.args))
     with context.cleaning_cache(), halts.on_error(), ExitStack() as held:
         if spec.job == "bazel":
             return _bazel(cell, hardware, halts, context, recorder)
         with provision(cell.project, backend, spec.python, context, record) as provider:
             project, halts.cwd = provider.project, provider.project.root
             if spec.job == "build":
-                if halts.goes_on("the build"):
-                    provider.export(provider.collect(with_sdists=cell.settings[declared.SDIST]))
-                return None
-            if not spec.install_only:
+                return (
+                    _build(cell, provider, context, record) if halts.goes_on("the build") else None
+                )
+            if not spec.install_only and not record.command:
                 with journal.unless_dry_run(SettingsError, ProjectError):
                     phase_planner.check_selection(project, cell.settings, spec.args)
             with provider.prefetching():
-                wheels = provider.collect()
+                wheels = provider.collect(with_sdists=standalone.is_wanted(cell.settings))
             recorder.wheels = [wheel.path for wheel in wheels.wheels]
+            if standalone.is_wanted(cell.settings):
+                record.add_claims(standalone.check(provider, wheels, context))
             installing = provider.install(wheels, _TEST_TOOLS, guest_files.for_site_packages())
             installation = held.enter_context(installing)
         recorder.checkpoint()
-        tests = TestEnvironment(record.session, project, backend, target, installation, context)
+        tests = TestEnvironment(
+            record.session, project, backend, target, installation, context, cell.nodes
+        )
         with halts.on_error(tests.for_shell):
             if not halts.goes_on("its tests") or spec.install_only:
                 return journal.note(f"the venv is {installation.venv.path}")
             if target:
                 return _check(cell, tests, target, recorder)
+            if record.command:
+                return _command(DeviceJob(tests, hardware), record.command, recorder)
             return _test(cell, DeviceJob(tests, hardware), recorder)
+
+
+def _build(cell: Cell, provider: WheelProvider, context: Context, record: Record) -> None:
+    is_checked = standalone.is_wanted(cell.settings)
+    found = provider.collect(with_sdists=is_checked or cell.settings[declared.SDIST])
+    own = replace(found, wheels=[*found.wheels])
+    # JAX's wheels are built apart, so only the cell that tests them has them all.
+    if is_checked and "jax" not in found.own:
+        record.add_claims(standalone.check(provider, found, context))
+    provider.export(own)
+
+
+def _command(job: DeviceJob, command: CommandRecord, recorder: Recorder) -> None:
+    record = recorder.record
+    record.test_env = job.recorded_variables
+    with job.reserved():
+        record.devices = job.prove()
+        record.add_claims(job.check_devices(record.devices))
+        result = command_job.run(job.tests, command.argv, job.variables)
+    command.status, recorder.coverage = result.finished.status, result.coverage
+    record.add_claims(result.claims)
+    command_job.judge(job.tests, result)
 
 
 def _test(cell: Cell, job: DeviceJob, recorder: Recorder) -> None:
@@ -69,6 +111,8 @@ def _test(cell: Cell, job: DeviceJob, recorder: Recorder) -> None:
         result = _recorded(job.run(record.devices, args), recorder)
     if not cell.spec.dry_run:
         record.compilation_cache = job.learn(result)
+        for note in missing_packages.of_suite(job.tests.installation, result):
+            recorder.journal.note(note)
         suite.judge(result, args)
         record.add_claims(suite.judge_imports(result, job.tests.installation.own, args))
 
@@ -120,6 +164,7 @@ def _recorded(result: SuiteResult, recorder: Recorder) -> SuiteResult:
     """Records the tests that have ended, and only then raises what cut the rest short."""
     record, recorder.cases = recorder.record, result.cases
     record.phases, record.shard = [phase.record for phase in result.phases], result.shard
+    recorder.coverage = coverage.combined(phase.coverage for phase in result.phases)
     record.unproved += [claim for phase in result.phases for claim in sorted(phase.unproved)]
     if result.error:
         raise result.error

@@ -48,6 +48,7 @@ def choose_installer(python: str, project: Path, settings: Settings, runner: Run
         )
     interpreter = interpreters.require(python, runner, preferred=settings[declared.PYTHON], uv=uv)
     configured = indexes.configured(runner.environ, project)
+    as_of = moment.isoformat() if (moment := settings[declared.AS_OF]) else ""
     if uv:
-        return UvInstaller(uv, interpreter, configured, project, runner)
-    return PipInstaller(interpreter, configured, project, runner)
+        return UvInstaller(uv, interpreter, configured, project, runner, as_of)
+    return PipInstaller(interpreter, configured, project, runner, as_of)

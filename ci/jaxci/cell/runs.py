@@ -3,7 +3,7 @@
 import os
 import platform
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -92,7 +92,8 @@ def of_cell(cell: Cell, work: Callable[[Cell, Context, Recorder], None]) -> Reco
 def say_what_is_tested(cell: Cell, journal: Journal) -> None:
     home = cell.project.home
     if folder := cell.settings[declared.TEST_DIR]:
-        journal.note(f"the project is {home}, and pytest runs in {folder}")
+        what = "the command" if cell.spec.job == "run" else "pytest"
+        journal.note(f"the project is {home}, and {what} runs in {folder}")
     if not discovery.holds_project(home) and cell.project.profile.uses_bundled_suite:
         journal.note(f"{home} holds no project, so this tests JAX with the bundled suite")
         if above := next(filter(discovery.holds_project, home.parents), None):
@@ -104,12 +105,12 @@ def refused(
     folder: Path,
     error: BaseException,
     settings: Settings | None = None,
-    likely: str = "",
+    likely: Sequence[str] = (),
     environ: Mapping[str, str] | None = None,
 ) -> Record:
     """Records a run that cannot start, so that the last run's pass does not speak for it.
 
-    The record takes the name of the `likely` session, if that has left one.
+    The record takes the name of the first `likely` session that has left one.
     """
     home = loader.project_dir(folder, environ)
     if not home.is_dir():
@@ -117,8 +118,8 @@ def refused(
     if settings:
         record.settings = settings.shown()
     artifacts = (settings or _bare(home, record, environ or os.environ))[declared.ARTIFACTS_DIR]
-    if likely and (artifacts / likely / RECORD).exists():
-        record.session = likely
+    earlier = (name for name in likely if (artifacts / name / RECORD).exists())
+    record.session = next(earlier, record.session)
     with recorder.recording(record, artifacts):
         raise error
     return record

@@ -14,7 +14,7 @@ from jaxci.config import Project, Settings, declared, loader
 from jaxci.config.settings.envfile import Assignment
 from jaxci.system import SettingsError, did_you_mean
 
-JOBS = ("test", "check", "build", "bazel")
+JOBS = ("test", "check", "build", "bazel", "run")
 VARIABLE = "_JAXCI_SPEC"
 """Carries a spec to a container or a Slurm node, as JSON."""
 
@@ -31,7 +31,7 @@ class CellSpec:
     project: Path = Path()
     """Its folder, unless JAXCI_PROJECT_DIR names another."""
     args: Sequence[str] = ()
-    """For pytest, or for Bazel in a `bazel` job."""
+    """For pytest, or for Bazel in a `bazel` job. In a `run` job, the command."""
     env_files: Sequence[str] = ()
     settings: Mapping[str, str] = field(default_factory=dict)
     """By their variables' names. Like flags, they win over the environment and the env files."""

@@ -42,8 +42,8 @@ class Parser(argparse.ArgumentParser):
         found = {}
         for key, (setting, origin) in self._settings.items():
             value = getattr(options, key)
-            # An empty shard is a workflow's unset variable, and must not mean every test.
-            value = "''" if value == "" and key.startswith("shard") else value
+            # An empty shard or suite is a workflow's unset variable, and must not mean every test.
+            value = "''" if value == "" and key.startswith(("shard", "suite")) else value
             if value:
                 text = (
                     ",".join(value) if isinstance(value, list) else "1" if value is True else value
@@ -64,17 +64,21 @@ def for_cell(name: str, description: str) -> Parser:
     more = "Everything else goes to pytest. A path there replaces the default selection."
     if name.startswith("bazel"):
         more = "Everything else goes to Bazel. A target there replaces the default ones."
-    runs_tests = not name.startswith("build")
+    is_run, runs_tests = name.startswith("run"), not name.startswith(("build", "run"))
     parser = Parser(name, description, more=more if runs_tests else "")
     parser.switch("--dry-run", "print the steps and their commands, and change nothing")
     parser.switch("--fresh", "resolve, build and install again, whatever is cached")
     add = parser.setting
+    add("--suite", declared.SUITE, "take [tool.jaxci.suite.NAME]", metavar="NAME")
     add("--slurm", declared.SLURM, "run it as a Slurm job")
     if runs_tests:
         add("--shards", declared.SLURM_SHARDS, "on Slurm, run N shards as a job array", metavar="N")
         add("--shard", declared.SHARD, "run part I of N of the tests", metavar="I/N")
         about = "add this run's durations to the file that shards are cut by"
         add("--save-durations", declared.SAVE_DURATIONS, about)
+    if is_run:
+        about = "it starts at the first word that is no flag, and all after that is its own"
+        parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help=about)
     return parser
 
 

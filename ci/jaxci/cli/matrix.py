@@ -70,16 +70,19 @@ def matrix(session: nox.Session, folder: Path, description: str) -> bool:
 
 
 def _loader(project: Project, settings: Settings, folder: Path) -> Loader:
-    # The command line's files are among the project's by now.
-    environ = {**os.environ, declared.ENV_FILES.name: ",".join(settings[declared.ENV_FILES])}
-
     @functools.cache
-    def load(env_files: str) -> Settings:
+    def load(env_files: str, suite: str = "") -> Settings:
+        # The command line's files are among the project's by now.
+        names, of_suite = settings[declared.ENV_FILES], project.with_suite(suite)
+        name = declared.ENV_FILES.name
+        if suite and (more := project.suites[suite][1].get(name)):
+            names = [*names, *kinds.LIST.parse(more.value)]
+        environ = {**os.environ, name: ",".join(names)}
         return values.load(
             home=project.home,
             start=Path.cwd(),
             environ=environ,
-            configured=project.settings,
+            configured=of_suite.settings,
             env_flags=kinds.LIST.parse(env_files),
             also_search=loader.project_dir(folder),
         )

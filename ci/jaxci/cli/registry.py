@@ -29,8 +29,10 @@ _JOBS = {
     "check": "Prove all that can be without the device: install, load the plugin, and compile",
     "build": "Build and audit the wheels, into JAXCI_OUTPUT_DIR",
     "bazel": "Run the Bazel tests, here or on RBE",
+    "run": "Run any command in the cell's venv, on the installed wheels",
 }
 TOOLS = {
+    "init": ("init", "Write a GitHub workflow for this project, and its matrix."),
     "settings": ("tools", "Show each setting, and where its value comes from."),
     "doctor": ("tools", "Show what this machine can run, and what it lacks."),
     "clean": ("tools", "Free jaxci's cache."),
@@ -59,13 +61,16 @@ def register(project_dir: str | os.PathLike[str] | None) -> None:
         # The noxfile's other sessions still work, and each of ours fails with the whole message.
         console.warn(error.message)
 
-    description = f"{_JOBS['test']}, for the running Python and the detected backend."
-    _add("test", description, _cell("test", ""), folder, default=True)
+    for job in ("test", "run"):
+        description = f"{_JOBS[job]}, for the running Python and the detected backend."
+        _add(job, description, _cell(job, ""), folder, default=job == "test")
     for job, summary in _JOBS.items():
         for python in pythons:
             for backend in backends:
                 name, description = f"{job}-{python}-{backend}", f"{summary}."
-                _add(name, description, _cell(job, backend), folder, python, (job, backend))
+                # A backend's tag is for the cells that need no arguments.
+                tags = [job] if job == "run" else [job, backend]
+                _add(name, description, _cell(job, backend), folder, python, tags)
     for name, (module, description) in TOOLS.items():
         _add(name, description, _tool(module, name), folder)
     listing.shorten(_JOBS, pythons, backends)

@@ -69,13 +69,14 @@ def _parse(session: nox.Session, description: str) -> argparse.Namespace:
 def _show_as_command(spec: CellSpec) -> None:
     """Prints what would run the same cell from a shell."""
     # Among jaxci's own flags is --env, whose file is shell.
-    if flags.for_cell("test", "").parse_known_args(spec.args)[1] != spec.args:
+    args = ["--", *spec.args] if spec.job == "run" else spec.args
+    if spec.job != "run" and flags.for_cell("test", "").parse_known_args(args)[1] != args:
         raise RecordError(f"the record's pytest arguments hold a flag of jaxci's: {spec.args}")
     env = {k: v for k, v in {**spec.env, **spec.settings}.items() if v != os.environ.get(k)}
     redact.add_environment(env)
     argv = shlex.split(console.as_typed(f"nox -s {spec.job}-{spec.python}-{spec.backend}"))
     argv += ["--install-only"] if spec.install_only else []
-    text = Command([*argv, "--", *spec.args], Path.cwd(), env).as_shell(os.environ)
+    text = Command([*argv, "--", *args], Path.cwd(), env).as_shell(os.environ)
     console.say(textwrap.indent(f"$ {text}", "      "))
 
 

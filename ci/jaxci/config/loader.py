@@ -27,8 +27,8 @@ def load(
     """The project in the folder `default`, or the one that JAXCI_PROJECT_DIR names."""
     first = project_dir(default, environ)
 
-    def read(home: Path) -> tuple[Project, Settings]:
-        project = discovery.load(home)
+    def read(home: Path, suite: str = "") -> tuple[Project, Settings]:
+        project = discovery.load(home).with_suite(suite)
         for variables in project.config.variable_tables():
             redact.add_environment(variables)
         return project, values.load(
@@ -43,8 +43,8 @@ def load(
 
     project, settings = read(first)
     named = settings.values[declared.PROJECT_DIR.name]
-    if Path(named.value) != project.home:
-        project, settings = read(Path(named.value))
+    if Path(named.value) != project.home or settings[declared.SUITE]:
+        project, settings = read(Path(named.value), settings[declared.SUITE])
         settings = settings.with_value(declared.PROJECT_DIR, str(project.home), named.origin)
     for warning in settings.warnings:
         console.warn(warning)

@@ -1,11 +1,14 @@
 """`run_cell`: loads a spec, and hands it to the executor that its settings choose."""
 
+import re
+from dataclasses import replace
 from pathlib import Path
 
 from jaxci.cell import defaults, runs
 from jaxci.cell.cell import Cell
 from jaxci.cell.spec import CellSpec
 from jaxci.config import CellName, Settings, declared
+from jaxci.config.projects.project import NO_SUITE
 from jaxci.results import recorder
 from jaxci.results.record import Record
 from . import local
@@ -27,7 +30,8 @@ def run_cell(spec: CellSpec) -> Record:
     except runs.CANNOT_START as error:
         return refuse(spec, error, settings)
     artifacts = settings[declared.ARTIFACTS_DIR]
-    if not spec.dry_run and _name_of(spec) == spec.job:
+    if not spec.dry_run:
+        # What a run has left that could not start, and did not know its whole name.
         recorder.remove_run(artifacts / spec.job)
     if cell.goes_to_slurm:
         return slurm.run(cell, is_detected=not spec.backend)
@@ -46,13 +50,14 @@ def refuse(spec: CellSpec, error: BaseException, settings: Settings | None = Non
     """Leaves the record of a cell that cannot start."""
     if spec.dry_run:
         raise error
-    likely = CellName(spec.job, spec.python or defaults.running_python(), spec.backend or "cpu")
-    record = runs.new_record(_name_of(spec), spec.job, spec.backend)
     folder, environ = Path(spec.project).resolve(), {**spec.environ, **spec.settings}
-    return runs.refused(record, folder, error, settings, str(likely), environ)
-
-
-def _name_of(spec: CellSpec) -> str:
-    """Its job alone, where the Python or the backend is still to be worked out."""
-    is_whole = spec.python and spec.backend
-    return str(CellName(spec.job, spec.python, spec.backend)) if is_whole else spec.job
+    suite = re.sub(r"[^\w-]", "", environ.get(declared.SUITE.name, ""))
+    suite = "" if suite == NO_SUITE else suite
+    name = CellName(
+        spec.job, spec.python or defaults.running_python(), spec.backend or "cpu", suite
+    )
+    # A suite's name may be the very fault, and no later run would replace a record under that.
+    is_whole = spec.python and spec.backend and not suite
+    record = runs.new_record(str(name) if is_whole else spec.job, spec.job, spec.backend)
+    likely = [str(name), *([str(replace(name, job="run"))] if suite else [])]
+    return runs.refused(record, folder, error, settings, likely, environ)

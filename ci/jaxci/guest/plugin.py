@@ -14,6 +14,7 @@ import pytest
 from . import ONLY_OPTION, PLAN_VARIABLE, imports, isolation
 from .backend_watch import BackendWatch
 from .compilation_cache import CompilationCache
+from .coverage_report import CoverageReport
 from .events import EventWriter
 from .frames import LargeStackFrame
 from .options import OptionOverrides, yield_workers
@@ -63,6 +64,7 @@ def pytest_load_initial_conftests(
         CompilationCache(_PLAN["compiled"], _EVENTS),
         SchedulerPlugin(_PLAN, early_config),
         LargeStackFrame(),
+        CoverageReport(_EVENTS.folder),
         OptionOverrides(_PLAN, _EVENTS, early_config),
     ):
         early_config.pluginmanager.register(plugin, f"jaxci-{type(plugin).__name__}")

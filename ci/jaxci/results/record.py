@@ -130,6 +130,14 @@ class PhaseRecord(Struct):
     command: list[str] = []
 
 
+class CommandRecord(Struct):
+    """What a `run` cell has run."""
+
+    argv: list[str]
+    status: int | None = None
+    """Negative for a signal. None if it did not run to its end."""
+
+
 class BazelRecord(Struct):
     """Where the actions of one Bazel command ran."""
 
@@ -167,6 +175,7 @@ class Record(Struct, kw_only=True):
     notes: list[str] = []
     steps: list[StepRecord] = []
     phases: list[PhaseRecord] = []
+    command: CommandRecord | None = None
     shard: dict[str, int | str] | None = None
     compilation_cache: dict[str, Count] | None = None
     wheels: list[WheelRecord] = []

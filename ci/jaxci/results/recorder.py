@@ -14,12 +14,14 @@ import msgspec
 from jaxci.system import JaxciError, Journal, TestsFailedError, console, files, from_os_error
 from jaxci.system.locks import Lock
 from jaxci.system.redaction import redact
-from . import cases, junit, record, summary
+from . import cases, coverage, junit, record, summary
 from .cases import Case
+from .coverage import Coverage
 from .record import Record, StepRecord
 
 RECORD, JUNIT, LOG = "record.json", "junit.xml", "log.txt"
 CHANGES, DURATIONS, WHEELS = "changes.patch", "durations.json", "wheels"
+COVERAGE = "coverage.json"
 # The folders of a Slurm array's tasks, and within a record's folder those of a workload's runs.
 SHARDS, TRAININGS = "shard-*-of-*", "run-[0-9]*/"
 _LOCK = ".lock"
@@ -43,6 +45,7 @@ class Recorder:
     began: float = field(default_factory=time.monotonic)
     folder: Path | None = None
     adopted: Record | None = None
+    coverage: Coverage | None = None
     wheels: list[Path] = field(default_factory=list)
     """Those that no index has. They are kept with the record of a run that does not pass."""
 
@@ -79,7 +82,7 @@ def recording(made: Record, artifacts: Path, *, nested: bool = False) -> Iterato
             # First, since the log may be what has filled the disk.
             with suppress(OSError):
                 os.truncate(folder / LOG, 0)
-            for name in (CHANGES, DURATIONS):
+            for name in (CHANGES, DURATIONS, COVERAGE):
                 (folder / name).unlink(missing_ok=True)
         _replace_last_record(Recorder(made, Journal(), folder=folder), folder)
         log = (folder / LOG).open("a", encoding="utf-8", errors="replace")
@@ -145,6 +148,8 @@ def _save(run: Recorder, folder: Path, error: JaxciError | None) -> None:
     if error and not made.failures:
         # A reader of the JUnit file alone must not see green either.
         results.append(Case(f"jaxci::{made.session}", "failed", 0, error.message, error.output))
+    if run.coverage:
+        coverage.write(run.coverage, folder / COVERAGE)
     junit.write(folder / JUNIT, made.session, results)
     record.write(made, folder / RECORD)
 
@@ -205,7 +210,7 @@ def remove_run(folder: Path) -> bool:
         if not lock.try_acquire():
             return False
         _keep_wheels([], folder / WHEELS)
-        for name in (RECORD, JUNIT, LOG, CHANGES, DURATIONS, _LOCK):
+        for name in (RECORD, JUNIT, LOG, CHANGES, DURATIONS, COVERAGE, _LOCK):
             (folder / name).unlink(missing_ok=True)
         for training in folder.glob(TRAININGS):
             files.remove_tree(training)

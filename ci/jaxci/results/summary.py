@@ -12,7 +12,7 @@ from .record import Record
 _SHOWN_IN_FULL = 3
 _LINES_OF_EACH = 40
 _NAMED = 30
-_REPLAYED = ("test", "check", "build", "bazel")
+_REPLAYED = ("test", "check", "build", "bazel", "run")
 
 
 def show(record: Record, error: JaxciError | None, log: Path) -> None:

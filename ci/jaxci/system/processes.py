@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+_PROC = Path("/proc")
+
 
 def signal_group(leader: int, number: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
@@ -24,11 +26,11 @@ def is_running(pid: int) -> bool:
     """Whether the process is alive. One that its parent has yet to collect is not."""
     try:
         os.kill(pid, 0)
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] not in b"ZX"
-    except (ProcessLookupError, PermissionError):
+        if not (_PROC / "self").exists():
+            return not _ps("-o", "stat=", "-p", str(pid)).lstrip().startswith(b"Z")
+        return (_PROC / f"{pid}/stat").read_bytes().rpartition(b") ")[2][:1] not in b"ZX"
+    except (ProcessLookupError, PermissionError, FileNotFoundError):
         return False
-    except FileNotFoundError:
-        return not Path("/proc/self").exists()
 
 
 def kill_marked(variable: str, value: str) -> bool:
@@ -37,14 +39,29 @@ def kill_marked(variable: str, value: str) -> bool:
     A process group misses the descendants that start a session of their own; the mark does not.
     Returns whether there were any.
     """
-    mark = f"\0{variable}={value}\0".encode()
-    found = False
-    for environ in Path("/proc").glob("[0-9]*/environ"):
+    found = list(_marked(f"{variable}={value}".encode()))
+    for pid in found:
+        signal_process(pid, signal.SIGKILL)
+    return bool(found)
+
+
+def _marked(mark: bytes) -> Iterator[int]:
+    if not (_PROC / "self").exists():
+        # macOS has no /proc. With `e`, its ps adds the environment to each command.
+        lines = _ps("axeww", "-o", "pid=,command=").splitlines()
+        marked = (line.split()[0] for line in lines if b" %s " % mark in line + b" ")
+        yield from (int(pid) for pid in marked if pid.isdigit())
+        return
+    for environ in _PROC.glob("[0-9]*/environ"):
         with suppress(OSError):
-            if mark in b"\0" + environ.read_bytes():
-                signal_process(int(environ.parent.name), signal.SIGKILL)
-                found = True
-    return found
+            if b"\0%s\0" % mark in b"\0" + environ.read_bytes():
+                yield int(environ.parent.name)
+
+
+def _ps(*argv: str) -> bytes:
+    with suppress(OSError):
+        return subprocess.run(["ps", *argv], capture_output=True).stdout
+    return b""
 
 
 if __name__ == "__main__":

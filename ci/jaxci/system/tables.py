@@ -37,6 +37,14 @@ def read(path: Path) -> Table:
         raise ProjectError(f"{path} is not valid TOML: {error}") from None
 
 
+def at(table: Mapping[str, Any], *keys: str) -> Table:
+    """The table under these keys. Empty where there is none, or something else."""
+    found: object = table
+    for key in keys:
+        found = found.get(key) if isinstance(found, dict) else None
+    return found if isinstance(found, dict) else {}
+
+
 def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> Table:
     """Lays `top` over `base`. Tables merge key by key, and any other value replaces."""
     merged = dict(base)

@@ -75,8 +75,9 @@ def test_mistakes(load, more, said):
 
 
 def test_no_setting_hides_a_key_of_the_table():
+    """JAXCI_SUITE alone cannot be set there."""
     keys = {field.encode_name for field in msgspec.structs.fields(ProjectConfig)}
-    assert keys & {setting.key for setting in declared.SETTINGS.values()} == set()
+    assert keys & {setting.key for setting in declared.SETTINGS.values()} == {"suite"}
 
 
 def test_settings_in_the_table(load):
@@ -97,9 +98,8 @@ def test_test_requirements_are_found_by_custom(load):
         "sub/limits.txt": "e<2\n",
     }
     found = requirements.for_tests(load(groups, files), ["tests", "dev", "plot"])
-    assert found == requirements.TestRequirements(
-        ["b", "a", "c", "d==1"], ["e<2"], {"tests", "plot"}
-    )
+    assert (found.lines, found.constraints) == (["b", "a", "c", "d==1"], ["e<2"])
+    assert (found.extras, found.paths) == ({"tests", "plot"}, [])
 
 
 def test_development_requirements_stand_in(load):
@@ -108,4 +108,6 @@ def test_development_requirements_stand_in(load):
 
 def test_stated_requirements_replace_the_customary(load):
     project = load('[dependency-groups]\ntest = ["x"]\n[tool.jaxci]\ntest-requires = ["y"]')
-    assert requirements.for_tests(project, ["test"]) == requirements.TestRequirements(["y"])
+    assert requirements.for_tests(project, ["test"]) == requirements.TestRequirements(
+        ["y"], stated=["y"]
+    )

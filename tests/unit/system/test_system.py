@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from jaxci.system import Cache, Command, Journal, Runner, eviction
+from jaxci.system import Cache, Command, Journal, Runner, eviction, processes
 from jaxci.system.redaction import Redactor
 from support.running import is_alive, wait_for
 
@@ -121,3 +121,17 @@ def test_the_least_recently_used_entries_go_first(tmp_path):
         use("d", cache)
         eviction.enforce(cache, 1)
         assert [name for name, path in paths.items() if path.exists()] == ["d"]
+
+
+def test_processes_are_found_without_proc(tmp_path, monkeypatch):
+    """As on macOS."""
+    monkeypatch.setattr(processes, "_PROC", tmp_path)
+    mark = os.urandom(8).hex()
+    with subprocess.Popen(["sleep", "600"], env={**os.environ, "MARK": mark}) as child:
+        try:
+            assert processes.is_running(child.pid)
+            assert not processes.kill_marked("MARK", mark[:-1])
+            assert processes.kill_marked("MARK", mark)
+            wait_for(lambda: not processes.is_running(child.pid))
+        finally:
+            child.kill()

@@ -66,7 +66,7 @@ def for_cell(project: Project, context: Context) -> tuple[Project, PinnedJax | N
         )
     if project.profile.has_jax_sources:
         runner.journal.note(f"this runs on {packages.wanted('jax')}, and not on {project.home}")
-        project = jax
+        project = jax.with_suite(project.suite_name)
     return project, PinnedJax(jax, source.record)
 
 

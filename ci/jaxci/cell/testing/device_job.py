@@ -29,10 +29,10 @@ class DeviceJob:
                 f"the wheel of {' and '.join(own)} holds no package, so the tests cannot test it",
                 hint="Check which packages the build backend is told to include.",
             )
-        self._variables = tests.variables
+        self.variables = tests.variables
         if found.restricted:
-            self._variables |= hardware.variables(tests.backend, found.numbers)
-        self.recorded_variables = tests.recorded(self._variables)
+            self.variables |= hardware.variables(tests.backend, found.numbers)
+        self.recorded_variables = tests.recorded(self.variables)
         self._speedups = Speedups(tests)
         self._tip = ""
 
@@ -43,7 +43,7 @@ class DeviceJob:
     def prove(self) -> list[DeviceRecord]:
         """JAX's devices, once each has computed correctly."""
         backend, installation = self.tests.backend, self.tests.installation
-        env = {**installation.env, **self._variables}
+        env = {**installation.env, **self.variables}
 
         def prove() -> list[DeviceRecord]:
             venv, context = installation.venv, self.tests.context
@@ -98,10 +98,13 @@ class DeviceJob:
             numbers,
             memory or min((device.memory for device in devices), default=0),
         )
-        compiled = self._speedups.compilation_cache(devices, self.recorded_variables)
+        # A failure could not be tried again without it, in all the processes.
+        compiled = None
+        if tests.group.count < 2:
+            compiled = self._speedups.compilation_cache(devices, self.recorded_variables)
 
         def plan(env: Variables) -> list[PytestCall]:
-            calls = planner.calls(args, {**env, **self._variables})
+            calls = planner.calls(args, {**env, **self.variables})
             self._tip = planner.tip(calls[0])
             return [self._speedups.apply(call, compiled) for call in calls]
 

@@ -9,10 +9,11 @@ from pathlib import Path
 from jaxci import guest
 from jaxci.cell.context import Context
 from jaxci.cell.wheels.provider import Installation
-from jaxci.config import Backend, Project
+from jaxci.config import Backend, Project, declared
 from jaxci.guest.protocol import TargetSpec
-from . import device_proof, guest_files, suite, variables
-from .pytest_runner import PytestCall, PytestRunner
+from . import device_proof, distributed, guest_files, reruns, suite, variables
+from .phase import PhaseResult
+from .pytest_runner import PytestCall, PytestRunner, PytestSetup
 from .suite import SuiteResult
 
 Variables = Mapping[str, str | None]
@@ -29,6 +30,8 @@ class TestEnvironment:
     """What a `check` compiles for. None in a `test`, which has the real devices."""
     installation: Installation
     context: Context
+    nodes: int = 1
+    """The machines of its Slurm job."""
 
     @property
     def platform(self) -> str:
@@ -45,6 +48,10 @@ class TestEnvironment:
             self.project, self.backend, settings, self.platform, jaxlib or ""
         )
 
+    @property
+    def group(self) -> distributed.ProcessGroup:
+        return distributed.ProcessGroup(self.backend, self.nodes, self.context)
+
     def recorded(self, changes: Variables) -> dict[str, str]:
         return variables.worth_recording(self.context.settings.environ, changes)
 
@@ -52,28 +59,32 @@ class TestEnvironment:
         """Runs the calls that `plan` makes from the venv's variables."""
         settings, cache = self.context.settings, self.context.cache
         state = cache.folder("pytest", [self.project.root, self.session])
-        venv, expected = (
-            self.installation.venv,
-            device_proof.expectation(self.backend, self.platform),
-        )
-        pytest = PytestRunner(
-            venv, state, expected, self.target, self.backend.core_dumps, self.context
-        )
-        with self._guarded() as (env, marks):
+        expected = device_proof.expectation(self.backend, self.platform)
+        venv, core_dumps = self.installation.venv, self.backend.core_dumps
+        setup = PytestSetup(venv, state, expected, self.target, core_dumps)
+        pytest = PytestRunner(setup, self.context)
+
+        def run_phase(call: PytestCall, result: PhaseResult) -> None:
+            if settings[declared.PROCESSES] > 1 and not self.target:
+                distributed.run_pytest(self.group, setup, call, pytest.command(call), result)
+            else:
+                reruns.run(pytest, call, result)
+
+        with self.guarded() as (env, marks):
             if _HYPOTHESIS not in settings.environ:
                 # It would otherwise leave its examples in the checkout.
                 env[_HYPOTHESIS] = str(state / "hypothesis")
-            result = suite.run(pytest, plan(env))
+            result = suite.run(pytest, plan(env), run_phase)
             return replace(result, imported={name: mark.exists() for name, mark in marks.items()})
 
     @contextmanager
     def for_shell(self) -> Iterator[Variables]:
         """The variables that make a shell's `python` and `pytest` those of the tests."""
-        with self._guarded() as (env, _):
+        with self.guarded() as (env, _):
             yield env | self.variables
 
     @contextmanager
-    def _guarded(self) -> Iterator[tuple[dict[str, str | None], dict[str, Path]]]:
+    def guarded(self) -> Iterator[tuple[dict[str, str | None], dict[str, Path]]]:
         """Variables under which the wheels are imported from the venv, whatever is on sys.path,
         and for each wheel the file that its import then makes."""
         venv = self.installation.venv

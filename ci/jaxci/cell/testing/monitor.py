@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from jaxci import guest
-from jaxci.guest import events, protocol
+from jaxci.guest import coverage_report, events, protocol
 from jaxci.guest.protocol import SessionFacts
 from jaxci.results import cases
 from jaxci.results.cases import Case, CaseOutcome
@@ -68,6 +68,8 @@ class Monitor:
         self.facts = SessionFacts()
         self.selections: set[str] = set()
         self.unproved: set[str] = set()
+        self.coverage_report = b""
+        self._is_ending = False
         self._folder = folder
         self._timeout = timeout
         self._processes: dict[int, _Process] = {}
@@ -77,6 +79,19 @@ class Monitor:
     @property
     def sequences(self) -> list[list[str]]:
         return [process.sequence for process in self._processes.values() if process.sequence]
+
+    @property
+    def current(self) -> str:
+        """The test that is running, where there are no workers."""
+        return next((process.current for process in list(self._processes.values())), "")
+
+    @property
+    def has_overdue(self) -> bool:
+        return any(process.overdue_at for process in list(self._processes.values()))
+
+    def end(self) -> None:
+        """Has its processes ended as if their time were up. Another thread calls this."""
+        self._is_ending = True
 
     def poll(self) -> str:
         """Returns the progress so far."""
@@ -99,6 +114,8 @@ class Monitor:
     def close(self, pytest: Finished | None) -> None:
         """Takes in the last events. `pytest` is None when jaxci itself was interrupted."""
         self._read()
+        with suppress(FileNotFoundError):
+            self.coverage_report = (self._folder / coverage_report.NAME).read_bytes()
         for process in self._processes.values():
             if not process.died_at:
                 self._mark_dead(process)
@@ -114,8 +131,8 @@ class Monitor:
                 self._report_loss(process)
 
     def _is_overdue(self, process: _Process, alive: list[_Process], now: float) -> bool:
-        if not self._timeout:
-            return False
+        if self._is_ending or not self._timeout:
+            return self._is_ending
         if process.current:
             return now - process.since > self._timeout
         idle = not any(other.current for other in alive)

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from jaxci.results import cases
+from jaxci.results import cases, coverage
 from jaxci.results.cases import Case
+from jaxci.results.coverage import Coverage
 from jaxci.results.record import PhaseRecord
 from jaxci.system import Finished, JaxciError, TestsFailedError
 from .monitor import Failure, Monitor
@@ -44,6 +45,7 @@ class PhaseResult:
     compiled: Counter[str] = field(default_factory=Counter)
     compiling: dict[str, float] = field(default_factory=dict)
     """For each test, the seconds that went into programs which are now cached."""
+    coverage: Coverage | None = None
 
     @property
     def bad(self) -> list[str]:
@@ -62,21 +64,13 @@ def run(
     pytest: PytestRunner, call: PytestCall, result: PhaseResult, only: Collection[str] | None = None
 ) -> PhaseResult:
     """Runs one phase. It fills in `result` as it goes, so that an interrupt loses nothing."""
-    losses, result.call = 0, call
-    result.narrowed = call.folder != call.root
+    losses = 0
     while True:
         watched: list[Monitor] = []
         known = len(result.cases)
-        try:
-            finished = pytest.run(call, watched, done=result.cases, only=only)
-        finally:
-            for monitor in watched:
-                _take_in(monitor, result)
+        run_once(pytest, call, result, watched, only)
         [monitor] = watched
         losses += monitor.losses
-        result.problems += (_problem(text, finished) for text in monitor.problems)
-        if finished.status not in _GOOD_STATUSES and not _is_explained(finished, monitor):
-            result.problems.append(_unexplained(finished, result))
         unfinished = monitor.selected is None or result.not_run
         stopped = result.stopped or 0 < monitor.maxfail <= len(result.bad)
         if not (monitor.losses and unfinished) or stopped or len(result.cases) == known:
@@ -89,7 +83,32 @@ def run(
             return result
 
 
-def _take_in(monitor: Monitor, result: PhaseResult) -> None:
+def run_once(
+    pytest: PytestRunner,
+    call: PytestCall,
+    result: PhaseResult,
+    watched: list[Monitor],
+    only: Collection[str] | None = None,
+) -> Finished:
+    """Adds one pytest's results. Its monitor is in `watched` while it runs."""
+    result.call = call
+    result.narrowed |= call.folder != call.root
+    try:
+        finished = pytest.run(call, watched, done=result.cases, only=only)
+    finally:
+        for monitor in watched:
+            _take_in(monitor, call, result)
+    [monitor] = watched
+    result.problems += (_problem(text, finished) for text in monitor.problems)
+    if finished.status not in _GOOD_STATUSES and not _is_explained(finished, monitor):
+        result.problems.append(_unexplained(finished, result))
+    return finished
+
+
+def _take_in(monitor: Monitor, call: PytestCall, result: PhaseResult) -> None:
+    if monitor.coverage_report:
+        measured = coverage.of_report(monitor.coverage_report, call.folder, call.root)
+        result.coverage = coverage.combined([result.coverage, measured])
     for case in monitor.cases.values():
         cases.add(result.cases, case)
     result.not_run = max((monitor.selected or 0) - monitor.ran, 0)

@@ -42,7 +42,13 @@ class PhasePlanner:
 
     def calls(self, args: Sequence[str], env: Mapping[str, str | None]) -> list[PytestCall]:
         phases = self.backend.phases
-        found = [self._call(name, phase, args, env) for name, phase in phases.items()]
+        if self.settings[declared.PROCESSES] > 1:
+            # Each of them has its share of the devices throughout.
+            phases = {"all": Phase(devices="all")}
+        found = [
+            self._call(f"pytest {name}" if len(phases) > 1 else "pytest", phase, args, env)
+            for name, phase in phases.items()
+        ]
         return [
             replace(call, continues=call is not found[0], is_continued=call is not found[-1])
             for call in found
@@ -65,6 +71,11 @@ class PhasePlanner:
         folder, tests = folder_of(project, self.settings), default_tests(phase.tests, project)
         configured = [*project.config.pytest_args, *backend.pytest_args, *phase.pytest_args]
         all_args = [*arguments.anchored(configured, project.root, folder), *args]
+        if any("::" in name for name in tests):
+            # Pytest's `testpaths` cannot name a test.
+            given = arguments.parse(all_args).paths
+            all_args += [] if given else arguments.anchored(tests, project.root, folder)
+            tests = []
         all_args += _default_tests_in(folder, project.root, tests, arguments.parse(all_args))
         parsed = arguments.parse(all_args)
         has_workers = phase.devices == "each"
@@ -78,7 +89,7 @@ class PhasePlanner:
             count = self._count(parsed.workers, stated)
         whole = {**self.settings.environ, **env, **phase.env}
         return PytestCall(
-            name="pytest" if len(backend.phases) == 1 else f"pytest {name}",
+            name=name,
             root=project.root,
             folder=folder,
             tests=tests,
@@ -175,10 +186,10 @@ def shard_of(settings: Settings) -> ShardPlan | None:
 
 def default_tests(of_phase: Sequence[str], project: Project) -> list[str]:
     """The configured test paths. A missing one is refused, since pytest would ignore it."""
-    tests = of_phase or project.config.tests
+    tests = project.suite.tests or of_phase or project.config.tests
     if not project.root.exists():  # A dry run has not fetched them.
         return list(tests)
-    missing = [name for name in tests if not _matches(name, project.root)]
+    missing = [name for name in tests if not _matches(name.partition("::")[0], project.root)]
     if missing and (not project.profile.skips_missing_tests or len(missing) == len(tests)):
         raise ProjectError(
             f"the tests are said to be in {missing[0]}, which is not in {project.root}",

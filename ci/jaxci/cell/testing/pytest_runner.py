@@ -59,24 +59,34 @@ class PytestCall:
         return [] if self.workers is None else [f"-n{self.workers}"]
 
 
-@dataclass
-class PytestRunner:
+@dataclass(frozen=True)
+class PytestSetup:
+    """What is the same for every pytest of a cell."""
+
     venv: Venv
     state: Path
     """Pytest's own cache, for `--lf` and the like."""
     expected: Expected
     target: TargetSpec | None
     core_dumps: bool
+
+
+@dataclass
+class PytestRunner:
+    setup: PytestSetup
     context: Context
+    is_quiet: bool = False
+    """Its output goes to the log alone, whatever the arguments ask for."""
 
     def __post_init__(self) -> None:
         settings, self.runner = self.context.settings, self.context.runner
+        self.state = self.setup.state
         self.retries = settings[declared.TEST_RETRIES]
         self.max_crashes = settings[declared.MAX_CRASHES]
 
     def command(self, call: PytestCall) -> Command:
         # The script, since `python -m pytest` would put the source tree on sys.path.
-        argv = [str(self.venv.path / "bin/pytest"), "-p", f"{PACKAGE}.plugin"]
+        argv = [str(self.setup.venv.path / "bin/pytest"), "-p", f"{PACKAGE}.plugin"]
         argv += ["--continue-on-collection-errors"]
         if "no:cacheprovider" not in arguments.parse(call.args).options.get("plugins", ()):
             argv += ["-o", f"cache_dir={self.state}"]
@@ -105,9 +115,9 @@ class PytestRunner:
         with self.context.cache.scratch("pytest") as folder:
             plan: PytestPlan = {
                 "folder": str(folder),
-                "expected": self.expected,
-                "target": self.target,
-                "core_dumps": self.core_dumps,
+                "expected": self.setup.expected,
+                "target": self.setup.target,
+                "core_dumps": self.setup.core_dumps,
                 "retries": self.retries,
                 "compiled": call.compiled,
                 "durations": call.durations,
@@ -139,7 +149,7 @@ class PytestRunner:
                 if parsed.is_interactive:
                     finished = self.runner.interact(command, reap=True)
                 else:
-                    echo = parsed.wants_output and only is None
+                    echo = parsed.wants_output and only is None and not self.is_quiet
                     finished = self.runner.run(command, echo=echo, watch=monitor.poll, reap=True)
                 return finished
             finally:

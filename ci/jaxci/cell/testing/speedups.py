@@ -10,6 +10,7 @@ from jaxci.cell.wheels import buildenv
 from jaxci.config import declared
 from jaxci.guest.protocol import CachePlan
 from jaxci.results.record import DeviceRecord
+from jaxci.system import Command, Runner
 from . import arguments, history
 from .environment import TestEnvironment
 from .phase import PhaseResult
@@ -68,7 +69,15 @@ class Speedups:
             name: version for name, version in made.packages.items() if name.startswith("nvidia")
         }
         toolkits = buildenv.toolkits(settings)
-        key = [native, made.installed, tools, toolkits, flags, devices, _processor()]
+        key = [
+            native,
+            made.installed,
+            tools,
+            toolkits,
+            flags,
+            devices,
+            _processor(self._tests.context.runner),
+        ]
         self.uses_compilation_cache = True
         return {
             "folder": str(self.cache.folder("compiled", key)),
@@ -83,11 +92,11 @@ def _could_compile(name: str, filename: str) -> bool:
     return not filename.endswith("-any.whl") or name.endswith(("-pjrt", "-plugin"))
 
 
-def _processor() -> str:
+def _processor(runner: Runner) -> str:
     """XLA compiles for this CPU's instructions, and a CI cache moves between machines."""
     try:
         with Path("/proc/cpuinfo").open() as file:
             text = file.read(1 << 14).partition("\n\n")[0]
     except OSError:
-        return ""
+        return runner.query(Command(["sysctl", "-n", "machdep.cpu.brand_string"], Path("/"))).stdout
     return " ".join(re.findall(r"(?m)^(?:model name|flags|Features|CPU part)\s*:(.*)", text))

@@ -1,13 +1,13 @@
 """Runs every phase, and decides whether the whole is green."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from jaxci.results import cases
 from jaxci.results.cases import Case
 from jaxci.results.record import Claims
 from jaxci.system import JaxciError, TestsFailedError, console, files
-from . import arguments, reruns
+from . import arguments
 from .phase import PhaseResult
 from .pytest_runner import PytestCall, PytestRunner
 
@@ -33,7 +33,11 @@ class SuiteResult:
         return [problem for phase in self.phases for problem in phase.problems]
 
 
-def run(pytest: PytestRunner, calls: Sequence[PytestCall]) -> SuiteResult:
+def run(
+    pytest: PytestRunner,
+    calls: Sequence[PytestCall],
+    run_phase: Callable[[PytestCall, PhaseResult], None],
+) -> SuiteResult:
     """Runs each call as a phase, whatever became of the one before it."""
     results: list[PhaseResult] = []
     try:
@@ -41,7 +45,7 @@ def run(pytest: PytestRunner, calls: Sequence[PytestCall]) -> SuiteResult:
             results.append(result := PhaseResult())
             with pytest.runner.journal.step(call.name) as step:
                 try:
-                    reruns.run(pytest, call, result)
+                    run_phase(call, result)
                 finally:
                     ran = result.call or call
                     command = pytest.command(replace(ran, workers=None) if result.yielded else ran)

@@ -39,7 +39,8 @@ def settled(request: Request, pinned: Mapping[str, str]) -> Request:
         return tuple(_GIT_URL.sub(at_commit, _without_folder(line, local)) for line in lines)
 
     wheels = [(replace(w, requires=changed(w.requires)), extras) for w, extras in request.wheels]
-    return replace(request, requirements=changed(request.requirements), wheels=wheels)
+    lines, limits = changed(request.requirements), changed(request.constraints)
+    return replace(request, requirements=lines, constraints=limits, wheels=wheels)
 
 
 def with_state(pin: Pin) -> Pin:

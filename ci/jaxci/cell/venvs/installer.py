@@ -21,6 +21,8 @@ class Installer(Protocol):
     interpreter: Interpreter
     indexes: Indexes
     runner: Runner
+    as_of: str
+    """If not empty, the time after which the user's indexes are taken to have got nothing."""
 
     def resolve(self, request: Request, scratch: Path, *, refresh: bool) -> list[Pin]:
         """Raises NoSolutionError when the index has no answer, and InstallError when it fails."""

@@ -27,9 +27,12 @@ class PipInstaller:
     indexes: Indexes
     project: Path
     runner: Runner
+    as_of: str = ""
     name: str = "virtualenv"
 
     def resolve(self, request: Request, scratch: Path, *, refresh: bool) -> list[Pin]:
+        if request.lowest:
+            raise InstallError("pip cannot find the oldest versions", hint="That takes uv.")
         venv, report = scratch / "venv", scratch / "report.json"
         self.runner.run(self.create(venv)).check(InstallError, "making a venv")
         requirements = self.runner.write(scratch / "in.txt", as_lines(request.requirements))
@@ -73,6 +76,8 @@ class PipInstaller:
             env |= dict.fromkeys(_INDEX_VARIABLES) | {"PIP_CONFIG_FILE": "/dev/null"}
             page = {"PIP_FIND_LINKS": index, "PIP_NO_INDEX": "1"}
             env |= page if is_flat else {"PIP_INDEX_URL": index}
+        elif self.as_of and "--no-index" not in argv:
+            argv = [*argv, f"--uploaded-prior-to={self.as_of}"]
         python = venv / "bin/python"
         return Command([python, "-I", "-m", "pip", "install", *argv], self.project, env)
 

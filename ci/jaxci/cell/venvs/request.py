@@ -79,6 +79,12 @@ class Request:
     """That index is one listing of wheels, and has no page for each package."""
     prerelease: bool = False
     for_build: bool = False
+    pins_jax: bool = False
+    """It has a JAX of its own, whichever the cell has."""
+    lowest: bool = False
+    """Each of `requirements` gets its lowest version."""
+    preferred: Sequence[str] = ()
+    """More constraints, each of which is given up if it stands in the way."""
     valid_for: str = ""
     """Part of the key alone: a nightly resolution lasts for its day."""
 

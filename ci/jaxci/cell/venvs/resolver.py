@@ -4,17 +4,18 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from jaxci.system import Cache, InstallError, NoSolutionError, Runner, files
 from jaxci.system.redaction import without_logins
-from . import direct_urls, download
+from . import direct_urls, download, preferred_pins
 from .indexes import is_page_of_links, listings
 from .installed import InstalledPackage
 from .installer import Installer
-from .recorded_pins import RecordedPins
+from .preferred_pins import PreferredPins
 from .request import Download, Pin, Request, local_path, write_stub
 
 Pins = dict[str, Pin]
@@ -30,7 +31,7 @@ class Resolver:
     installer: Installer
     cache: Cache
     runner: Runner
-    preferences: RecordedPins = field(default_factory=RecordedPins)
+    preferences: PreferredPins = field(default_factory=PreferredPins)
     installed: Mapping[str, InstalledPackage] = field(default_factory=dict)
     """A request for jax or jaxlib gets these, and no other versions of them."""
     build_packages: dict[str, str] = field(default_factory=dict)
@@ -44,11 +45,12 @@ class Resolver:
         if (
             self.installed
             and request.dependencies
+            and not request.pins_jax
             and any(map(_NEEDS_JAX.match, request.requirements))
         ):
             stubs = [str(package.pin) for package in self.installed.values()]
             request = replace(request, constraints=[*request.constraints, *stubs])
-        pins = self.preferences.within(request, self._resolve)
+        pins = self._resolve(self.preferences.added_to(request))
         if request.for_build:
             self.build_packages |= {n: p.version for n, p in pins.items() if not p.direct}
         return pins
@@ -61,6 +63,7 @@ class Resolver:
             without_logins(repr(request.key())),
             (interpreter.version, interpreter.free_threaded, interpreter.platform),
             (self.installer.name, indexes.fingerprint, listings([request.index, *links])),
+            self.installer.as_of,
             _FORMAT,
         ]
         entry = self.cache.entry("resolutions", key)
@@ -74,7 +77,8 @@ class Resolver:
             self.runner.journal.action(f"resolve {', '.join(request.requirements)}{limits}")
             with self.cache.scratch("resolve") as scratch:
                 given = self._with_stubs(request, asked_for, scratch)
-                pins = self._ask(given, scratch, refresh=self.cache.fresh or stale)
+                ask = partial(self._ask, scratch=scratch, refresh=self.cache.fresh or stale)
+                pins = preferred_pins.within(given, ask)
             pins = [pin if pin.name in apart else direct_urls.with_state(pin) for pin in pins]
             self.runner.write(folder / _PINS, msgspec.json.encode(pins).decode())
 

@@ -30,6 +30,7 @@ class UvInstaller:
     project: Path
     """uv runs here, and so reads the project's own `[tool.uv]`."""
     runner: Runner
+    as_of: str = ""
     name: str = "uv"
 
     def resolve(self, request: Request, scratch: Path, *, refresh: bool) -> list[Pin]:
@@ -52,6 +53,7 @@ class UvInstaller:
         argv += [f"--no-binary={request.sdist_of}"] if request.sdist_of else []
         argv += [] if request.dependencies else ["--no-deps"]
         argv += ["--prerelease=allow"] if request.prerelease else []
+        argv += ["--resolution=lowest-direct"] if request.lowest else []
         argv += ["--refresh"] if refresh or request.valid_for else []
         finished = self.runner.run(self._pip([*argv, "--quiet"], request.index, request.is_flat))
         # Older ones wrap their lines.
@@ -82,6 +84,7 @@ class UvInstaller:
     def _pip(self, argv: Sequence[str | Path], index: str = "", is_flat: bool = False) -> Command:
         env: dict[str, str | None] = dict(self.indexes.uv_env)
         flags = ["--no-index"] if self.indexes.no_index else []
+        flags += [f"--exclude-newer={self.as_of}"] if self.as_of else []
         if index:
             env = {k: v for k, v in env.items() if k not in UV_INDEX_VARIABLES}
             env |= self._without(*UV_INDEX_VARIABLES)

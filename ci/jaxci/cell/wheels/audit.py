@@ -38,6 +38,10 @@ class Auditor:
         if not wheel.sha256:
             self.runner.journal.note("a wheel with native code then goes through auditwheel")
             return wheel
+        if sys.platform != "linux":
+            if any(tag.platform != "any" for tag in metadata.tags(wheel.path)):
+                self.runner.journal.note(f"{wheel.name} is not audited: auditwheel is for Linux")
+            return wheel
         if not metadata.is_native(wheel.path):
             return wheel
         with self.runner.journal.step(f"audit {wheel.name}") as step:

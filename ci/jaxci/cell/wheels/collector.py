@@ -12,14 +12,14 @@ from jaxci.cell.sources.sdist import Sdist
 from jaxci.cell.sources.tree import Tree
 from jaxci.cell.venvs.request import Request, Wheel, local_path
 from jaxci.config import Project, Settings, declared
-from jaxci.config.projects import discovery, requirements
+from jaxci.config.projects import discovery, package_sources, requirements
 from jaxci.config.projects.project import static_name
 from jaxci.results.record import SourceRecord
 from jaxci.system import BuildError, ProjectError, Runner
-from . import consistency, metadata, output_dir
+from . import consistency, metadata, oldest, output_dir
 from .audit import Auditor
 from .jax_set import JaxPackage
-from .jax_solver import JaxSolver
+from .jax_solver import JaxSolver, Wanted
 from .native import NativeBuilder
 from .pep517 import Pep517Build, Pep517Builder
 
@@ -78,10 +78,7 @@ class WheelCollector:
 
     def add_required(self, paths: Sequence[Path]) -> None:
         """Adds the folders and wheels that the project requires by their path."""
-        built = {
-            (self.project.root / source.path).resolve() for source in self.project.wheel_sources
-        }
-        for path in dict.fromkeys(path for path in paths if path not in built | self._added):
+        for path in dict.fromkeys(path for path in paths if path not in self._folders):
             self._added.add(path)
             if path.suffix == ".whl":
                 wheel = metadata.read(path, "prebuilt")
@@ -102,8 +99,19 @@ class WheelCollector:
         while known < len(self._found.wheels):
             known = len(self._found.wheels)
             stated = metadata.requirements_of(self._found.wheels, extras, (), interpreter)
-            paths = [local_path(requirement.url or "") for requirement in stated]
-            self.add_required([path.resolve() for path in paths if path and path.is_dir()])
+            urls = {canonicalize_name(r.name): local_path(r.url) for r in stated if r.url}
+            named: dict[str, Path] = {}
+            for folder in filter(Path.is_dir, self._folders if urls else ()):
+                named |= package_sources.relative_to(folder)
+            paths = [path for name, path in urls.items() if name not in named and path]
+            folders = [path.resolve() for path in paths if path.is_dir()]
+            self.add_required([*folders, *(named[name] for name in urls if name in named)])
+
+    @property
+    def _folders(self) -> set[Path]:
+        """Those that have been built."""
+        root = self.project.root
+        return {(root / each.path).resolve() for each in self.project.wheel_sources} | self._added
 
     @cached_property
     def _found(self) -> LocalWheels:
@@ -225,7 +233,9 @@ class WheelCollector:
         own = {self._name_of(source.path) for source in self.project.wheel_sources} - {"jax"}
         others = [member for member in self.solver.members if member.name not in own]
         solver = JaxSolver(self.solver.cell, others, self.solver.resolver)
-        solution = solver.solve(local, constraints=self._found.constraints or limits)
+        wanted = Wanted(local, constraints=self._found.constraints or limits)
+        is_oldest = oldest.is_wanted(self.settings)
+        solution = oldest.solve(solver, wanted, ()) if is_oldest else solver.solve(wanted)
         apart = {wheel.name for wheel in solution.wheels}
         self._found.constraints = [
             str(pin) for name, pin in solution.pins.items() if name in names - apart

@@ -57,6 +57,14 @@ def check_installed(
     if missing := names - versions.keys():
         raise BuildError(f"{', '.join(sorted(missing))} did not get installed")
     check_releases(members, versions)
+    for member in members:
+        is_versioned = member.origin == "release" and "@" not in member.specifier
+        if is_versioned and not allows(SpecifierSet(member.specifier), versions[member.name]):
+            raise BuildError(
+                f"this cell is for {member.requirement}, and got {versions[member.name]}",
+                hint="An override decides that: see `override-dependencies` under [tool.uv], and "
+                "UV_OVERRIDE.",
+            )
     asked = {member.name: member.extras for member in members}
     for name in sorted(names):
         fields, _ = parse_email((folders[name] / "METADATA").read_bytes())
@@ -73,7 +81,7 @@ def check_installed(
                 continue
             requirement = Requirement(line)
             applies = not requirement.marker or requirement.marker.evaluate(interpreter.markers())
-            if applies and not _allows(requirement.specifier, versions[needed]):
+            if applies and not allows(requirement.specifier, versions[needed]):
                 raise BuildError(
                     f"{name} {versions[name]} needs {needed}{requirement.specifier}, "
                     f"and this cell has {needed} {versions[needed]}",
@@ -81,7 +89,7 @@ def check_installed(
                 )
 
 
-def _allows(specifier: SpecifierSet, version: str) -> bool:
+def allows(specifier: SpecifierSet, version: str) -> bool:
     """A development build of 0.11.0 counts as 0.11.0, which `>=0.11.0` would not take it for."""
     return any(
         specifier.contains(candidate, prereleases=True)

@@ -21,6 +21,17 @@ _ROUNDS = 20
 
 
 @dataclass(frozen=True)
+class Wanted:
+    """What a cell needs besides its JAX set."""
+
+    wheels: Sequence[Wheel] = ()
+    lines: Sequence[str] = ()
+    constraints: Sequence[str] = ()
+    extras: Collection[str] = ()
+    """Each of the wheels gets those that it offers."""
+
+
+@dataclass(frozen=True)
 class Solution:
     pins: Pins
     wheels: Sequence[Wheel]
@@ -33,21 +44,14 @@ class JaxSolver:
     members: Sequence[JaxPackage]
     resolver: Resolver
 
-    def solve(
-        self,
-        wheels: Sequence[Wheel],
-        requirements: Sequence[str] = (),
-        constraints: Sequence[str] = (),
-        extras: Collection[str] = (),
-    ) -> Solution:
-        """Resolves it all around `wheels`, each of which gets those `extras` that it offers."""
+    def solve(self, wanted: Wanted) -> Solution:
         try:
-            return self._fitting(wheels, requirements, constraints, extras)
+            return self._despite_preferences(wanted)
         except NoSolutionError as error:
             names = {member.name for member in self.members}
-            of_set = [wheel for wheel in wheels if wheel.name in names]
-            if requirements or constraints or len(of_set) < len(wheels):
-                pins = self.solve(of_set).pins
+            of_set = [wheel for wheel in wanted.wheels if wheel.name in names]
+            if wanted.lines or wanted.constraints or len(of_set) < len(wanted.wheels):
+                pins = self.solve(Wanted(of_set)).pins
                 is_released = "jaxlib" in pins and "jaxlib" not in self.resolver.installed
                 newest = f" Its newest complete set has {pins['jaxlib']}." if is_released else ""
                 raise NoSolutionError(
@@ -61,10 +65,10 @@ class JaxSolver:
                     hint=self._how_to_choose(),
                     output=error.output or error.message,
                 ) from None
-            wanted = [m.requirement for m in self.members if m.name not in {w.name for w in of_set}]
+            needed = [m.requirement for m in self.members if m.name not in {w.name for w in of_set}]
             beside = "".join(f" for {wheel.name} {wheel.version}" for wheel in of_set)
             raise NoSolutionError(
-                f"{self.cell} has no complete set of wheels: {', '.join(wanted)}{beside}",
+                f"{self.cell} has no complete set of wheels: {', '.join(needed)}{beside}",
                 hint="They may not be published for this Python, platform or JAX release. Try "
                 "another cell or JAXCI_JAX_VERSION, or bring the wheels as `prebuilt`.",
                 output=error.output or error.message,
@@ -76,15 +80,21 @@ class JaxSolver:
             return f"These are installed, and stay as they are: {versions}."
         return "JAXCI_JAX_VERSION chooses a release."
 
-    def _fitting(
-        self,
-        wheels: Sequence[Wheel],
-        requirements: Sequence[str],
-        constraints: Sequence[str],
-        extras: Collection[str],
-    ) -> Solution:
+    def _despite_preferences(self, wanted: Wanted) -> Solution:
+        """A locked JAX gives way where the backend has no plugin for it."""
+        preferred = self.resolver.preferences
+        try:
+            return self._fitting(wanted)
+        except NoSolutionError:
+            others = preferred.without({member.name for member in self.members})
+            if others == preferred:
+                raise
+        self.resolver.preferences = others
+        return self._fitting(wanted)
+
+    def _fitting(self, wanted: Wanted) -> Solution:
         """Steps back past each plugin that is built for a later runtime than the cell's."""
-        solution = self._converge(wheels, requirements, constraints, extras, [])
+        solution = self._converge(wanted, [])
         unfit: list[str] = []
         while found := self._mismatch(solution):
             wheel, problem = found
@@ -92,11 +102,11 @@ class JaxSolver:
                 "Take an older JAX, which is the default where nothing asks for this one, or a "
                 "plugin that is built for this machine; or upgrade the machine."
             )
-            if wheel in wheels or wheel.version in unfit:
+            if wheel in wanted.wheels or wheel.version in unfit:
                 raise InstallError(problem, hint=hint)
             unfit.append(wheel.version)
             try:
-                solution = self._converge(wheels, requirements, constraints, extras, unfit)
+                solution = self._converge(wanted, unfit)
             except NoSolutionError as error:
                 message = f"{problem}, and no other meets the requirements of {self.cell}"
                 raise InstallError(message, hint=hint, output=error.output) from None
@@ -113,16 +123,9 @@ class JaxSolver:
                 return wheel, problem
         return None
 
-    def _converge(
-        self,
-        wheels: Sequence[Wheel],
-        requirements: Sequence[str],
-        constraints: Sequence[str],
-        extras: Collection[str],
-        unfit: Sequence[str],
-    ) -> Solution:
+    def _converge(self, wanted: Wanted, unfit: Sequence[str]) -> Solution:
         """`unfit` are versions that no wheel of the plugin may have."""
-        given = {wheel.name: wheel for wheel in wheels}
+        given = {wheel.name: wheel for wheel in wanted.wheels}
         followers = [member.name for member in self.members if member.follows_jaxlib]
         tied = [name for name in ("jax", *followers) if name not in given]
         limits: dict[str, str] = {}
@@ -138,8 +141,7 @@ class JaxSolver:
             apart = [m for m in self.members if (m.index or m.prerelease) and m.name not in given]
             local = given | {m.name: self._fetch(m, limits.get(m.name, "")) for m in apart}
             bounds = [name + limit for name, limit in limits.items() if name not in local]
-            request = self._request(local, requirements, [*constraints, *bounds], extras)
-            pins = self.resolver.resolve(request)
+            pins = self.resolver.resolve(self._request(local, wanted, bounds))
             versions = {name: pin.version for name, pin in pins.items()}
             versions |= {name: wheel.version for name, wheel in local.items()}
             releases = {name: Version(versions[name]).release for name in followers if pins}
@@ -152,22 +154,18 @@ class JaxSolver:
             limits = dict.fromkeys(tied, ceiling)
         raise NoSolutionError(f"none of the last {_ROUNDS} releases has all of them")
 
-    def _request(
-        self,
-        local: Mapping[str, Wheel],
-        requirements: Sequence[str],
-        constraints: Sequence[str],
-        extras: Collection[str],
-    ) -> Request:
+    def _request(self, local: Mapping[str, Wheel], wanted: Wanted, bounds: list[str]) -> Request:
+        extras = {*wanted.extras}
         members = {member.name: member for member in self.members}
         wheels = [
-            (wheel, members[name].extras if name in members else {*extras} & {*wheel.extras})
+            (wheel, members[name].extras if name in members else extras & {*wheel.extras})
             for name, wheel in local.items()
         ]
         remote = [member for name, member in members.items() if name not in local]
-        lines = [with_extras(wheel.name, wanted) for wheel, wanted in wheels]
+        lines = [with_extras(wheel.name, chosen) for wheel, chosen in wheels]
         lines += [member.requirement for member in remote]
-        return Request([*lines, *requirements], constraints, wheels, [m.name for m in remote])
+        constraints = [*wanted.constraints, *bounds]
+        return Request([*lines, *wanted.lines], constraints, wheels, [m.name for m in remote])
 
     def _fetch(self, member: JaxPackage, limit: str) -> Wheel:
         """Resolves one package alone, so that its index and its pre-releases reach no other."""

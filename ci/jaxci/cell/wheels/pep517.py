@@ -15,7 +15,7 @@ from jaxci.cell.venvs.request import Request, Wheel, name_in
 from jaxci.cell.venvs.resolver import Resolver
 from jaxci.system import BuildError, Cache, Command, ProjectError, Runner, files
 from jaxci.system.cache import Entry
-from . import buildenv, metadata, wheel_cache
+from . import buildenv, consistency, metadata, wheel_cache
 from .wheel_cache import Inputs
 
 # What PEP 517 prescribes for a project with no [build-system].
@@ -102,9 +102,24 @@ class Pep517Builder:
         return dict(json.loads((entry.path / _JSON).read_bytes()))
 
     def _request(self, requires: Sequence[str], jax: JaxForBuild) -> Request:
-        constraints, wheels = jax() if {*map(name_in, requires)} & {"jax", "jaxlib"} else ((), ())
+        """A build that needs JAX gets the cell's, unless its own requirement rules that out."""
+        own = Request(["build", *requires], for_build=True, pins_jax=True)
+        of_jax = [line for line in requires if name_in(line) in ("jax", "jaxlib")]
+        interpreter = self.resolver.installer.interpreter
+        stated = metadata.requirements_of((), (), of_jax, interpreter)
+        # An exact one is for a stable ABI, and must not decide which JAX the tests get.
+        if not stated or any(r.url or "==" in str(r.specifier) for r in stated):
+            return own
+        constraints, wheels = jax()
+        versions = dict(line.split("==") for line in constraints if "==" in line)
+        versions |= {name: package.version for name, package in self.resolver.installed.items()}
+        versions |= {wheel.name: wheel.version for wheel in wheels if wheel.sha256}
+        if not all(
+            consistency.allows(r.specifier, versions[r.name]) for r in stated if r.name in versions
+        ):
+            return own
         local = [(wheel, ()) for wheel in wheels]
-        return Request(["build", *requires], constraints, local, for_build=True)
+        return Request(own.requirements, constraints, local, for_build=True)
 
     @contextmanager
     def _venv(self, request: Request) -> Iterator[Venv]:

@@ -1,9 +1,10 @@
 """A cell's wheels, from its sources to a verified venv or to the output folder."""
 
 import copy
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -12,21 +13,32 @@ from jaxci.cell.bazel.client import BazelClient
 from jaxci.cell.bazel.workspace import Workspace
 from jaxci.cell.context import Context
 from jaxci.cell.sources.pinned_jax import PinnedJax
-from jaxci.cell.venvs import download, recorded_pins, resolver
+from jaxci.cell.venvs import download, preferred_pins, resolver
 from jaxci.cell.venvs.environments import Venv, VenvCache
 from jaxci.cell.venvs.installed import InstalledPackage, InstalledPython
 from jaxci.cell.venvs.installer import Installer
-from jaxci.cell.venvs.request import Wheel
+from jaxci.cell.venvs.preferred_pins import PreferredPins
+from jaxci.cell.venvs.request import Request, Wheel
 from jaxci.config import Backend, Project, declared
 from jaxci.config.projects import requirements
 from jaxci.config.projects.requirements import TestRequirements
 from jaxci.results.record import BazelRecord, SourceRecord, WheelRecord
 from jaxci.system import BuildError, Cache, InstallError, Runner, SettingsError, background, console
-from . import buildenv, consistency, jax_set, metadata, origins, output_dir
+from . import (
+    buildenv,
+    consistency,
+    jax_set,
+    locking,
+    metadata,
+    oldest,
+    origins,
+    output_dir,
+    project_needs,
+)
 from .audit import Auditor
 from .collector import LocalWheels, NativeTools, WheelCollector
 from .jax_set import JaxPackage
-from .jax_solver import JaxSolver, Solution
+from .jax_solver import JaxSolver, Solution, Wanted
 from .native import NativeBuilder
 from .pep517 import Pep517Builder
 
@@ -57,6 +69,10 @@ class Installation:
     required: Collection[str]
     """The packages that the project itself asks for, for its tests too."""
     provenance: Provenance
+    stated: Sequence[str]
+    """The test requirements, as `test-requires` would have them."""
+    offers: Callable[[], Mapping[str, set[str]]]
+    """Gives the packages in each group and extra, by the line that would install it."""
 
 
 class WheelProvider:
@@ -84,7 +100,12 @@ class WheelProvider:
         wanted = jax_set.of_cell(of_jax, backend, settings, chosen)
         wanted, self._installed = _with_installed(wanted, installer, cache, runner)
         self._venvs = VenvCache(installer, cache, runner, self._installed)
-        pins = recorded_pins.read(settings[declared.PINS_FROM])
+        self._locking = locking.of_cell(project, settings, installer.interpreter, runner)
+        pins = self._locking.pins(wanted, settings) if self._locking else PreferredPins()
+        if recorded := settings[declared.PINS_FROM]:
+            pins = preferred_pins.of_record(recorded)
+        if installer.as_of:
+            runner.journal.note(f"the index is taken as it was on {installer.as_of[:10]}")
         self._resolver = resolver.Resolver(installer, cache, runner, pins, self._installed)
         self._solver = JaxSolver(session, wanted, self._resolver)
         variables = [*project.config.build_inputs_env, *settings.exported]
@@ -161,6 +182,7 @@ class WheelProvider:
         is_released = all(member.origin == "release" for member in wanted[1:])
         # Which release a JAX checkout takes shows only in its wheel.
         is_worth_it = not self._has_jax and is_released and installer.name == "uv"
+        is_worth_it &= not oldest.is_wanted(self._settings)
         if not is_worth_it or self._runner.dry_run or cache.entry("prefetched", key).is_whole():
             yield
             return
@@ -168,8 +190,9 @@ class WheelProvider:
         def download(quiet: Context) -> None:
             uv, own = copy.copy(installer), quiet.cache
             uv.runner = quiet.runner
-            solver = JaxSolver(self._solver.cell, wanted, resolver.Resolver(uv, own, uv.runner))
-            solution = solver.solve([], constraints=requirements.limits_on_jax(self.project))
+            asking = resolver.Resolver(uv, own, uv.runner, self._resolver.preferences)
+            limits = Wanted(constraints=requirements.limits_on_jax(self.project))
+            solution = JaxSolver(self._solver.cell, wanted, asking).solve(limits)
             pins = [pin for pin in solution.pins.values() if not pin.direct]
             venvs = VenvCache(uv, own, uv.runner)
             own.entry("prefetched", key).ensure(lambda _: venvs.download(pins))
@@ -210,7 +233,7 @@ class WheelProvider:
         It also gets `requires`, or else the tests' requirements. Its commands may import from
         `checkout`, or else from the project's repository.
         """
-        needs = self._requirements(found, requires)
+        needs = project_needs.gather(self._collector, found, self._backend, requires)
         interpreter = self._resolver.installer.interpreter
         consistency.check_python(found.wheels, interpreter)
         own = [wheel for wheel in found.wheels if wheel.name in found.own]
@@ -238,30 +261,55 @@ class WheelProvider:
                     named = [f"{m.name} {packages[m.name]}" for m in self._solver.members]
                     step.detail = ", ".join([console.plural(len(packages), "package"), *named[1:]])
             env = held.enter_context(self._venvs.running_in(venv, checkout or found.tree.top))
-            yield Installation(venv, env, found.own, required, self.provenance())
+            offers = partial(project_needs.offers, self.project, own, interpreter)
+            made = self.provenance()
+            yield Installation(venv, env, found.own, required, made, needs.stated, offers)
 
-    def _requirements(self, found: LocalWheels, stated: list[str] | None) -> TestRequirements:
-        own = [w for w in found.wheels if w.name in found.own and w.name != "jax"]
-        extras = {extra for wheel in own for extra in wheel.extras}
-        needs = requirements.for_tests(self.project, extras, self._backend.requirements, stated)
-        sources = dict(requirements.local_sources(self.project))
-        for name in (name for name, path in sources.items() if path is None):
-            self._runner.journal.note(
-                f"{name} comes from the index: its [tool.uv.sources] entry is no path"
-            )
-        self._collector.add_required([*needs.paths, *filter(None, sources.values())])
-        self._collector.add_required_by_url(needs.extras)
-        # A dry run has not built the wheels, so it cannot know which extras they have.
-        known = all(wheel.sha256 for wheel in found.wheels)
-        if known and (missing := needs.extras.difference(*(w.extras for w in found.wheels))):
-            raise BuildError(f"the tests require the extra {min(missing)}, which no wheel has")
-        return needs
+    @property
+    def jax_set(self) -> set[str]:
+        return {member.name for member in self._solver.members}
 
-    def _solve(self, found: LocalWheels, needs: TestRequirements, tools: Sequence[str]) -> Solution:
+    @contextmanager
+    def alone(
+        self, found: LocalWheels, wheel: Wheel
+    ) -> Iterator[tuple[Venv, Mapping[str, str | None]]]:
+        """A venv with `wheel` and its dependencies alone, and the variables for using it."""
+        needs, without_plugins = TestRequirements(), self._solver.members[:2]
+        project_needs.add_sources(self._collector, needs)
+        solution = self._solve(found, needs, (), replace(self._solver, members=without_plugins))
+        local = {each.name: each for each in solution.wheels}
+        limits = [str(pin) for name, pin in solution.pins.items() if name not in local]
+        request = Request([wheel.name], limits, [(each, ()) for each in local.values()])
+        pins = self._resolver.resolve(request)
+        wheels = [local[name] for name in local if name in pins]
+        with (
+            self._venvs.use([self.project.root, "alone"], pins.values(), wheels) as venv,
+            self._venvs.running_in(venv, found.tree.top) as env,
+        ):
+            yield venv, env
+
+    def _solve(
+        self,
+        found: LocalWheels,
+        needs: TestRequirements,
+        tools: Sequence[str],
+        solver: JaxSolver | None = None,
+    ) -> Solution:
+        solver = solver or self._solver
         local = {wheel.name for wheel in found.wheels}
         pinned = [line for line in found.constraints if line.partition("==")[0] not in local]
-        lines = [*needs.lines, *tools]
-        return self._solver.solve(found.wheels, lines, [*pinned, *needs.constraints], needs.extras)
+        limits = [*pinned, *needs.constraints]
+        wanted = Wanted(found.wheels, [*needs.lines, *tools], limits, needs.extras)
+        if oldest.is_wanted(self._settings):
+            return oldest.solve(solver, wanted, found.own)
+        solution = solver.solve(wanted)
+        if self._locking and solution.pins:
+            own = [wheel for wheel in found.wheels if wheel.name in found.own]
+            stated = metadata.requirements_of(own, (), (), self._resolver.installer.interpreter)
+            needed = {canonicalize_name(requirement.name) for requirement in stated}
+            built = local - self.jax_set | {w.name for w in own}
+            self._locking.check(solution, built, needed, self._runner.journal)
+        return solution
 
     def _all_wheels(self, solution: Solution) -> list[WheelRecord]:
         described = {wheel.name: _describe(wheel) for wheel in solution.wheels}

@@ -12,7 +12,7 @@ from jaxci.config.backends.schema import BackendPackage
 from jaxci.config.projects import discovery
 from jaxci.config.settings.declared import Setting, backends, bazel, tests
 from jaxci.system import files
-from .schema import Combination, Host, Per
+from .schema import MACOS, Combination, Host, Per
 
 
 def _names(*modules: ModuleType) -> set[str]:
@@ -40,7 +40,11 @@ _FOR_TESTS = (_names(tests, backends) - _OF_THE_VENDOR) | {
 }
 _FOR_TESTS |= {name for name in declared.SETTINGS if re.match("JAXCI_(IMAGE_|PERF_|SLURM)", name)}
 _FOR_NATIVE_CODE = _names(bazel) | {_JAX, _JAXLIB, _PLUGIN}
-_FOR_NATIVE_CODE |= {declared.JAX_VERSION.name, declared.NIGHTLY_INDEX.name}
+_FOR_NATIVE_CODE |= {
+    declared.JAX_VERSION.name,
+    declared.NIGHTLY_INDEX.name,
+    declared.RESOLUTION.name,
+}
 _BAZEL_INPUTS = (declared.BUILD_JAX, declared.BUILD_JAXLIB)
 _EVERYTHING: tuple[Per, ...] = ("python", "backend", "arch")
 # Build backends that make native code only where the configuration holds one of these words.
@@ -58,6 +62,7 @@ class SharedBuild:
     host: Host
     settings: Mapping[str, str]
     per: Sequence[Per]
+    os: str
 
     @property
     def key(self) -> str:
@@ -87,7 +92,7 @@ def of(
     given = inputs(leg, per) | dict.fromkeys(built, "source")
     cell = CellName("build", leg.cell.python, leg.cell.backend)
     host = (leg.layer.job.host if job == "build" else leg.builder).under(leg.layer.build.host)
-    return [SharedBuild("", cell, leg.choices["arch"], host, given, per)], taken
+    return [SharedBuild("", cell, leg.choices["arch"], host, given, per, leg.os)], taken
 
 
 def is_pure(project: Project) -> bool:
@@ -140,9 +145,12 @@ def _of_jax(leg: Combination, project: Project, built: Sequence[str]) -> Iterato
             part,
             CellName("build", leg.cell.python, backend),
             leg.choices["arch"],
-            leg.builder if is_shared else leg.builder.under(leg.layer.build.host),
+            leg.builder
+            if is_shared and leg.os != MACOS
+            else leg.builder.under(leg.layer.build.host),
             inputs(leg, per) | origins,
             per,
+            leg.os,
         )
 
 

@@ -72,7 +72,9 @@ def with_images(legs: Sequence[Combination], load: Loader) -> Iterator[Combinati
         given = {k: v for k, v in leg.layer.job.settings.items() if not k.startswith("JAXCI_PERF_")}
         job = JobConfig(leg.builder.under(Host(container="")), given | {_LINKS.name: _links(leg)})
         choices = {key: leg.choices[key] for key in ("channel", "python", "backend", "arch")}
-        yield replace(leg, choices=choices | {"job": "images"}, layer=replace(leg.layer, job=job))
+        yield replace(
+            leg, choices=choices | {"job": "images"}, layer=replace(leg.layer, job=job), words=()
+        )
 
 
 def image_key(leg: Combination) -> str:

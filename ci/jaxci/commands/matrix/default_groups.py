@@ -46,7 +46,7 @@ def completed(matrix: Matrix, project: Project, asked: Requested) -> Matrix:
     if not any("images" in matrix.top.under(g).axes.get("job", ()) for g in groups.values()):
         named = [name for name in project.backends if name in (*asked.enabled, *asked.backends)]
         for backend in named or [project.default_backend]:
-            tables |= chain.groups(backend, _for_plugins(project)[0])
+            tables |= chain.groups(backend, for_plugins(project)[0])
     reader = TableReader(project, matrix.named, tables)
     # What the user has written for every group outranks these.
     written = {
@@ -71,7 +71,7 @@ def completed(matrix: Matrix, project: Project, asked: Requested) -> Matrix:
 def _tested(backend: str, matrix: Matrix, project: Project) -> dict[str, Table]:
     few, every = ["oldest", "newest"], list(project.pythons)
     if backend != "cpu":
-        few, every = _for_plugins(project)[:1], sorted(_for_plugins(project))
+        few, every = for_plugins(project)[:1], sorted(for_plugins(project))
     return {
         f"{backend}-presubmit": {"backend": backend, "channel": "presubmit", "python": few},
         backend: {"backend": backend, "channel": _after_presubmit(matrix), "python": every},
@@ -84,7 +84,7 @@ def _checked(backend: str, matrix: Matrix, project: Project) -> dict[str, Table]
         "job": "check",
         "backend": backend,
         "channel": _after_presubmit(matrix),
-        "python": _for_plugins(project)[:1],
+        "python": for_plugins(project)[:1],
         "exclude": [{"arch": [arch for arch in matrix.named["arch"] if arch != DEFAULT_ARCH]}],
     }
     # A native wheel that is built for a check alone would be a rival of the one that is tested.
@@ -95,7 +95,7 @@ def _after_presubmit(matrix: Matrix) -> list[str]:
     return [name for name in matrix.named["channel"] if name not in ("presubmit", CHAIN)]
 
 
-def _for_plugins(project: Project) -> list[str]:
+def for_plugins(project: Project) -> list[str]:
     """The surest first."""
     ordinary = [python for python in project.pythons if not python.endswith("t")]
     return sorted(ordinary or project.pythons, key=lambda python: python != _FOR_PLUGINS)

@@ -6,10 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from jaxci.config import CellName, Project, declared
 from jaxci.system import ProjectError, console, did_you_mean, files
-from . import builds, chain, combinations
+from . import builds, chain, checkout, combinations
 from .builds import SharedBuild
 from .schema import (
     DEFAULT_ARCH,
+    DEFAULT_OS,
+    MACOS,
     MAX_ROWS,
     STAGES,
     TOOLS,
@@ -19,7 +21,7 @@ from .schema import (
     Row,
     settings_of,
 )
-from .table_reader import SETTINGS, WHERE
+from .table_reader import WHERE
 
 # GitHub's own limit for a job.
 _MINUTES = 360
@@ -32,18 +34,21 @@ _GET_BAZELISK = (
     "$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/') && "
     'chmod +x "$RUNNER_TEMP/bin/bazelisk" && echo "$RUNNER_TEMP/bin" >> "$GITHUB_PATH"; }'
 )
-_IN_THE_SESSION = ("channel", "job", "python", "backend", "arch")
 VERSIONS = {"cuda": declared.CUDA_VERSION, "rocm": declared.ROCM_VERSION}
 
 
 def of(chosen: Sequence[Combination], project: Project, load: Loader) -> list[Row]:
     """The rows for these legs. Until all have their names, `needs` holds keys of `found`."""
     found: dict[str, tuple[Row, str]] = {}
+    for_builds = Host(
+        full_history=checkout.needs_history(project), submodules=checkout.needs_submodules(project)
+    )
     for leg in chain.with_images(chosen, load):
         wanted, taking = builds.of(leg, project, settings_of(leg, load))
         for build in wanted:
-            found.setdefault(build.key, (_build_row(build), build.key[:6]))
-        for row in _own_rows(leg, taking) if leg.cell.job != "build" else ():
+            found.setdefault(build.key, (_build_row(build, for_builds), build.key[:6]))
+        below = Host() if wanted else for_builds
+        for row in _own_rows(leg, taking, below) if leg.cell.job != "build" else ():
             image = chain.image_key(leg)
             is_in_image = image and row.job == "perf"
             row.needs = [image] if is_in_image else [build.key for build in wanted]
@@ -60,7 +65,14 @@ def of(chosen: Sequence[Combination], project: Project, load: Loader) -> list[Ro
     return sorted(rows, key=lambda row: stages.index(STAGES[row.job]))
 
 
-def make(name: str, cell: CellName, arch: str, host: Host, settings: Mapping[str, str]) -> Row:
+def make(
+    name: str,
+    cell: CellName,
+    arch: str,
+    host: Host,
+    settings: Mapping[str, str],
+    os: str = DEFAULT_OS,
+) -> Row:
     return Row(
         name=name,
         job=cell.job,
@@ -68,11 +80,14 @@ def make(name: str, cell: CellName, arch: str, host: Host, settings: Mapping[str
         python=cell.python,
         backend=cell.backend,
         arch=arch,
+        os=MACOS if os == MACOS else DEFAULT_OS,
         runner=host.runner or "",
         container=host.container or "",
         container_options=host.container_options or "",
         setup=(host.setup or "").replace("{bazelisk}", _GET_BAZELISK),
         timeout_minutes=host.timeout_minutes or _MINUTES,
+        full_history=bool(host.full_history),
+        submodules=bool(host.submodules),
         settings={name: value for name, value in settings.items() if value},
     )
 
@@ -97,28 +112,24 @@ def fill_images(rows: Sequence[Row], registries: Mapping[str, str]) -> None:
         console.warn(f"{WHERE}.registry.{name} is not set, so its rows have no container")
 
 
-def _own_rows(leg: Combination, taking: Mapping[str, str]) -> Iterator[Row]:
+def _own_rows(leg: Combination, taking: Mapping[str, str], below: Host) -> Iterator[Row]:
     arch, job = leg.choices["arch"], leg.layer.job
-    words = [str(leg.cell), *([arch] if arch != DEFAULT_ARCH else [])]
-    words += chain.words(leg)
-    words += [
-        f"{key}-{value}" if key in SETTINGS else value
-        for key, value in leg.choices.items()
-        if key not in (*_IN_THE_SESSION, *chain.NAMING)
-    ]
+    has_arch = arch != DEFAULT_ARCH and leg.os != MACOS
+    words = [str(leg.cell), *([arch] if has_arch else []), *chain.words(leg), *leg.words]
     settings = {**job.settings, **taking, **chain.settings(leg)}
     count = combinations.shards(leg)
     for index in range(1, count + 1):
         shard = {declared.SHARD.name: f"{index}/{count}"} if count > 1 else {}
         name = "-".join([*words, *([f"{index}of{count}"] if shard else [])])
-        yield make(name, leg.cell, arch, job.host, settings | shard)
+        yield make(name, leg.cell, arch, below.under(job.host), settings | shard, leg.os)
 
 
-def _build_row(build: SharedBuild) -> Row:
+def _build_row(build: SharedBuild, below: Host) -> Row:
     vendor = VERSIONS.get(build.cell.backend)
     words = [str(build.cell), build.part, build.settings.get(vendor.name, "") if vendor else ""]
-    words += [build.arch] if build.arch != DEFAULT_ARCH else []
-    return make("-".join(filter(None, words)), build.cell, build.arch, build.host, build.settings)
+    words += [MACOS if build.os == MACOS else "" if build.arch == DEFAULT_ARCH else build.arch]
+    name, host = "-".join(filter(None, words)), below.under(build.host)
+    return make(name, build.cell, build.arch, host, build.settings, build.os)
 
 
 def _disambiguate(named: Sequence[tuple[Row, str]]) -> None:
@@ -151,6 +162,7 @@ def _complete(row: Row, load: Loader) -> None:
         )
     name = declared.ENV_FILES.name
     # The variable replaces the project's own list, so it has to repeat it.
-    if env_files := load(row.settings.get(name, ""))[declared.ENV_FILES]:
+    suite = row.settings.get(declared.SUITE.name, "")
+    if env_files := load(row.settings.get(name, ""), suite)[declared.ENV_FILES]:
         row.settings[name] = ",".join(env_files)
     row.settings = dict(sorted({**row.settings, declared.LEG.name: row.name}.items()))

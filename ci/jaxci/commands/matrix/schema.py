@@ -1,8 +1,8 @@
 """What `[tool.jaxci.matrix]` declares, and the rows that come of it. See docs/ci.md."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Protocol
 
 from msgspec import UNSET, Meta, Struct, UnsetType, structs
 
@@ -13,19 +13,23 @@ from jaxci.system.tables import Declaration
 # GitHub's limit for one matrix.
 MAX_ROWS = 256
 STAGES = {"build": "build", "test": "test", "check": "test", "bazel": "test"}
-STAGES |= {"images": "images", "perf": "perf"}
+STAGES |= {"run": "test", "images": "images", "perf": "perf"}
 """For each job, the output that has its rows. A row needs only rows of earlier stages."""
 TOOLS = ("images", "perf")
 """The jobs that are one session each, to which a row gives its Python and backend as settings."""
 CHAIN = "chain"
 DEFAULT_ARCH = "amd64"
+DEFAULT_OS, MACOS = "linux", "macos"
 
 Label = Annotated[str, Meta(min_length=1)]
 Per = Literal["python", "backend", "arch"]
-Loader = Callable[[str], Settings]
-"""The project's settings, with these comma-separated env files."""
 Rule = Mapping[str, Sequence[str]]
 """Matches a leg that has, for each key, one of its values."""
+
+
+class Loader(Protocol):
+    def __call__(self, env_files: str, suite: str = "") -> Settings:
+        """The project's settings, with these comma-separated env files and those of a suite."""
 
 
 class Host(Declaration, frozen=True):
@@ -36,6 +40,8 @@ class Host(Declaration, frozen=True):
     container_options: str | UnsetType = UNSET
     setup: str | UnsetType = UNSET
     timeout_minutes: Annotated[int, Meta(ge=1)] | UnsetType = UNSET
+    full_history: bool | UnsetType = UNSET
+    submodules: bool | UnsetType = UNSET
 
     def under(self, top: "Host") -> "Host":
         given = {key: value for key, value in structs.asdict(top).items() if value is not UNSET}
@@ -104,10 +110,16 @@ class Combination:
     """Every table that applies to it, put together."""
     builder: Host
     """Where wheels are built unless a group or an axis of its own says otherwise."""
+    words: Sequence[str] = ()
+    """What its row's name has after the session and the architecture."""
 
     @property
     def cell(self) -> CellName:
         return CellName(self.choices["job"], self.choices["python"], self.choices["backend"])
+
+    @property
+    def os(self) -> str:
+        return self.choices.get("os", DEFAULT_OS)
 
 
 class Row(Struct, kw_only=True):
@@ -117,12 +129,15 @@ class Row(Struct, kw_only=True):
     python: str
     backend: str
     arch: str
+    os: str = DEFAULT_OS
     runner: str | list[str]
     container: str
     container_options: str
     setup: str = ""
     """A shell command that prepares the runner."""
     timeout_minutes: int
+    full_history: bool = False
+    submodules: bool = False
     needs: list[str] = []
     """The build rows whose wheels it takes. For `perf`, the row that builds its image."""
     settings: dict[str, str] = {}
@@ -131,6 +146,6 @@ class Row(Struct, kw_only=True):
 def settings_of(leg: Combination, load: Loader) -> Settings:
     """The settings as the leg's job will have them."""
     given = leg.layer.job.settings
-    settings = load(given.get(declared.ENV_FILES.name, ""))
+    settings = load(given.get(declared.ENV_FILES.name, ""), given.get(declared.SUITE.name, ""))
     found = {name: Assignment(value, "the matrix") for name, value in given.items()}
     return replace(settings, values={**settings.values, **found})

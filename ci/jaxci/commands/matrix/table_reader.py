@@ -11,6 +11,7 @@ from msgspec import Meta
 
 from jaxci.config import Project, declared
 from jaxci.config.projects import discovery
+from jaxci.config.projects.project import NO_SUITE
 from jaxci.config.settings import kinds
 from jaxci.config.settings.declared import Setting
 from jaxci.system import ProjectError, did_you_mean, tables
@@ -19,7 +20,7 @@ from jaxci.system.tables import Declaration, Table
 from .schema import MAX_ROWS, STAGES, Host, JobConfig, Label, Layer, Matrix, Per, Rule
 
 WHERE = "tool.jaxci.matrix"
-_HOST_KEYS = ("runner", "container", "container-options", "setup", "timeout-minutes")
+_HOST_KEYS = Host.__struct_encode_fields__
 _OWN_KEYS = ("group", "axis", "registry", "exclude", "shards", "build", "per", *_HOST_KEYS)
 _CELL_AXES = ("job", "python", "backend")
 # These follow from a row's axes and shards, but for the folders, which are the workflow's.
@@ -30,6 +31,8 @@ _NOT_FOR_ROWS = (
     *(declared.PROJECT_DIR, declared.ARTIFACTS_DIR, declared.OUTPUT_DIR),
 )
 SETTINGS = {s.key: s for s in declared.SETTINGS.values() if s not in _NOT_FOR_ROWS}
+# An axis of the project's own can have one of these names, and then hides the setting.
+_MAY_BE_AXES = ("suite", "resolution", "as-of", "packaging", "processes")
 _MAX_TABLES = 1000
 _Tables = dict[str, Table]
 _Runners = dict[str, Label | list[Label]]
@@ -54,7 +57,8 @@ def load(project: Project) -> Matrix:
             f"{WHERE} has more than {_MAX_TABLES:,} groups and axes",
             hint=f"GitHub runs at most {MAX_ROWS} rows.",
         )
-    if taken := [name for name in axes if name in (*_OWN_KEYS, *_CELL_AXES, *SETTINGS)]:
+    keys = {*_OWN_KEYS, *_CELL_AXES, *SETTINGS} - {*_MAY_BE_AXES}
+    if taken := [name for name in axes if name in keys]:
         raise ProjectError(
             f"{WHERE}.axis.{taken[0]} has the name of another key",
             hint=f"Choose another name. One backend's runner goes in [{WHERE}.group.BACKEND].",
@@ -86,7 +90,7 @@ class TableReader:
         whose Pythons and backends a fork may have dropped."""
         rest, axes = dict(table), {}
         for key, value in table.items():
-            if key in (*_CELL_AXES, *self.named) or _varies(key, value):
+            if key in (*_CELL_AXES, "suite", *self.named) or _varies(key, value):
                 del rest[key]
                 axes[key] = self.values(key, value, f"{where}.{key}", strict=key in own)
         rules = tables.convert(rest.pop("exclude", []), list[Table], f"{where}.exclude")
@@ -121,9 +125,10 @@ class TableReader:
 
     def values(self, key: str, given: object, where: str, *, strict: bool) -> list[str]:
         items = given if isinstance(given, list) else [given]
-        if key in SETTINGS:
+        if key in SETTINGS and key not in ("suite", *self.named):
             return list(dict.fromkeys(_setting_text(SETTINGS[key], i, where) for i in items))
         known = {
+            "suite": [NO_SUITE, *self.project.suites],
             **self.named,
             "group": self.groups,
             "job": STAGES,
@@ -149,6 +154,8 @@ class TableReader:
                 raise ProjectError(f"{where} has no key {key}", hint=self._advice(key))
             if _varies(key, value):
                 raise ProjectError(f"{where}.{key} takes one value", hint="A group takes a list.")
+            if key == "suite":
+                raise ProjectError(f"{where} cannot choose a suite", hint="A group can.")
             settings[SETTINGS[key].name] = _setting_text(SETTINGS[key], value, f"{where}.{key}")
         host = {key: value for key, value in table.items() if key in _HOST_KEYS}
         return JobConfig(tables.convert(host, Host, where), settings)

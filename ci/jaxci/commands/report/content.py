@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from jaxci.results import cases
 from jaxci.system import console
-from . import findings
+from . import coverage_table, findings
 from .comparison import Comparison
+from .coverage_table import CoverageTable
 from .findings import Finding
 from .legs import Leg
 from .verdict import Verdict
@@ -19,12 +20,14 @@ class Report:
     failures: Sequence[Finding]
     flaky: Sequence[Finding]
     slowest: Sequence[tuple[float, str, Leg]]
+    coverage: CoverageTable | None
 
     @classmethod
     def of(cls, verdict: Verdict, comparison: Comparison | None = None) -> "Report":
         legs = verdict.legs
         failures = findings.failures(legs, comparison)
-        return cls(verdict, comparison, failures, findings.flaky(legs), findings.slowest(legs))
+        flaky, slowest = findings.flaky(legs), findings.slowest(legs)
+        return cls(verdict, comparison, failures, flaky, slowest, coverage_table.of_legs(legs))
 
     @property
     def project(self) -> str:
@@ -41,6 +44,8 @@ class Report:
         if metrics:
             within = sum(metric.passed for metric in metrics)
             words += f"; {within:,} of {console.plural(len(metrics), 'metric')} within the gate"
+        if self.coverage:
+            words += f"; {self.coverage.percent} covered"
         return words
 
     @property

@@ -30,10 +30,13 @@ class ExpectedRow(msgspec.Struct, eq=False):
 
     def is_met_by(self, run: Run) -> bool:
         # `images` and `perf` name their records after what they ran, and so does a bare `test`.
-        if self.session not in (run.record.session, run.job):
+        suite, session = run.suite_name, run.record.session
+        if self.session not in (session, session.removesuffix(f"-{suite}"), run.job):
             return False
         if self.leg:
             return run.leg == self.leg
+        if suite and self.session != session and not self.setting(declared.SUITE.name):
+            return False
         return all(_has(run, name, self.setting(name)) for name in self.settings or ())
 
 

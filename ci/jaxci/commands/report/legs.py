@@ -23,7 +23,7 @@ State = Literal[
 _TESTING_JOBS = ("test", "bazel")
 _BAD = ("failed", "crashed", "timed_out")
 _NAMED_DIFFERENCES = 3
-_CELL = re.compile(r"[a-z]+-(3\.\d+t?)-(\w+)")
+_CELL = re.compile(r"[a-z]+-(3\.\d+t?)-(\w+)(?:-[\w-]+)?")
 
 
 @dataclass(eq=False)
@@ -82,6 +82,8 @@ class Leg:
             # A pass of `-k one` must not read as one of the whole suite.
             args = shlex.join(self.run.selection if self.run else ())
             return cases.in_words(self.record.tests) + (f", with {args}" if args else "")
+        if self.record.command:
+            return f"ran {shlex.join(self.record.command.argv)}"
         made = {
             "build": console.plural(len(self.record.wheels), "wheel"),
             "images": console.plural(len(self.record.images), "image"),

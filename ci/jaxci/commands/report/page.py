@@ -8,7 +8,7 @@ from typing import Any
 from jaxci.results import cases
 from jaxci.results.recorder import LOG
 from jaxci.system import console, files
-from . import charts, findings, layout, text
+from . import charts, coverage_table, findings, layout, text
 from .content import Report
 from .legs import Leg
 
@@ -38,6 +38,8 @@ def render(report: Report) -> str:
         "in_words": cases.in_words,
         "label_in_cell": layout.label_in_cell,
         "log_end": _log_end,
+        "missing": coverage_table.missing,
+        "percent": coverage_table.percent,
         "number": text.number,
         "plot": charts.plot,
         "plural": console.plural,

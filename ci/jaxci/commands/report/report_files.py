@@ -5,10 +5,11 @@ from pathlib import Path
 
 from jaxci.results.recorder import JUNIT, RECORD
 from jaxci.system import SettingsError, files, github
-from . import badges, markdown, merged_junit, page
+from . import badges, coverage_table, markdown, merged_junit, page
 from .content import Report
 
 PAGE, MARKDOWN, SITREP, BADGE = "report.html", "summary.md", "sitrep.json", "badge.json"
+COVERAGE = "coverage.xml"
 NAMES = (PAGE, MARKDOWN, JUNIT, SITREP, BADGE)
 FOLDER = "report"
 
@@ -25,7 +26,7 @@ def clear(folder: Path) -> None:
     """Removes an earlier report, so that one that is cut short leaves no green badge behind."""
     listed = files.read_json_object(folder / SITREP).get("badges")
     if isinstance(listed, list):
-        for name in (*filter(badges.FILE.fullmatch, map(str, listed)), *NAMES):
+        for name in (*filter(badges.FILE.fullmatch, map(str, listed)), *NAMES, COVERAGE):
             (folder / name).unlink(missing_ok=True)
 
 
@@ -40,6 +41,8 @@ def write(report: Report, folder: Path) -> None:
     files.write(folder / MARKDOWN, summary)
     github.add_summary(summary)
     merged_junit.write(report.verdict, folder / JUNIT)
+    if report.coverage:
+        coverage_table.write_xml(report.coverage, folder / COVERAGE)
     files.write(folder / PAGE, page.render(report))
 
 

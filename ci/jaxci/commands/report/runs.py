@@ -10,9 +10,11 @@ from functools import cached_property
 from pathlib import Path
 
 from jaxci.config import declared
-from jaxci.results import record as records
+from jaxci.config.projects.project import NO_SUITE
+from jaxci.results import coverage, record as records
+from jaxci.results.coverage import Coverage
 from jaxci.results.record import Record
-from jaxci.results.recorder import JUNIT, LOG, RECORD
+from jaxci.results.recorder import COVERAGE, JUNIT, LOG, RECORD
 from jaxci.system import RecordError, files
 from . import suites
 
@@ -37,6 +39,11 @@ class Run:
     @property
     def leg(self) -> str:
         return self.setting(declared.LEG.name)
+
+    @property
+    def suite_name(self) -> str:
+        name = self.setting(declared.SUITE.name)
+        return "" if name == NO_SUITE else name
 
     @property
     def job(self) -> str:
@@ -87,6 +94,14 @@ class Run:
     def suite(self) -> suites.Suite | RecordError:
         try:
             return suites.scan(self.path.with_name(JUNIT))
+        except RecordError as error:
+            return error
+
+    @cached_property
+    def coverage(self) -> Coverage | RecordError | None:
+        path = self.path.with_name(COVERAGE)
+        try:
+            return coverage.read(path) if path.is_file() else None
         except RecordError as error:
             return error
 

@@ -43,7 +43,7 @@ class Verdict:
         """Why it is not green, besides the legs that did not pass."""
         if self.problems or self.bad or self.has_tested:
             return list(self.problems)
-        hint = "Only `test`, `bazel` and `perf` sessions count, not checks, builds or images."
+        hint = "Only `test`, `bazel` and `perf` sessions count, not checks, commands or builds."
         return [RecordError("no leg ran a test, so nothing was tested", hint=hint)]
 
     @property
@@ -107,6 +107,8 @@ def _warnings(every: Sequence[Leg], rows: Sequence[expected.ExpectedRow]) -> Ite
     for leg, run in ran.items():
         if isinstance(run.suite, RecordError):
             yield f"{leg.name}: {run.suite.message}. Only its record's results are merged"
+        if isinstance(run.coverage, RecordError):
+            yield f"{leg.name}: {run.coverage.message}. The combined coverage is without it"
         for source in (source for source in leg.record.sources if source.commit):
             commits[source.name].setdefault(source.commit, leg.name)
     for name, first in commits.items():

@@ -18,7 +18,9 @@ from jaxci.system import RecordError, SettingsError, files
 from . import environment
 from .environment import Changes
 
-_CELL = re.compile(r"(test|check|build|bazel|install)-(3\.\d+t?)-([a-z][a-z0-9_]*)")
+_CELL = re.compile(
+    r"(test|check|build|bazel|run|install)-(3\.\d+t?)-([a-z][a-z0-9_]*)(?:-([\w-]+))?"
+)
 _PINS, _FAILED = "pins.json", "failed.json"
 
 
@@ -51,7 +53,7 @@ class ReplayPlan:
 def cell_of(run: Record) -> CellName:
     if not (found := _CELL.fullmatch(run.session)):
         raise RecordError(f"this is the record of {run.session!r}, and only a cell's is replayed")
-    return CellName(*found.groups())
+    return CellName(*found.groups(""))
 
 
 def make(
@@ -64,7 +66,7 @@ def make(
 ) -> ReplayPlan:
     """Plans the replay in `project`, the copy. The record is in the folder `beside`."""
     was, home = cell_of(run), project.home
-    cell = CellName(was.job, was.python, options.backend or was.backend)
+    cell = CellName(was.job, was.python, options.backend or was.backend, was.suite)
     if cell.backend not in project.backends:
         known = ", ".join(project.backends)
         raise SettingsError(f"the project has no backend {cell.backend}", hint=f"It has {known}.")

@@ -66,6 +66,7 @@ def cuda(settings: Settings, job: str) -> Choice:
         {
             "major": major,
             "extra": "[with-cuda]" if from_pip else "",
+            "local": "" if settings[declared.CUDA_LIBRARIES] == "pip" else "-local",
             "compiler": "" if is_installed else compiler,
             "target": settings[declared.CUDA_TARGET],
             "index": settings[declared.PLUGIN_INDEX],

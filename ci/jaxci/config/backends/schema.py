@@ -149,6 +149,8 @@ class Backend(Declaration, frozen=True):
     packages: list[str | BackendPackage] = []
     requirements: list[str] = []
     jax_extras: list[str] = []
+    project_extras: list[str] = []
+    """The first of these that the project has is installed. Default: the backend's name."""
     vendor_libraries: list[str] = []
     audit_ceiling: Annotated[str, Meta(pattern=r"^((many|musl)linux_\d+_\d+)?$")] = ""
     """For its plugin's wheels, in place of the project's."""

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,13 +14,15 @@ from jaxci.config.settings.envfile import Assignment
 from jaxci.system import ProjectError, bundled, did_you_mean, files, tables
 from jaxci.system.tables import Table
 from . import profiles
-from .project import Project, ProjectConfig, static_name
+from .project import NO_SUITE, Project, ProjectConfig, Suite, static_name
 
 DEFAULT_PYTHONS = ("3.11", "3.12", "3.13", "3.14", "3.14t")
 # Offered only to a project that says that it supports it.
 _OLDER_PYTHONS = ("3.10",)
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "jax_rocm_plugin/build/build.py")
 _WHERE = "[tool.jaxci] "
+_NOT_KEYS = (declared.PROJECT_DIR, declared.SUITE)
+_SETTINGS = {s.key: s for s in declared.SETTINGS.values() if s not in _NOT_KEYS}
 
 
 def load(home: Path) -> Project:
@@ -35,8 +38,10 @@ def load(home: Path) -> Project:
     table = profile.over(table)
     if profile.uses_bundled_suite:
         root = bundled.BUILD / "example"
-        return Project(profile, home, root, read_pyproject(root), *_configure(None, {}, table))
-    return Project(profile, home, home, pyproject, *_configure(home, pyproject, table))
+        project = Project(profile, home, root, read_pyproject(root), *_configure(None, {}, table))
+    else:
+        project = Project(profile, home, home, pyproject, *_configure(home, pyproject, table))
+    return replace(project, suites={n: _suite(n, t) for n, t in project.config.suite.items()})
 
 
 def _profile_of(home: Path, pyproject: Table) -> profiles.Profile:
@@ -93,19 +98,18 @@ def read_pyproject(folder: Path) -> Table:
 def _configure(
     root: Path | None, pyproject: Table, table: Table
 ) -> tuple[ProjectConfig, dict[str, Assignment], tuple[str, ...], tuple[str, ...]]:
-    keys = {s.key: s for s in declared.SETTINGS.values() if s is not declared.PROJECT_DIR}
-    settings = {
-        keys[key].name: Assignment(_as_text(value, keys[key].kind), f"pyproject.toml {_WHERE}{key}")
-        for key, value in table.items()
-        if key in keys
-    }
+    settings, rest = _split(table, _WHERE)
     if isinstance(table.get("backends"), dict):
         raise ProjectError(
             f"{_WHERE}backends is a list of names",
             hint="A backend is declared or changed under [tool.jaxci.backend.NAME].",
         )
-    rest = {key: value for key, value in table.items() if key not in keys}
-    config = tables.convert(rest, ProjectConfig, "tool.jaxci", also_known=tuple(keys))
+    if isinstance(table.get("suite"), str | list):
+        raise ProjectError(
+            f"{_WHERE}suite holds a table for each suite, as in [tool.jaxci.suite.NAME]",
+            hint="Which ones CI runs is `suite` under [tool.jaxci.matrix].",
+        )
+    config = tables.convert(rest, ProjectConfig, "tool.jaxci", also_known=tuple(_SETTINGS))
     known = config.known_backends
     for name in config.backends or ():
         if name not in known:
@@ -116,6 +120,30 @@ def _configure(
     pythons = config.pythons or _supported(_python_bound(root, pyproject) if root else None)
     backends = config.backends or known
     return config, settings, tuple(dict.fromkeys(pythons)), tuple(dict.fromkeys(backends))
+
+
+def _suite(name: str, table: Table) -> tuple[Suite, dict[str, Assignment]]:
+    where = f"tool.jaxci.suite.{name}"
+    settings, rest = _split(table, f"[{where}] ")
+    suite = tables.convert(rest, Suite, where, also_known=tuple(_SETTINGS))
+    if name == NO_SUITE:
+        raise ProjectError(
+            f"a suite cannot be called {name}, which stands for the project's usual tests",
+            hint="Put its keys under [tool.jaxci] itself.",
+        )
+    if "command" in rest and (not suite.command or rest.keys() & {"tests", "pytest-args"}):
+        raise ProjectError(f"{where} needs either a `command`, or else `tests` and `pytest-args`")
+    return suite, settings
+
+
+def _split(table: Table, where: str) -> tuple[dict[str, Assignment], Table]:
+    """A table's settings, and its other keys."""
+    settings = {
+        setting.name: Assignment(_as_text(value, setting.kind), f"pyproject.toml {where}{key}")
+        for key, value in table.items()
+        if (setting := _SETTINGS.get(key))
+    }
+    return settings, {key: value for key, value in table.items() if key not in _SETTINGS}
 
 
 def _as_text(value: object, kind: object) -> str:

@@ -1,11 +1,11 @@
 """What `[tool.jaxci]` declares, and the project that it belongs to. See docs/projects.md."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from msgspec import Meta
+from msgspec import Meta, structs
 
 from jaxci.config.backends import registry
 from jaxci.config.backends.schema import Backend, BazelConfig, Variables
@@ -17,6 +17,21 @@ from .profiles import Profile
 
 PythonName = Annotated[str, Meta(pattern=r"^3\.[1-9]\dt?$")]
 BackendName = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]*$")]
+
+
+SuiteName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]
+NO_SUITE = "default"
+"""Stands for the project's usual tests, among the names of suites."""
+
+
+class Suite(Declaration, frozen=True):
+    """`[tool.jaxci.suite.NAME]`, less its settings. See docs/suites.md."""
+
+    tests: list[str] | None = None
+    test_requires: list[str] | None = None
+    pytest_args: list[str] = []
+    env: Variables = {}
+    command: Annotated[str, Meta(pattern=r"\S")] | list[str] = []
 
 
 class WheelSource(Declaration, frozen=True):
@@ -53,6 +68,7 @@ class ProjectConfig(Declaration, frozen=True):
     audit: AuditPolicy = AuditPolicy()
     bazel: dict[str, Any] = {}
     backend: dict[BackendName, dict[str, Any]] = {}
+    suite: dict[SuiteName, dict[str, Any]] = {}
     # Each of these is checked by the session of its name.
     matrix: dict[str, Any] = {}
     images: dict[str, Any] = {}
@@ -65,7 +81,7 @@ class ProjectConfig(Declaration, frozen=True):
 
     def variable_tables(self) -> Iterator[dict[str, str]]:
         """`env`, and each table of a backend, an image or a workload that could set variables."""
-        waiting: list[object] = [self.env, self.backend, self.images, self.perf]
+        waiting: list[object] = [self.env, self.suite, self.backend, self.images, self.perf]
         while waiting:
             if isinstance(table := waiting.pop(), dict):
                 yield {name: value for name, value in table.items() if isinstance(value, str)}
@@ -84,6 +100,35 @@ class Project:
     settings: Mapping[str, Assignment]
     pythons: tuple[str, ...]
     backends: tuple[str, ...]
+    suites: Mapping[str, tuple[Suite, Mapping[str, Assignment]]] = field(default_factory=dict)
+    """Each with its settings."""
+    suite_name: str = ""
+    """The one that `config` and `settings` have been changed for."""
+
+    @property
+    def suite(self) -> Suite:
+        return self.suites[self.suite_name][0] if self.suite_name else Suite()
+
+    def with_suite(self, name: str) -> "Project":
+        if name in ("", NO_SUITE):
+            return self
+        if name not in self.suites:
+            hint = f"There are {', '.join(self.suites)}." if self.suites else ""
+            raise SettingsError(
+                f"the project has no suite {name}",
+                hint=did_you_mean(name, self.suites) or hint or f"Add [tool.jaxci.suite.{name}].",
+            )
+        (suite, settings), base = self.suites[name], self.config
+        config = structs.replace(
+            base,
+            tests=base.tests if suite.tests is None else suite.tests,
+            test_requires=base.test_requires
+            if suite.test_requires is None
+            else suite.test_requires,
+            pytest_args=[*base.pytest_args, *suite.pytest_args],
+            env=base.env | suite.env,
+        )
+        return replace(self, config=config, settings={**self.settings, **settings}, suite_name=name)
 
     @property
     def name(self) -> str:
@@ -123,14 +168,19 @@ class Project:
 
 @dataclass(frozen=True)
 class CellName:
-    """The three parts of a cell's name, as in `test-3.12-rocm`."""
+    """The parts of a cell's name, as in `test-3.12-rocm`. Its record also has the suite's."""
 
     job: str
     python: str
     backend: str
+    suite: str = ""
+
+    @property
+    def session(self) -> str:
+        return f"{self.job}-{self.python}-{self.backend}"
 
     def __str__(self) -> str:
-        return f"{self.job}-{self.python}-{self.backend}"
+        return f"{self.session}-{self.suite}" if self.suite else self.session
 
 
 def static_name(pyproject: Table) -> str:

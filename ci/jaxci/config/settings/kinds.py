@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, date, datetime, time
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -59,6 +60,16 @@ def _shard(text: str) -> tuple[int, int]:
     return index, count
 
 
+def _moment(text: str) -> datetime:
+    """A day stands for its end, in UTC, as a time with no zone does."""
+    if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
+        return datetime.combine(date.fromisoformat(text), time(23, 59, 59), UTC)
+    if not re.match(r"\d{4}-\d\d-\d\d[T ]", text):
+        raise ValueError(text)
+    found = datetime.fromisoformat(text)
+    return found.replace(tzinfo=found.tzinfo or UTC)
+
+
 def matching(expected: str, pattern: str) -> Kind[str]:
     def parse(text: str) -> str:
         if not re.fullmatch(pattern, text):
@@ -82,6 +93,7 @@ SECONDS = Kind("a number of seconds", _seconds)
 COUNT = Kind("a whole number", _count)
 SIZE = Kind("a size such as 500M or 20G", _size)
 SHARD = Kind("I/N, with I from 1 to N", _shard)
+MOMENT = Kind("a date such as 2026-06-30, or one with a time", _moment)
 TEXT = Kind("text", str)
 PATH = Kind("a path", Path, is_path=True)
 PEM = Kind("a path, or PEM text", str, is_path=True)

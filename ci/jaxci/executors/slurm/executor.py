@@ -75,6 +75,8 @@ def on_this_node(spec: CellSpec) -> CellSpec:
         int(os.environ["SLURM_ARRAY_TASK_ID"])
     )
     host = {"node": platform.node(), "slurm_job": os.environ["SLURM_JOB_ID"]}
+    if (nodes := os.environ.get("SLURM_JOB_NUM_NODES", "1")) != "1":
+        host["nodes"] = nodes
     return replace(spec.with_settings(changes), host=host)
 
 
@@ -146,7 +148,7 @@ def _run_array(cell: Cell, blank: Record, context: Context) -> list[Record]:
             _clear(array, blank)
         # Slurm reads a % in a file's name as a pattern.
         options = [f"--array=1-{shards}", f"--output={str(scratch).replace('%', '%%')}/%a"]
-        options += ["--nodes=1", "--ntasks=1", *_resources(cell)]
+        options += _resources(cell)
         start = shlex.join(["exec", sys.executable, "-P", "-m", "jaxci.executors"])
         script = f"cd {shlex.quote(str(Path.cwd()))} && {start}"
         env = {"PYTHONPATH": str(bundled.PACKAGE.parent), VARIABLE: spec.to_json()}
@@ -170,8 +172,10 @@ def _run_array(cell: Cell, blank: Record, context: Context) -> list[Record]:
 
 def _resources(cell: Cell) -> list[str]:
     settings = cell.settings
+    nodes = max(settings[declared.PROCESSES], 1) if cell.name.job in ("test", "run") else 1
+    options = [f"--nodes={nodes}", "--ntasks-per-node=1" if nodes > 1 else "--ntasks=1"]
     # Slurm's default is one core, which every worker would have to share.
-    options = [f"--cpus-per-task={workers}"] if (workers := settings[declared.WORKERS]) else []
+    options += [f"--cpus-per-task={workers}"] if (workers := settings[declared.WORKERS]) else []
     if cell.uses_device:
         gpus = jobs.gpus_of_step(cell.backend, settings[declared.ACCELERATOR_COUNT] or 1, settings)
         options += jobs.gpus_of_job(gpus, settings)

@@ -20,6 +20,16 @@ INSTALLER = declare(
     "What makes venvs. `auto` is uv, or virtualenv and pip where uv is missing.",
     default="auto",
 )
+RESOLUTION = declare(
+    "JAXCI_RESOLUTION",
+    choice("auto", "highest", "oldest", "locked"),
+    "[Which versions](dependencies.md#which-versions) are installed. `auto` follows a lock file, "
+    "or else takes the newest.",
+    default="auto",
+)
+AS_OF = declare(
+    "JAXCI_AS_OF", optional(kinds.MOMENT), "Takes no package that was published after that day."
+)
 JAX_VERSION = declare(
     "JAXCI_JAX_VERSION",
     optional(kinds.VERSION),
@@ -72,6 +82,13 @@ SDIST = declare(
     "JAXCI_SDIST",
     kinds.SWITCH,
     "Has `build` make each sdist too, and the wheel from that. JAX's profile switches it on.",
+    default="0",
+)
+PACKAGING = declare(
+    "JAXCI_PACKAGING",
+    kinds.SWITCH,
+    "Builds each wheel from its sdist, and imports it with its own dependencies alone. Always on "
+    "in a release.",
     default="0",
 )
 WHEEL_RC_VERSION = declare(

@@ -4,6 +4,15 @@ from jaxci.config.settings import kinds
 from jaxci.config.settings.kinds import optional
 from jaxci.config.settings.setting import declare
 
+SUITE = declare(
+    "JAXCI_SUITE", kinds.TEXT, "The [suite](suites.md) to run, as `--suite` chooses it."
+)
+PROCESSES = declare(
+    "JAXCI_PROCESSES",
+    kinds.COUNT,
+    "Runs the tests, or the command, in [this many processes](suites.md#several-processes).",
+    default="1",
+)
 WORKERS = declare(
     "JAXCI_WORKERS",
     kinds.COUNT,

@@ -1,0 +1,58 @@
+"""Names the group or extra that has a package which a test or a command could not import."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from packaging.utils import canonicalize_name
+
+from jaxci.cell.wheels.provider import Installation
+from .suite import SuiteResult
+
+_NOT_FOUND = re.compile(r"(?:No module named|could not import) ['\"]?(\w+)")
+_FOR_LACK = re.compile(r"(?i)install|requir|need|missing|not (available|found)|unavailable|import")
+# Where a module's name is not its package's, with or without one of `_AFFIXES`.
+_PACKAGES = {
+    "cv2": ("opencv-python", "opencv-python-headless"),
+    "orbax": ("orbax-checkpoint",),
+    "pil": ("pillow",),
+    "skimage": ("scikit-image",),
+    "sklearn": ("scikit-learn",),
+    "tensorflow-probability": ("tfp-nightly",),
+}
+_AFFIXES = ("{}", "py{}", "python-{}", "dm-{}", "{}-py", "{}-cpu", "{}-nightly")
+
+
+def of_suite(installation: Installation, result: SuiteResult) -> Iterator[str]:
+    found = result.cases.values()
+    errors = [*(c.message for c in found if c.is_bad), *(each.message for each in result.problems)]
+    return notes(installation, errors, (c.message for c in found if c.outcome == "skipped"))
+
+
+def notes(
+    installation: Installation, errors: Iterable[str], skips: Iterable[str] = ()
+) -> Iterator[str]:
+    """One for each group or extra that would help. `skips` are reasons, in any words."""
+    modules = {name for text in errors for name in _NOT_FOUND.findall(text)}
+    for reason in filter(_FOR_LACK.search, {*skips}):
+        modules.update(re.findall(r"[A-Za-z][\w-]+", reason))
+    yield from about(installation, modules)
+
+
+def about(installation: Installation, modules: Iterable[str]) -> Iterator[str]:
+    wanted = set()
+    for module in map(canonicalize_name, modules):
+        names = {*_PACKAGES.get(module, ()), *(affix.format(module) for affix in _AFFIXES)}
+        wanted |= names if names.isdisjoint(installation.provenance.packages) else set()
+    offers = installation.offers() if wanted else {}
+    # The one with the most of them first, and of those the smallest.
+    while best := max(offers, key=lambda o: (len(offers[o] & wanted), -len(offers[o])), default=""):
+        if not (found := sorted(offers[best] & wanted)):
+            return
+        wanted -= offers[best]
+        kind = "group" if best.startswith("--") else "extra"
+        name = best.removeprefix("--group ").strip(".[]")
+        lines = ", ".join(f'"{line}"' for line in (*installation.stated, best))
+        yield (
+            f"the project's {kind} {name} has {', '.join(found)}, which this cell lacks. "
+            f"To install it: test-requires = [{lines}] under [tool.jaxci]"
+        )

@@ -1,0 +1,48 @@
+"""Imports each of the project's wheels where only its own dependencies are installed."""
+
+from jaxci.cell.context import Context
+from jaxci.cell.wheels.collector import LocalWheels
+from jaxci.cell.wheels.provider import WheelProvider
+from jaxci.config import Settings, declared
+from jaxci.results.record import Claims
+from jaxci.system import BuildError, Command
+from . import guest_files
+
+_IMPORT = "import importlib, sys; [*map(importlib.import_module, sys.argv[1:])]"
+_NO_DEVICE = {"JAX_PLATFORMS": "cpu", "TPU_SKIP_MDS_QUERY": "1"}
+_SECONDS = 600
+
+
+def is_wanted(settings: Settings) -> bool:
+    return settings[declared.PACKAGING] or settings[declared.ARTIFACT_TYPE] == "release"
+
+
+def check(provider: WheelProvider, found: LocalWheels, context: Context) -> Claims:
+    """A plugin is left out: JAX loads it, and nobody imports it."""
+    plugins = provider.jax_set - {"jax"}
+    proved = []
+    for wheel in [w for w in found.wheels if w.name in found.own and w.name not in plugins]:
+        with (
+            context.journal.step(f"import {wheel.name}") as step,
+            provider.alone(found, wheel) as (venv, env),
+            context.cache.scratch("import") as empty,
+        ):
+            roots = [] if context.runner.dry_run else guest_files.import_roots(venv, [wheel.name])
+            # A loose file in a namespace package is as likely a script as a module.
+            names = [
+                root for root in roots if "." not in root or (venv.site / _folder(root)).is_dir()
+            ] or list(roots)
+            command = Command([venv.python, "-c", _IMPORT, *names], empty, {**env, **_NO_DEVICE})
+            context.runner.run(command, timeout=_SECONDS, reap=True).check(
+                BuildError,
+                f"importing {wheel.name} with its own dependencies alone",
+                "Add what it lacks to its `dependencies`, or to the files of its sdist and wheel.",
+            )
+            step.detail = f"{', '.join(names) or 'nothing to import'}, with no test requirements"
+        proved += [f"{wheel.name} builds from its sdist"] if wheel.sdist else []
+        proved += [f"{wheel.name} imports with its own dependencies alone"] if names else []
+    return Claims(proved, [])
+
+
+def _folder(module: str) -> str:
+    return module.replace(".", "/")

@@ -1,0 +1,117 @@
+"""Finds the lowest versions that a project's requirements allow.
+
+They are resolved apart from all else. Together with the rest, a resolver would raise them to suit
+the newest release of some other package.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from jaxci.cell.venvs.request import Request, with_extras
+from jaxci.cell.venvs.resolver import Pins
+from jaxci.config import Settings, declared
+from jaxci.system import NoSolutionError
+from . import metadata
+from .jax_solver import JaxSolver, Solution, Wanted
+
+# An old JAX states no upper bound for these, and often fails with their later releases.
+_UNDER_JAX = ("numpy", "scipy", "ml-dtypes")
+_FLOORS = (">=", ">", "~=", "==")
+
+
+def is_wanted(settings: Settings) -> bool:
+    """A replay has its versions from the record."""
+    return settings[declared.RESOLUTION] == "oldest" and not settings[declared.PINS_FROM]
+
+
+def solve(solver: JaxSolver, wanted: Wanted, own: Collection[str]) -> Solution:
+    """Like the solver's own solution, with the lowest versions that the `own` wheels allow."""
+    newest, resolver = solver.solve(wanted), solver.resolver
+    if not newest.pins:
+        return newest
+    of_project = [wheel for wheel in wanted.wheels if wheel.name in own]
+    interpreter = resolver.installer.interpreter
+    stated = metadata.requirements_of(of_project, wanted.extras, wanted.lines, interpreter)
+    free = {name for name, pin in newest.pins.items() if not pin.direct and not _is_pytest(name)}
+    followers = {member.name for member in solver.members if member.follows_jaxlib}
+    lowered = {"jax", *followers, *_UNDER_JAX, *map(_name, filter(_has_floor, stated))} & free
+    if unbounded := sorted({*map(_name, stated)} & free - lowered):
+        resolver.runner.journal.note(f"no lower bound is stated for {', '.join(unbounded)}")
+
+    def solve_with(direct: Collection[str]) -> Solution:
+        request = _request(solver, wanted, newest, stated, direct)
+        pins = _lowest_set(solver, request, followers & free)
+        if not pins:
+            return newest
+        exact = lowered - followers if "jax" in lowered else lowered
+        limits = [str(pins[name]) for name in sorted(exact) if name in pins]
+        # The newest of these is the one that was released with that jax.
+        limits += [f"jaxlib<={pins['jax'].version}"] if {"jax", "jaxlib"} <= lowered else []
+        return solver.solve(replace(wanted, constraints=[*wanted.constraints, *limits]))
+
+    try:
+        return solve_with(lowered)
+    except NoSolutionError:
+        # No release of one of the others goes with those versions.
+        return solve_with(newest.pins.keys() & {*map(_name, stated), *lowered})
+
+
+def _request(
+    solver: JaxSolver,
+    wanted: Wanted,
+    newest: Solution,
+    stated: Sequence[Requirement],
+    direct: Collection[str],
+) -> Request:
+    """For the packages in `direct`, JAX first, and with the JAX wheels that are on this machine."""
+    members = {member.name: member for member in solver.members}
+    local = {wheel.name for wheel in newest.wheels}
+    lines = [
+        name if name in local else member.name + member.specifier
+        for name, member in members.items()
+        if name in direct or name in local
+    ]
+    lines += [line for line in wanted.lines if line.startswith("-")]
+    lines += [
+        with_extras(each.name, each.extras)
+        + (f" @ {each.url}" if each.url else f"{each.specifier}")
+        for each in stated
+        if _name(each) in direct and _name(each) not in local
+    ]
+    lines += [name for name in _UNDER_JAX if name in direct]
+    # An old release with no wheel for this Python rarely builds on it.
+    binary = [name for name in sorted(direct) if newest.pins[name].wheel]
+    wheels = [(wheel, ()) for wheel in newest.wheels]
+    return Request(lines, wanted.constraints, wheels, binary, lowest=True)
+
+
+def _lowest_set(solver: JaxSolver, request: Request, followers: Collection[str]) -> Pins:
+    """Steps up to the first release that jaxlib and every plugin have, and jax is not below."""
+    tied = [n for n in ("jax", *sorted(followers)) if n in request.only_binary]
+    floors: list[str] = []
+    while True:
+        pins = solver.resolver.resolve(
+            replace(request, constraints=[*request.constraints, *floors])
+        )
+        releases = {name: Version(pins[name].version).release for name in tied if pins}
+        floor = max((releases[name] for name in releases if name in followers), default=())
+        if all(release >= floor for release in releases.values()):
+            return pins
+        floors = [f"{name}>={'.'.join(map(str, floor))}" for name in tied]
+
+
+def _name(requirement: Requirement) -> str:
+    return canonicalize_name(requirement.name)
+
+
+def _has_floor(requirement: Requirement) -> bool:
+    return any(part.operator in _FLOORS for part in requirement.specifier)
+
+
+def _is_pytest(name: str) -> bool:
+    """jaxci's own tools, and the plugins that have to fit them."""
+    return name.partition("-")[0] == "pytest"

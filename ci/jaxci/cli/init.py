@@ -1,0 +1,39 @@
+"""The `init` session."""
+
+from pathlib import Path
+
+import nox
+
+from jaxci.commands.init import plan as planning, workflow
+from jaxci.config import loader
+from jaxci.system import Journal, Runner, console
+from . import flags
+
+
+def init(session: nox.Session, folder: Path, description: str) -> bool:
+    parser = flags.Parser(session.name, description)
+    about = "where jaxci is on GitHub; default: where this one was installed from"
+    parser.add_argument("--jaxci", metavar="OWNER/REPOSITORY@REF", default="", help=about)
+    parser.switch("--dry-run", "print what would be written, and change nothing")
+    options = parser.parse_args(session.posargs)
+    if options.jaxci and not workflow.SPELLING.fullmatch(options.jaxci):
+        parser.error(f"--jaxci takes OWNER/REPOSITORY@REF, not {options.jaxci!r}")
+    project, settings = loader.load(folder, options.env)
+    plan = planning.make(project, options.jaxci, Runner(Journal(), settings.environ))
+    for topic, choice in plan.choices.items():
+        console.say(f"  {topic:<19}{console.as_typed(choice)}")
+    for path, content in plan.additions.items():
+        verbs = ("would add to", "added to") if path.exists() else ("would write", "wrote")
+        if not options.dry_run:
+            planning.append(path, content)
+        console.say(f"{verbs[not options.dry_run]} {console.short_path(path)}")
+        if options.dry_run:
+            console.say(content.decode())
+    if not plan.additions:
+        console.say("there is nothing to add")
+    if plan.lacks_origin:
+        console.warn(
+            "this jaxci did not come from GitHub, so the workflow cannot run yet. Push jaxci "
+            "there, and replace OWNER and COMMIT in it."
+        )
+    return True

@@ -1,0 +1,1 @@
+"""`init`: a first workflow for a project, and the matrix that it runs."""

@@ -1,0 +1,87 @@
+"""Reads a project, and decides what `init` writes."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jaxci.cell.sources import git
+from jaxci.commands.matrix import checkout
+from jaxci.config import Project
+from jaxci.config.projects import discovery, lock_files, requirements
+from jaxci.system import ProjectError, Runner, console, tables
+from . import groups, workflow
+
+
+@dataclass
+class InitPlan:
+    choices: dict[str, str] = field(default_factory=dict)
+    """What was found or chosen, by topic."""
+    additions: dict[Path, bytes] = field(default_factory=dict)
+    """What is added to the end of each file. A workflow is always a new one."""
+    lacks_origin: bool = False
+
+
+def append(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as file:
+        file.write(content)
+
+
+def make(project: Project, jaxci: str, runner: Runner) -> InitPlan:
+    """`jaxci` is where the workflow finds it, if the user has said."""
+    home, top = project.home, checkout.repository_of(project.home)
+    if not discovery.holds_project(home):
+        hint = "Run it in the folder that has the pyproject.toml or setup.py."
+        raise ProjectError(f"{home} holds no project", hint=hint)
+    lock = lock_files.find(project.root)
+    lock = None if lock and git.ask(runner, lock.parent, "check-ignore", lock.name) else lock
+    plan = InitPlan(_found(project, lock))
+    if project.config.matrix:
+        plan.choices["matrix"] = "the one that the project has; `nox -s matrix` prints it"
+    else:
+        others = (path.read_text(errors="replace") for path in (top / workflow.PATH).glob("*.y*ml"))
+        on_macos = any(re.search(r"(?i)\bmacos-", text) for text in others)
+        chosen = groups.choose(project, has_lock=bool(lock), on_macos=on_macos)
+        path = home / "pyproject.toml"
+        plan.additions[path] = groups.appended(path, groups.as_toml(chosen))
+        plan.choices["pull requests"] = "the oldest and the newest Python" + "".join(
+            text
+            for name, text in (("suites", "; each suite"), ("macos", "; macOS, as you have now"))
+            if name in chosen
+        )
+        checked = ", ".join(chosen.get("accelerators", {}).get("backend", ()))
+        plan.choices["nightly"] = "also the oldest, the newest and the nightly JAX" + (
+            f"; `check` for {checked}" if checked else ""
+        )
+    folder = home.relative_to(top)
+    if present := workflow.existing(top, folder):
+        plan.choices["workflow"] = f"{console.short_path(present)} already runs jaxci"
+        return plan
+    name = re.sub(r"[^\w.-]+", "-", "-".join(["jaxci", *folder.parts]))
+    path = top / workflow.PATH / f"{name}.yml"
+    if path.exists() or path.is_symlink():
+        hint = "Rename it, and run this again."
+        raise ProjectError(f"{console.short_path(path)} exists, and is another workflow", hint=hint)
+    jaxci = jaxci or workflow.own_origin(runner)
+    text = workflow.text(name, jaxci, workflow.default_branch(top, runner), folder)
+    plan.additions[path], plan.lacks_origin = text.encode(), jaxci == workflow.UNKNOWN
+    return plan
+
+
+def _found(project: Project, lock: Path | None) -> dict[str, str]:
+    stated = project.config.test_requires
+    if stated is None:
+        extras = tables.at(project.pyproject, "project", "optional-dependencies")
+        stated = requirements.customary(project, extras)
+    needs = {
+        "the full history, for the version": checkout.needs_history(project),
+        "the submodules": checkout.needs_submodules(project),
+    }
+    found = {
+        "project": project.name,
+        "Pythons": ", ".join(project.pythons),
+        "test requirements": ", ".join(stated) or "none found; `test-requires` can name some",
+        "versions": f"those of {lock.name}" if lock else "the newest",
+        "builds get": "; ".join(text for text, is_needed in needs.items() if is_needed),
+    }
+    return {topic: text for topic, text in found.items() if text}

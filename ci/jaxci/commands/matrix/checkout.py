@@ -1,0 +1,37 @@
+"""What a build needs of the repository beyond one commit's files, which is all that CI clones."""
+
+import re
+from pathlib import Path
+
+from jaxci.config import Project
+from jaxci.system import files
+from . import builds
+
+_VERSION_FROM_GIT = re.compile(
+    r"(?m)^[^#\n]*(tool\.setuptools[_-]scm|use_scm_version|metadata\.setuptools_scm|versioneer"
+    r"|versioningit|dynamic[_-]versioning|git[_-]versioning|flit_scm|source\s*=\s*[\"'](vcs|scm))"
+)
+_NOT_BUILT = {"doc", "docs", "examples", "test", "tests"}
+_LONGEST = 1 << 20
+
+
+def needs_history(project: Project) -> bool:
+    """Whether a wheel's version comes from git's tags."""
+    folders = [project.root / source.path for source in project.own_wheel_sources]
+    paths = [f / name for f in folders for name in ("pyproject.toml", "setup.py", "setup.cfg")]
+    return any(_VERSION_FROM_GIT.search(files.read_end(path, _LONGEST)) for path in paths)
+
+
+def needs_submodules(project: Project) -> bool:
+    """Whether there is one that native code could be built from, or that lies in a package."""
+    top = repository_of(project.home)
+    names = re.findall(r"(?m)^\s*path\s*=\s*(.*\S)", files.read_end(top / ".gitmodules", _LONGEST))
+    names = [name for name in names if _NOT_BUILT.isdisjoint(Path(name).parts)]
+    if not names or project.profile.uses_bundled_suite:
+        return False
+    folders = (top / folder for name in names for folder in Path(name).parents)
+    return not builds.is_pure(project) or any((f / "__init__.py").is_file() for f in folders)
+
+
+def repository_of(folder: Path) -> Path:
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)

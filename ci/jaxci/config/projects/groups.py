@@ -1,0 +1,82 @@
+"""A project's dependency groups: the standard ones, uv's `dev-dependencies`, and Poetry's."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import dependency_groups
+from packaging.utils import canonicalize_name
+
+from jaxci.system import ProjectError, tables
+from jaxci.system.tables import Table
+from .project import Project
+
+
+def names(project: Project) -> list[str]:
+    found = [*_standard(project), *_of_poetry(project)]
+    return list(dict.fromkeys(map(canonicalize_name, found)))
+
+
+def defaults(project: Project) -> list[str]:
+    """Those that `[tool.uv] default-groups` names."""
+    stated = tables.at(project.pyproject, "tool", "uv").get("default-groups", [])
+    if stated == "all":
+        return names(project)
+    return tables.convert(stated, list[str], "tool.uv.default-groups")
+
+
+def lines(project: Project, name: str) -> list[str]:
+    """The requirements of one group."""
+    name, standard, of_poetry = canonicalize_name(name), _standard(project), _of_poetry(project)
+    try:
+        found = _poetry_lines(of_poetry, name, project.root) if name in of_poetry else []
+        if name not in of_poetry or name in map(canonicalize_name, standard):
+            found += dependency_groups.resolve(standard, name)
+    except (LookupError, TypeError, ValueError, RecursionError) as error:
+        raise ProjectError(f"pyproject.toml: dependency group {name}: {error}") from None
+    return found
+
+
+def readable(project: Project) -> dict[str, list[str]]:
+    """Every group but the faulty ones, which only a cell that needs them refuses."""
+    found = {}
+    for name in names(project):
+        with suppress(ProjectError):
+            found[name] = lines(project, name)
+    return found
+
+
+def _standard(project: Project) -> Table:
+    groups = tables.at(project.pyproject, "dependency-groups")
+    older = tables.at(project.pyproject, "tool", "uv").get("dev-dependencies", [])
+    older = tables.convert(older, list[str], "tool.uv.dev-dependencies")
+    return groups | {"dev": [*groups.get("dev", ()), *older]} if older else groups
+
+
+def _of_poetry(project: Project) -> dict[str, Table]:
+    poetry = tables.at(project.pyproject, "tool", "poetry")
+    groups: dict[str, Table] = {
+        canonicalize_name(name): tables.at(poetry, "group", name)
+        for name in tables.at(poetry, "group")
+    }
+    if older := tables.at(poetry, "dev-dependencies"):
+        groups["dev"] = tables.overlay({"dependencies": older}, groups.get("dev", {}))
+    return groups
+
+
+def _poetry_lines(groups: dict[str, Table], name: str, root: Path) -> list[str]:
+    from poetry.core.factory import Factory
+
+    def line(package: str, constraint: Any) -> str:
+        return Factory.create_dependency(package, constraint, root_dir=root).to_pep_508()
+
+    included = map(canonicalize_name, groups[name].get("include-groups", ()))
+    return [
+        *(each for other in included for each in _poetry_lines(groups, other, root)),
+        *(
+            line(package, constraint)
+            for package, stated in tables.at(groups[name], "dependencies").items()
+            if package != "python"
+            for constraint in (stated if isinstance(stated, list) else [stated])
+        ),
+    ]

@@ -1,0 +1,78 @@
+"""A suite in several processes, which `jax.distributed.initialize()` joins."""
+
+import json
+
+import pytest
+
+from support import PYTHON, machines
+from support.distributed import JOINED
+from support.running import TEST, is_alive, wait_for
+
+RUN = f"run-{PYTHON}-cpu"
+SECOND = "tests/test_demo.py::test_second"
+
+
+@pytest.fixture
+def joined(project):
+    project.write(JOINED)
+    project.configure("[tool.jaxci]\nprocesses = 2")
+    return project
+
+
+def test_they_compute_together_and_each_test_counts_once(joined):
+    run = joined.run(TEST).passed()
+    assert run.counts == {"passed": 3}
+    assert "[1] " in run.log
+
+
+def test_a_test_passes_only_if_it_passes_in_all(joined):
+    run = joined.run(TEST, IN_ONE="assert 0, 'wrong'", ALONE=1).failed("process 1: Assert")
+    assert run.counts == {"passed": 2, "failed": 1}
+    run = joined.run(TEST, IN_ONE="pytest.skip('no')", ALONE=1).passed()
+    assert run.counts == {"passed": 2, "skipped": 1}
+
+
+@pytest.mark.parametrize(
+    ("code", "outcome", "limit"),
+    [
+        ("os._exit(3)", "crashed", 600),
+        ("time.sleep(600)", "timed_out", 15),
+        pytest.param("assert 0", "failed", 600, marks=pytest.mark.slow),
+    ],
+)
+def test_one_that_drops_out_is_named_and_ends_the_other(joined, code, outcome, limit):
+    run = joined.run(TEST, IN_ONE=code, JAXCI_TEST_TIMEOUT=limit).failed(SECOND)
+    [failure] = run.record["failures"]
+    assert (failure["id"], failure["outcome"]) == (SECOND, outcome)
+    assert failure["message"].startswith("process 1: ")
+
+
+def test_a_command_in_several_processes(joined):
+    code = "import jax; jax.distributed.initialize(); print('of', jax.device_count())"
+    said = joined.run(RUN, "python", "-c", code).passed().stdout
+    assert all(f"[{rank}] of 2" in said for rank in (0, 1))
+    script = 'if [ "$OMPI_COMM_WORLD_RANK" = 1 ]; then exit 3; fi; sleep 600'
+    joined.run(RUN, "sh", "-c", script).failed("failed in process 1 (exit status 3)")
+
+
+def test_an_interrupt_ends_them_all(joined):
+    script = "echo $$ > $$.new; mv $$.new $$.pid; exec sleep 600"
+    process = joined.start(RUN, "sh", "-c", script)
+    wait_for(lambda: len(list(joined.path.glob("*.pid"))) == 2 or process.poll() is not None)
+    process.terminate()
+    assert joined.finish(process, RUN).record["outcome"] == "interrupted"
+    pids = [int(path.stem) for path in joined.path.glob("*.pid")]
+    assert len(pids) == 2
+    wait_for(lambda: not any(map(is_alive, pids)), 10)
+
+
+def test_they_share_the_devices(joined, machine, index):
+    machines.plugin_pair(index.folder, "jax-rocm7", "rocm")
+    machines.amd_tree(machine, 4)
+    joined.env["FAKE_DEVICES"] = "4"
+    names = ["OMPI_COMM_WORLD_RANK", "ROCR_VISIBLE_DEVICES", "JAX_LOCAL_DEVICE_IDS"]
+    code = f"import json, os; print('has', json.dumps([os.environ[n] for n in {names}]))"
+    run = joined.run(f"run-{PYTHON}-rocm", "python", "-c", code).passed()
+    seen = [json.loads(line[8:]) for line in run.stdout.splitlines() if line[4:8] == "has "]
+    assert sorted(seen) == [["0", "0,1", "0,1"], ["1", "2,3", "0,1"]]
+    joined.run(f"test-{PYTHON}-rocm", JAXCI_PROCESSES=8).failed("offers 4 devices")
