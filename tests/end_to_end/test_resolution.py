@@ -78,6 +78,17 @@ def test_a_lock_that_is_out_of_date(locked):
     install(locked, "--env", "locked").failed("the project has no lock file")
 
 
+def test_a_lock_gives_way_also_where_the_conflict_is_long_to_explain(project, tmp_path):
+    for number in range(1, 31):
+        make_wheel(
+            tmp_path, "jaxci-test-user", f"{number}.0", requires=[f"six>=1.16.0.dev{number}"]
+        )
+    project.env["UV_FIND_LINKS"] = str(tmp_path)
+    depend(project, "jaxci-test-user")
+    project.write({"pylock.toml": 'packages = [{ name = "six", version = "1.15.0" }]'})
+    assert "in place of 1.15.0" in install(project).passed().stdout
+
+
 def test_a_lock_that_git_ignores_is_not_followed_unasked(locked):
     locked.write({".gitignore": "uv.lock\n"})
     commit_all(locked.path)
@@ -136,10 +147,8 @@ def test_the_oldest_jax_is_kept_against_newer_packages(unnamed, tmp_path):
 
 @pytest.mark.parametrize("installer", ["uv", pytest.param("virtualenv", marks=pytest.mark.slow)])
 def test_as_of_a_day(unnamed, installer):
-    # A folder of wheels has no dates.
-    unnamed.env.pop("PIP_FIND_LINKS", None)
     run = unnamed.run(TEST, JAXCI_AS_OF="2025-06-01", JAXCI_INSTALLER=installer).passed()
-    assert versions(run, "jax", "pytest") == ["0.6.1", "8.3.5"]
+    assert versions(run, "jax", "jaxlib") == ["0.6.1", "0.6.1"]
     unnamed.run(TEST, JAXCI_AS_OF="1/6/2025").failed("a date such as")
 
 

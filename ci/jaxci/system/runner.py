@@ -26,6 +26,7 @@ _GRACE_SECONDS = 5
 # For a child that is jaxci itself, and has a container to remove and a record to write.
 _CLEANUP_SECONDS = 60
 _TAIL_LINES = 25
+_RECENT_LINES = 2000
 _LONGEST_LINE = 1 << 20
 _OWNER = "_JAXCI_OWNER"
 # With these, a child could import from somewhere other than its own environment.
@@ -66,6 +67,8 @@ class Finished:
     tail: str = ""
     """The last lines that went to the log."""
     timed_out: bool = False
+    recent: str = field(default="", repr=False)
+    """Many more of them than `tail`."""
 
     @property
     def ending(self) -> str:
@@ -233,7 +236,8 @@ class Runner:
                     processes.signal_group(process.pid, signal.SIGKILL)
                 output.drain()
         status = process.returncode if in_time else process.returncode or -signal.SIGTERM
-        return Finished(status, output.stdout, "\n".join(output.tail), timed_out=not in_time)
+        tail, recent = "\n".join([*output.lines][-_TAIL_LINES:]), "\n".join(output.lines)
+        return Finished(status, output.stdout, tail, not in_time, recent)
 
 
 def _wait(
@@ -264,7 +268,7 @@ class _Output:
 
     def __init__(self, show: Callable[[str], None], *, capture: bool) -> None:
         self.capture = capture
-        self.tail: deque[str] = deque(maxlen=_TAIL_LINES)
+        self.lines: deque[str] = deque(maxlen=_RECENT_LINES)
         self._show = show
         self._selector = selectors.DefaultSelector()
         self._captured_pipe: IO[bytes] | None = None
@@ -287,7 +291,7 @@ class _Output:
 
     @property
     def last_line(self) -> str:
-        return self.tail[-1].rpartition("\r")[2].strip() if self.tail else ""
+        return self.lines[-1].rpartition("\r")[2].strip() if self.lines else ""
 
     def read(self, timeout: float) -> bool:
         ready = self._selector.select(timeout)
@@ -318,5 +322,5 @@ class _Output:
 
     def _emit(self, raw: bytes) -> None:
         line = raw.decode("utf-8", "replace")
-        self.tail.append(line[:2000])
+        self.lines.append(line[:2000])
         self._show(line)

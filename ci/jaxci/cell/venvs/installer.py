@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from jaxci.system import Command, Runner
+from jaxci.system import Command, Finished, NoSolutionError, Runner
 from .indexes import Indexes
 from .interpreters import Interpreter
 from .request import Pin, Request
@@ -37,6 +37,12 @@ class Installer(Protocol):
     def install_wheels(self, venv: Path, wheels: Sequence[Path]) -> Command:
         """Installs private copies of these files over any namesakes, with no network."""
         ...
+
+
+def no_solution(resolver: Finished) -> NoSolutionError:
+    error = NoSolutionError("no set of versions meets the requirements", output=resolver.tail)
+    error.explanation = resolver.recent
+    return error
 
 
 def find_uv(environ: Mapping[str, str]) -> Path | None:

@@ -9,9 +9,9 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from jaxci.system import Command, InstallError, NoSolutionError, Runner
+from jaxci.system import Command, InstallError, Runner
 from .indexes import Indexes
-from .installer import INDEX_HINT
+from .installer import INDEX_HINT, no_solution
 from .interpreters import Interpreter
 from .request import Download, Pin, Request, as_lines
 
@@ -46,9 +46,9 @@ class PipInstaller:
         argv += [] if request.dependencies else ["--no-deps"]
         argv += ["--pre"] if request.prerelease else []
         finished = self.runner.run(self._install(venv, argv, request.index, request.is_flat))
-        refused = _says(finished.tail, _NO_SOLUTION) and not _says(finished.tail, _UNREACHED)
+        refused = _says(finished.recent, _NO_SOLUTION) and not _says(finished.recent, _UNREACHED)
         if finished.status and refused:
-            raise NoSolutionError("no set of versions meets the requirements", output=finished.tail)
+            raise no_solution(finished)
         finished.check(InstallError, "resolving the requirements", INDEX_HINT)
         if self.runner.dry_run:
             return []

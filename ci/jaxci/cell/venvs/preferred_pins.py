@@ -42,9 +42,9 @@ def within(request: Request, resolve: Callable[[Request], T]) -> T:
         try:
             return resolve(replace(request, constraints=[*request.constraints, *pins]))
         except NoSolutionError as error:
-            blamed = [pin for pin in pins if _names(pin, error.output)]
+            blamed = [pin for pin in pins if _names(pin, error.explanation)]
             # One package that has gone is named along with those that depend on it.
-            gone = [pin for pin in blamed if _names(f"no version of {pin}", error.output)]
+            gone = [pin for pin in blamed if _names(f"no version of {pin}", error.explanation)]
             pins = [pin for pin in pins if blamed and pin not in (gone or blamed)]
     return resolve(request)
 

@@ -9,9 +9,9 @@ from urllib.parse import unquote
 
 from packaging.utils import parse_wheel_filename
 
-from jaxci.system import Command, InstallError, NoSolutionError, Runner
+from jaxci.system import Command, InstallError, Runner
 from .indexes import UV_INDEX_VARIABLES, Indexes
-from .installer import INDEX_HINT
+from .installer import INDEX_HINT, no_solution
 from .interpreters import Interpreter
 from .request import Download, Pin, Request, as_lines
 
@@ -57,10 +57,10 @@ class UvInstaller:
         argv += ["--refresh"] if refresh or request.valid_for else []
         finished = self.runner.run(self._pip([*argv, "--quiet"], request.index, request.is_flat))
         # Older ones wrap their lines.
-        said = " ".join(finished.tail.split())
+        said = " ".join(finished.recent.split())
         is_answer = "No solution found" in said and _NOT_LET_IN not in said
         if finished.status == _NO_SOLUTION and is_answer:
-            raise NoSolutionError("no set of versions meets the requirements", output=finished.tail)
+            raise no_solution(finished)
         finished.check(InstallError, "resolving the requirements", INDEX_HINT)
         if self.runner.dry_run:
             return []

@@ -67,6 +67,8 @@ class JaxSolver:
                 ) from None
             needed = [m.requirement for m in self.members if m.name not in {w.name for w in of_set}]
             beside = "".join(f" for {wheel.name} {wheel.version}" for wheel in of_set)
+            if as_of := self.resolver.installer.as_of:
+                beside += f", as of {as_of[:10]}"
             raise NoSolutionError(
                 f"{self.cell} has no complete set of wheels: {', '.join(needed)}{beside}",
                 hint="They may not be published for this Python, platform or JAX release. Try "
