@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 # test_installs.py and .ci/run run these. The last stands for any arguments.
 ELSEWHERE = r"^\./ci/nox|…"
 OF_JAX = r"^(\w+=\S+ )*jaxci -s (build|bazel|test)"
-NEEDS_MORE = r"cuda|rocm|tpu|xpu|docker|_SRC_REF|-s (images|perf|sources|clean)|--index"
+NEEDS_MORE = r"cuda|rocm|tpu|xpu|docker|_SRC_REF|-s (images|init|perf|sources|clean)|--index"
 # These need a second process or a server, which the tests of their own sessions have.
 REFUSALS = {
     "-s connect": "no job of this user is halted",
@@ -50,7 +50,9 @@ def test_those_for_a_library(project, tmp_path):
     result = json.dumps(result | {"loss_values": [2, 1], "step_times": [5, 5]})
     baselines = [f"perf-baselines/{case}.json" for case in ("small", "8G2N", "8DP1FSDP1TP1PP")]
     project.write(dict.fromkeys(["1G1N.json", "1G1N_metrics.json", *baselines], result))
-    project.write({"tests/test_demo.py": tests})
+    project.write({"tests/test_demo.py": tests, "examples/train.py": "", "train.py": ""})
+    project.write({"pylock.toml": "packages = []"})
+    project.configure("[tool.jaxci.suite.x64]")
     project.write({"matrix.json": json.dumps({"include": [{"session": TEST}]})})
     project.write({"manifest.yaml": "t5x:\n  url: .\n"})
     project.env["_JAXCI_HALT_ROOT"] = str(tmp_path)
