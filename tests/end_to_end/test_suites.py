@@ -132,6 +132,12 @@ def test_a_release_is_imported_with_its_own_dependencies_alone(project, session)
     }
 
 
+def test_a_folder_that_the_wheel_ships_by_accident_is_not_imported(project):
+    pyproject = SETUPTOOLS.replace('["demo"]', '["demo", "scripts"]')
+    project.write({"pyproject.toml": pyproject, "scripts/__init__.py": "import absent"})
+    assert "demo, with no test" in project.run(TEST, JAXCI_PACKAGING=1).passed().output
+
+
 def test_a_file_that_the_sdist_lacks(project):
     setup = "import setuptools; open('needed.cfg'); setuptools.setup()"
     project.write({"pyproject.toml": SETUPTOOLS, "setup.py": setup, "needed.cfg": ""})

@@ -1,5 +1,10 @@
 """Imports each of the project's wheels where only its own dependencies are installed."""
 
+from collections.abc import Collection
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
 from jaxci.cell.context import Context
 from jaxci.cell.wheels.collector import LocalWheels
 from jaxci.cell.wheels.provider import WheelProvider
@@ -28,10 +33,7 @@ def check(provider: WheelProvider, found: LocalWheels, context: Context) -> Clai
             context.cache.scratch("import") as empty,
         ):
             roots = [] if context.runner.dry_run else guest_files.import_roots(venv, [wheel.name])
-            # A loose file in a namespace package is as likely a script as a module.
-            names = [
-                root for root in roots if "." not in root or (venv.site / _folder(root)).is_dir()
-            ] or list(roots)
+            names = _to_import(wheel.name, roots, venv.site)
             command = Command([venv.python, "-c", _IMPORT, *names], empty, {**env, **_NO_DEVICE})
             context.runner.run(command, timeout=_SECONDS, reap=True).check(
                 BuildError,
@@ -44,5 +46,9 @@ def check(provider: WheelProvider, found: LocalWheels, context: Context) -> Clai
     return Claims(proved, [])
 
 
-def _folder(module: str) -> str:
-    return module.replace(".", "/")
+def _to_import(wheel: str, roots: Collection[str], site: Path) -> list[str]:
+    """The package that is named like the wheel. Wheels also ship folders that nobody imports."""
+    namesakes = [root for root in roots if canonicalize_name(root) == wheel]
+    # A loose file in a namespace package is as likely a script as a module.
+    packages = [r for r in roots if "." not in r or site.joinpath(*r.split(".")).is_dir()]
+    return namesakes or packages or list(roots)
