@@ -6,7 +6,7 @@ ROOT/jaxci-1/locks/KIND-KEY.* its locks
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -50,16 +50,21 @@ class Cache:
         return path
 
     @contextmanager
-    def scratch(self, purpose: str) -> Iterator[Path]:
-        """A folder that lasts for the block, on the same file system as the entries."""
+    def scratch(self, purpose: str, key: object = None) -> Iterator[Path]:
+        """A folder that lasts for the block, on the same file system as the entries.
+
+        With a `key`, it has the same path each time, and runs take turns.
+        """
         if self.journal.dry_run:
             yield self.root / _SCRATCH / purpose
             return
-        path = self.root / _SCRATCH / f"{purpose}-{os.urandom(4).hex()}"
+        name = files.digest(key)[:8] if key else os.urandom(4).hex()
+        path = self.root / _SCRATCH / f"{purpose}-{name}"
         self._prepare(path)
-        with self.lock(path, "use") as lock:
+        with self.entry("turns", name).locked() if key else nullcontext(), self.lock(path, "use") as lock:
             lock.acquire(lambda: None)
             try:
+                files.remove_tree(path)
                 path.mkdir()
                 yield path
             finally:

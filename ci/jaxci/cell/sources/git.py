@@ -58,12 +58,24 @@ def list_files(runner: Runner, folder: Path) -> tuple[list[str], list[str]] | No
 
 def ignore_uncopied(runner: Runner, checkout: Checkout, copy: Path) -> None:
     """The files that were not copied must not look deleted, and so make the version dirty."""
-    absent = (ask(runner, copy, "ls-files", "-z", "--deleted") or "").split("\0")[:-1]
-    left_out = [name for name in absent if os.path.lexists(checkout.top / name)]
-    for start in range(0, len(left_out), _NAMES_AT_ONCE):
-        batch = left_out[start : start + _NAMES_AT_ONCE]
-        update = ("-c", "core.splitIndex=false", "update-index", "--skip-worktree")
-        ask(runner, copy, *update, "--", *batch)
+    absent = _listed(runner, copy, "--deleted")
+    _mark(runner, copy, "--skip-worktree", [n for n in absent if os.path.lexists(checkout.top / n)])
+
+
+def assume_unchanged(runner: Runner, checkout: Checkout, copy: Path) -> None:
+    """Git would otherwise read every file of the copy, to learn what the checkout can tell it."""
+    unchanged = {*_listed(runner, copy, "--cached")} - {*_listed(runner, checkout.top, "--modified")}
+    _mark(runner, copy, "--assume-unchanged", sorted(unchanged))
+
+
+def _listed(runner: Runner, folder: Path, kind: str) -> list[str]:
+    return (ask(runner, folder, "ls-files", "-z", kind) or "").split("\0")[:-1]
+
+
+def _mark(runner: Runner, copy: Path, flag: str, names: list[str]) -> None:
+    for start in range(0, len(names), _NAMES_AT_ONCE):
+        batch = names[start : start + _NAMES_AT_ONCE]
+        ask(runner, copy, "-c", "core.splitIndex=false", "update-index", flag, "--", *batch)
 
 
 def share_history(checkout: Checkout, copy: Path) -> None:

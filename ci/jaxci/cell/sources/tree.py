@@ -38,6 +38,7 @@ class Tree:
     """A digest of the branch's name and of every tag: a version can come from any of them."""
     untracked: frozenset[str] = frozenset()
     """Some build backends ship only the files that git tracks."""
+    has_tracked_changes: bool = False
 
     @property
     def top(self) -> Path:
@@ -50,9 +51,19 @@ class Tree:
     @property
     def identity(self) -> object:
         """All that a build can learn from it."""
+        return self.digest, *self._of_git
+
+    @property
+    def layout(self) -> object:
+        """The same, less what is in the files."""
+        listed = [(file.name, file.mode or file.content) for file in self.files]
+        return files.digest(listed), *self._of_git
+
+    @property
+    def _of_git(self) -> tuple[object, ...]:
         commit = self.checkout and self.checkout.commit
         untracked = [file.name for file in self.files if file.name in self.untracked]
-        return self.digest, commit, self.described, self.refs, files.digest(untracked)
+        return commit, self.described, self.refs, files.digest(untracked)
 
     @property
     def epoch(self) -> int:
@@ -135,7 +146,9 @@ def read(
     scan.hashes.save()
     refs = files.digest([tags, checkout and files.read_end(checkout.git_dir / "HEAD", 1000)])
     untracked = frozenset(scan.untracked)
-    return Tree(root, found, checkout, (described or "").strip(), bool(changed), refs, untracked)
+    is_edited = any(not line.startswith("??") for line in (changed or "").splitlines())
+    described = (described or "").strip()
+    return Tree(root, found, checkout, described, bool(changed), refs, untracked, is_edited)
 
 
 def describe(name: str, tree: Tree) -> SourceRecord:

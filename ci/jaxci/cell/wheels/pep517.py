@@ -13,14 +13,15 @@ from jaxci.cell.sources.tree import Tree
 from jaxci.cell.venvs.environments import Venv, VenvCache
 from jaxci.cell.venvs.request import Request, Wheel, name_in
 from jaxci.cell.venvs.resolver import Resolver
-from jaxci.system import BuildError, Cache, Command, ProjectError, Runner, files
+from jaxci.system import BuildError, Cache, Command, ProjectError, Runner, console, files
 from jaxci.system.cache import Entry
-from . import buildenv, consistency, metadata, wheel_cache
+from . import buildenv, ccache, consistency, metadata, source_reads, verbatim, wheel_cache
 from .wheel_cache import Inputs
 
 # What PEP 517 prescribes for a project with no [build-system].
 _LEGACY_REQUIRES = ["setuptools>=40.8.0"]
 _JSON = "answer.json"
+_LONG_SECONDS = 10
 _ASK_BACKEND = (
     "import build, json, pathlib, sys; "
     "builder = build.ProjectBuilder(sys.argv[1]); "
@@ -50,6 +51,7 @@ class Pep517Builder:
     declared_variables: Collection[str]
     toolkits: object
     with_sdists: bool = False
+    is_release: bool = False
 
     def build(self, build: Pep517Build, jax: JaxForBuild) -> Wheel:
         with self.runner.journal.step(f"build {build.name}") as step:
@@ -64,9 +66,13 @@ class Pep517Builder:
             conditions += self._kinds(build)[:-1]
             source = build.source
             identity = source.identity if isinstance(source, Tree) else source.digest
-            key = [identity, build.path, conditions]
+            tree = self._by_reads(build)
+            key = [tree.layout if tree else identity, build.path, conditions]
             listed = source.files if isinstance(source, Tree) else ()
-            inputs = Inputs(self.runner.environ, {file.name: file.content for file in listed})
+            contents = {file.name: file.content for file in listed}
+            if tree:
+                contents[source_reads.DIRTY] = f"{tree.dirty} {tree.has_tracked_changes}"
+            inputs = Inputs(self.runner.environ, contents)
 
             def make(folder: Path) -> None:
                 of_sdist = None if listed else source.digest
@@ -80,7 +86,19 @@ class Pep517Builder:
             )
             sdist = next(wheel.path.parent.glob("*.tar.gz"), None)
             step.detail = wheel.path.name + (f", from {sdist.name}" if sdist else "")
-            return replace(wheel, sdist=sdist)
+            if tree:
+                wheel, edited = verbatim.updated(wheel, tree, self.cache)
+                step.cached &= not edited
+                step.detail += f", with {console.plural(edited, 'edited file')}" if edited else ""
+        is_slow = step.seconds > _LONG_SECONDS and not wheel.path.name.endswith("-any.whl")
+        if tree and is_slow and not ccache.find(self.runner.environ):
+            self.runner.journal.note(ccache.TIP)
+        return replace(wheel, sdist=sdist)
+
+    def _by_reads(self, build: Pep517Build) -> Tree | None:
+        """Its tree, if only an edit to a file that the build has read is to build it again."""
+        is_whole = self.is_release or self.with_sdists
+        return build.source if isinstance(build.source, Tree) and not is_whole else None
 
     def _kinds(self, build: Pep517Build) -> list[str]:
         makes_sdist = self.with_sdists and isinstance(build.source, Tree)
@@ -139,8 +157,11 @@ class Pep517Builder:
         inputs: Inputs,
         folder: Path,
     ) -> None:
-        with self.cache.scratch("build") as scratch:
-            source, copy = build.source, scratch / "source"
+        source, tree = build.source, self._by_reads(build)
+        # ccache goes by the files' paths.
+        place = tree and [tree.root, build.path, self.resolver.installer.interpreter]
+        with self.cache.scratch("build", place) as scratch:
+            copy = scratch / "source"
             root = (
                 source.place_in(copy) if self.runner.dry_run else source.copy_to(copy, self.cache)
             )
@@ -148,10 +169,13 @@ class Pep517Builder:
             listed = inputs.contents or [str(path.relative_to(root)) for path in root.rglob("*")]
             if isinstance(source, Tree) and source.checkout and not self.runner.dry_run:
                 git.ignore_uncopied(self.runner, source.checkout, copy)
+                git.assume_unchanged(self.runner, source.checkout, copy)
+                source_reads.prepare(copy, source.epoch)
+            compilers = ccache.variables(self.runner.environ, self.cache, scratch) if tree else {}
             doing, kinds = f"building {build.name}", self._kinds(build)
 
             def command(venv: Venv, *argv: str | Path) -> Command:
-                env = self._variables(build, venv, copy) | wheel_cache.watching(log, root)
+                env = self._variables(build, venv, copy, compilers) | wheel_cache.watching(log, root)
                 # File modes end up in the wheel, which must not differ with the caller's mask.
                 return Command([venv.python, *argv], scratch, env, umask=0o022)
 
@@ -182,14 +206,19 @@ class Pep517Builder:
             metadata.read(made[0], "source")
             for path in (*made, *(scratch / "out").glob("*.tar.gz")):
                 path.rename(folder / path.name)
-            variables = wheel_cache.InputLog(log, root).variables(listed)
-            inputs.store(variables | wheel_cache.stored_variables(asked), folder)
+            read = wheel_cache.InputLog(log, root)
+            # First, since looking for variables reads the scripts.
+            used = source_reads.inputs_of(folder / made[0].name, tree, copy, read) if tree else set()
+            inputs.store(used | read.variables(listed) | wheel_cache.stored_inputs(asked), folder)
 
-    def _variables(self, build: Pep517Build, venv: Venv, copy: Path) -> dict[str, str | None]:
-        environ = self.runner.environ
+    def _variables(
+        self, build: Pep517Build, venv: Venv, copy: Path, compilers: Mapping[str, str]
+    ) -> dict[str, str | None]:
+        environ = {**self.runner.environ, **compilers}
         epoch = build.source.epoch if isinstance(build.source, Tree) else files.YEAR_1980
         return {
             **{name: None for name in git.LOCATING_VARIABLES if name in environ},
+            **compilers,
             **venv.activated(environ),
             # A copy with no history must not take that of a repository around the cache.
             "GIT_CEILING_DIRECTORIES": str(copy.parent),

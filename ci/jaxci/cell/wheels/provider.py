@@ -111,6 +111,7 @@ class WheelProvider:
         variables = [*project.config.build_inputs_env, *settings.exported]
         toolkits = buildenv.toolkits(settings)
         builder = Pep517Builder(self._resolver, self._venvs, cache, runner, variables, toolkits)
+        builder.is_release = settings[declared.ARTIFACT_TYPE] == "release"
         self._bazel = BazelClient(context)
         self._xla: list[SourceRecord] = []
 

@@ -66,8 +66,8 @@ class Inputs:
         return files.digest(found) if found else ""
 
 
-def stored_variables(entry: Entry) -> set[str]:
-    return {name for name in files.read_json_object(entry.path / _FILE) if name.startswith("$")}
+def stored_inputs(entry: Entry) -> set[str]:
+    return set(files.read_json_object(entry.path / _FILE))
 
 
 def for_site_packages() -> dict[str, str]:
@@ -97,6 +97,18 @@ class InputLog:
     @property
     def files(self) -> set[str]:
         return self._noted["opened"] | self._noted["executed"]
+
+    @property
+    def copied(self) -> set[str]:
+        return self._noted["copied"]
+
+    @property
+    def examined(self) -> set[str]:
+        return self._noted["examined"]
+
+    @property
+    def programs(self) -> set[str]:
+        return self._noted["spawned"]
 
     def variables(self, listed: Collection[str]) -> set[str]:
         """The variables that were read, and those that a script names and could look up."""
