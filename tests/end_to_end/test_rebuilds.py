@@ -15,7 +15,7 @@ SCM = SETUPTOOLS.replace('"setuptools"]', '"setuptools", "setuptools-scm"]').rep
 )
 NATIVE = {
     "pyproject.toml": SETUPTOOLS,
-    "setup.py": "from setuptools import *\nsetup(ext_modules=[Extension('demo.c', ['a.c', 'b.c'])])",
+    "setup.py": "from setuptools import *\nsetup(ext_modules=[Extension('demo.c', ['a.c','b.c'])])",
     "a.c": '#include "a.h"\nint a(void) { return A; }',
     "a.h": "#define A 1\n",
     "b.c": "int b(void) { return 2; }",
@@ -44,9 +44,13 @@ def project(project, request):
     return project
 
 
-@pytest.mark.parametrize("pyproject", [PYPROJECT, SETUPTOOLS, HATCH, SCM], ids=["flit", "setuptools", "hatch", "scm"])
+@pytest.mark.parametrize(
+    "pyproject", [PYPROJECT, SETUPTOOLS, HATCH, SCM], ids=["flit", "setuptools", "hatch", "scm"]
+)
 def test_edits_to_tests_docs_and_modules_need_no_build(project, pyproject):
-    project.write({"pyproject.toml": pyproject, "NOTES.md": "Clean, as committed", ".gitignore": "dist\n"})
+    project.write(
+        {"pyproject.toml": pyproject, "NOTES.md": "Clean, as committed", ".gitignore": "dist\n"}
+    )
     project.write({"demo/a.py": "", "demo/b.py": ""})
     commit_all(project.path)
     project.write({"NOTES.md": "Dirty"})
@@ -63,7 +67,9 @@ def test_edits_to_tests_docs_and_modules_need_no_build(project, pyproject):
 
 
 def test_the_first_edit_changes_a_version_that_comes_from_git(project):
-    project.write({"pyproject.toml": SCM, "NOTES.md": "Clean, as committed", ".gitignore": "dist\n"})
+    project.write(
+        {"pyproject.toml": SCM, "NOTES.md": "Clean, as committed", ".gitignore": "dist\n"}
+    )
     commit_all(project.path)
     clean = build(project).wheel("demo")["version"]
     project.write({"NOTES.md": "Dirty"})

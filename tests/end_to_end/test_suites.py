@@ -132,6 +132,14 @@ def test_a_release_is_imported_with_its_own_dependencies_alone(project, session)
     }
 
 
+def test_a_suite_of_other_code_than_the_wheels(project):
+    project.write({"docs/test_extension.py": "def test_it(): assert 1 + 1 == 2"})
+    project.configure('[tool.jaxci.suite.docs]\ntests = ["docs"]')
+    process = project.start(TEST, "--suite", "docs")
+    record = project.finish(process, f"{TEST}-docs").passed().record
+    assert record["unproved"] == ["the selected tests never imported demo"]
+
+
 def test_a_folder_that_the_wheel_ships_by_accident_is_not_imported(project):
     pyproject = SETUPTOOLS.replace('["demo"]', '["demo", "scripts"]')
     project.write({"pyproject.toml": pyproject, "scripts/__init__.py": "import absent"})

@@ -196,6 +196,10 @@ class Workspace:
         """The folder of pytest's own cache, which `--lf` goes by."""
         return self.history(session).parent.with_name("pytest") / self.history(session).name
 
+    def forget_passes(self):
+        """What `--changed` has noted, of any project."""
+        shutil.rmtree(Path(self.env["JAXCI_CACHE_DIR"], "jaxci-1/changed"), ignore_errors=True)
+
     def configure(self, text):
         with (self.path / "pyproject.toml").open("a") as file:
             file.write(f"\n{textwrap.dedent(text)}\n")

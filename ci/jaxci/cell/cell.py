@@ -13,6 +13,7 @@ from . import defaults
 from .halt import triggers
 from .spec import CellSpec
 from .testing import arguments, distributed, phase_planner
+from .testing.changed import mode
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,19 @@ class Cell:
     def nodes(self) -> int:
         """How many machines Slurm has given it."""
         return int(self.spec.host.get("nodes", 1))
+
+    @property
+    def is_preview(self) -> bool:
+        """A dry run of `--changed`, which needs the real venv to tell which files would run."""
+        settings, spec = self.settings, self.spec
+        is_changed = self.name.job == "test" and settings[declared.CHANGED]
+        is_here = not (settings[declared.SLURM] or settings[declared.RUN_DOCKER_CONTAINER])
+        return (
+            spec.dry_run
+            and is_changed
+            and is_here
+            and not mode.obstacle(settings, [*self.project.config.pytest_args, *spec.args])
+        )
 
     @property
     def goes_to_slurm(self) -> bool:

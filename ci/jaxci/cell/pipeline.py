@@ -108,13 +108,18 @@ def _test(cell: Cell, job: DeviceJob, recorder: Recorder) -> None:
     with job.reserved():
         record.devices = job.prove()
         record.add_claims(job.check_devices(record.devices))
-        result = _recorded(job.run(record.devices, args), recorder)
+        result = _recorded(job.run(record, args, is_preview=cell.is_preview), recorder)
+    if cell.is_preview and (result.problems or result.cases):
+        suite.judge(result, args)
     if not cell.spec.dry_run:
         record.compilation_cache = job.learn(result)
         for note in missing_packages.of_suite(job.tests.installation, result):
             recorder.journal.note(note)
         suite.judge(result, args)
-        record.add_claims(suite.judge_imports(result, job.tests.installation.own, args))
+        own = job.tests.installation.own
+        record.add_claims(
+            suite.judge_imports(result, own, args, is_part=bool(cell.project.suite.tests))
+        )
 
 
 def _check(cell: Cell, tests: TestEnvironment, target: TargetSpec, recorder: Recorder) -> None:

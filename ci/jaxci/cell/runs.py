@@ -47,20 +47,27 @@ def record_of(cell: Cell) -> Record:
 
 @contextmanager
 def recorded(
-    record: Record, settings: Settings, *, dry_run: bool, nested: bool = False
+    record: Record,
+    settings: Settings,
+    *,
+    dry_run: bool,
+    nested: bool = False,
+    is_preview: bool = False,
 ) -> Iterator[Recorder]:
-    """Writes `record` however the block ends, unless this is a dry run."""
+    """Writes `record` however the block ends, but in a dry run. A preview may fill the cache."""
     if not nested:
         console.say(console.paint(record.session, "bold"))
     if not dry_run:
         with recorder.recording(record, settings[declared.ARTIFACTS_DIR], nested=nested) as run:
             yield run
         return
-    run = Recorder(record, Journal(dry_run=True))
+    run = Recorder(record, Journal(dry_run=not is_preview))
     yield run
     as_dry_run(record)
     run.journal.note(
-        "nothing was run or changed. Names in the cache that depend on the result of a step "
+        "no test was run, and only the cache was changed"
+        if is_preview
+        else "nothing was run or changed. Names in the cache that depend on the result of a step "
         "that is not cached will differ"
     )
 
@@ -74,7 +81,13 @@ def of_cell(cell: Cell, work: Callable[[Cell, Context, Recorder], None]) -> Reco
     """Records `work` on a cell, with what a replay needs. In a container, the host saves that."""
     spec, settings, record = cell.spec, cell.settings, record_of(cell)
     with (
-        recorded(record, settings, dry_run=spec.dry_run, nested=bool(spec.container)) as run,
+        recorded(
+            record,
+            settings,
+            dry_run=spec.dry_run,
+            nested=bool(spec.container),
+            is_preview=cell.is_preview,
+        ) as run,
         Context.open(settings, run.journal, fresh=spec.fresh, verbose=spec.verbose) as context,
     ):
         if not spec.container:

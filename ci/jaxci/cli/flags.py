@@ -76,6 +76,9 @@ def for_cell(name: str, description: str) -> Parser:
         add("--shard", declared.SHARD, "run part I of N of the tests", metavar="I/N")
         about = "add this run's durations to the file that shards are cut by"
         add("--save-durations", declared.SAVE_DURATIONS, about)
+    if name.startswith(("test", "watch")):
+        about = "run only the test files that a change since their last pass can reach"
+        add("--changed", declared.CHANGED, about)
     if is_run:
         about = "it starts at the first word that is no flag, and all after that is its own"
         parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help=about)

@@ -33,6 +33,7 @@ _JOBS = {
 }
 TOOLS = {
     "init": ("init", "Write a GitHub workflow for this project, and its matrix."),
+    "watch": ("watch", "Run the tests that each save can reach, until Ctrl-C."),
     "settings": ("tools", "Show each setting, and where its value comes from."),
     "doctor": ("tools", "Show what this machine can run, and what it lacks."),
     "clean": ("tools", "Free jaxci's cache."),

@@ -9,8 +9,6 @@ What other programs read shows in the files' access times. So a copy's read is t
 those before another program starts, and at the end.
 """
 
-# ruff: noqa: PTH (pathlib would slow every Python of the build)
-
 import atexit
 import os
 import sys
@@ -96,7 +94,9 @@ class _Watch:
         if flags & os.O_WRONLY or path.endswith(".pyc") or path.startswith(sys.prefix + os.sep):
             return
         frame = sys._getframe(1)
-        while frame.f_back and frame.f_globals.get("__name__", "").startswith((__name__, "pathlib")):
+        while frame.f_back and frame.f_globals.get("__name__", "").startswith(
+            (__name__, "pathlib")
+        ):
             frame = frame.f_back
         path = os.path.realpath(path)
         if not frame.f_globals.get("__name__", "").endswith(_COPIERS):

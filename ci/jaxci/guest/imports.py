@@ -33,6 +33,9 @@ _active: ImportGuard | None = None
 
 class ImportGuard:
     def __init__(self, description: str) -> None:
+        self.load(description)
+
+    def load(self, description: str) -> None:
         described: ImportMap = json.loads(Path(description).read_bytes())
         self.site = Path(described["site"])
         self.project = Path(described["project"])
@@ -196,6 +199,12 @@ def _importer_of(name: str) -> FrameType | None:
     while frame and is_importlib(frame):
         frame = frame.f_back
     return frame
+
+
+def reload() -> None:
+    """For a process that was forked from one of an earlier run."""
+    if _active:
+        _active.load(os.environ[IMPORTS_VARIABLE])
 
 
 def install() -> ImportGuard | None:

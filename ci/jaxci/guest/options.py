@@ -32,7 +32,9 @@ _SEEDS = {"randomly_seed": "--randomly-seed", "random_order_seed": "--random-ord
 class OptionOverrides:
     def __init__(self, plan: PytestPlan, events: EventWriter, config: pytest.Config) -> None:
         self._events = events
-        self._is_second_try = plan["only"] is not None
+        # A listing of the files must leave no report either.
+        is_listing = bool(plan["file"] and not plan["file"]["path"])
+        self._is_second_try = plan["only"] is not None or is_listing
         self._changes: dict[str, object] = {}
         if plan["continues"]:
             self._changes |= {"cov_append": True}

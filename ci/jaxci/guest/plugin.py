@@ -31,6 +31,10 @@ if PLAN_VARIABLE in os.environ:
     _PLAN = cast(PytestPlan, json.loads(Path(os.environ[PLAN_VARIABLE]).read_bytes()))
     _EVENTS = EventWriter(Path(_PLAN["folder"]))
     isolation.begin(_PLAN, _EVENTS)
+    if _PLAN["file"]:
+        from .one_file import OneFile
+
+        _ONE_FILE = OneFile(_PLAN["file"], _EVENTS.folder)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -68,6 +72,8 @@ def pytest_load_initial_conftests(
         OptionOverrides(_PLAN, _EVENTS, early_config),
     ):
         early_config.pluginmanager.register(plugin, f"jaxci-{type(plugin).__name__}")
+    if _PLAN["file"]:
+        early_config.pluginmanager.register(_ONE_FILE, "jaxci-OneFile")
     # Projects ask for this name, to tell whether the fixture is there.
     early_config.pluginmanager.register(
         TargetFixture(_PLAN["target"], _PLAN["expected"]["platform"]), "jaxci"

@@ -57,6 +57,15 @@ class CachePlan(TypedDict):
     """Keys that miss once, so that a test meets the cache as it was before an earlier run."""
 
 
+class FilePlan(TypedDict):
+    """For a pytest that `--changed` starts."""
+
+    path: str
+    """The one file to open. With none, it only lists them."""
+    places: dict[str, bool]
+    """Folders, each ending in a slash, and whether to note the use of what is in them."""
+
+
 class PytestPlan(TypedDict):
     """What jaxci's plugin is to do in one pytest. `PytestCall` explains most of it."""
 
@@ -86,6 +95,61 @@ class PytestPlan(TypedDict):
     """The tests that an earlier pytest has run, before it crashed."""
     only: list[str] | None
     """For a second try: the tests to run."""
+    file: FilePlan | None
+
+
+# What a pytest with a `FilePlan` leaves beside its events.
+
+FILE_REPORT = "file.json"
+EVERY_VARIABLE = "*"
+
+
+class ModuleUsage(TypedDict):
+    package: str
+    within: str
+    """The modules that were being imported when its own import began."""
+    functions: list[str]
+    """Those that ran, by their qualified names."""
+    is_exposed: bool
+    """Any of its names may have been looked up, as `dir` or `getattr` can."""
+    has_loaded: bool
+
+
+class Usage(TypedDict):
+    """What a process has used. The paths are absolute."""
+
+    modules: dict[str, ModuleUsage]
+    order: list[str]
+    """Modules' names as they became ready, a package's with a slash, and files as they began."""
+    names: list[str]
+    """Those that were looked up in modules by other code than the tracked files'."""
+    read: list[str]
+    listed: list[str]
+    probed: list[str]
+    """It asked whether they exist."""
+    searched: list[tuple[str, str]]
+    """The folders that imports looked in, each with a name that they looked for."""
+    variables: list[str]
+    reads_docs: bool
+    is_coarse: bool
+    """It is not known which functions ran."""
+    doubt: str
+    """Why it may have used anything else."""
+
+
+class _Listing(TypedDict):
+    files: dict[str, str]
+    """The paths of the files that were not opened, by node id."""
+    arguments: list[str]
+    """Those that pytest took for paths."""
+    keywords: list[str]
+    """For each test, what `-k` looks in, with tabs between."""
+
+
+class FileReport(_Listing, total=False):
+    collection: Usage
+    """Up to the end of the collection, if that went well."""
+    usage: Usage
 
 
 # The one line that `proof` or `plugin_check` prints.

@@ -35,6 +35,8 @@ class Case(msgspec.Struct, omit_defaults=True, gc=False):
     """The tries before this one, none of which passed."""
     passes_alone: bool = False
     """It did not pass in the run, and did in a new process without the other tests."""
+    carried_from: str = ""
+    """It did not run. This is its result in an earlier run, named by its start and its commit."""
 
     @property
     def is_bad(self) -> bool:

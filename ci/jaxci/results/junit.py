@@ -13,6 +13,7 @@ from . import cases
 from .cases import Case
 
 DECLARATION = '<?xml version="1.0" encoding="utf-8"?>\n'
+CARRIED = "carried_over_from"
 _ELEMENTS = {"failed": "failure", "crashed": "error", "timed_out": "error", "skipped": "skipped"}
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -61,6 +62,9 @@ def testcase(case: Case) -> str:
     body = "".join(_element(retry, earlier) for earlier in case.earlier)
     if case.outcome != "passed":
         body = _element(_ELEMENTS[case.outcome], case) + body
+    if case.carried_from:
+        carried = f'<property name="{CARRIED}" value="{_escape(case.carried_from)}"/>'
+        body = f"<properties>{carried}</properties>{body}"
     return (
         f'<testcase classname="{_escape(classname)}" name="{_escape(name)}" '
         f'file="{_escape(path)}" time="{case.seconds:.3f}">{body}</testcase>\n'

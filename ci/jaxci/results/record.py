@@ -128,6 +128,8 @@ class PhaseRecord(Struct):
     tests: dict[str, Count]
     not_run: Count = 0
     command: list[str] = []
+    files: dict[str, Count] = {}
+    """Under `--changed`, how many test files `ran`, and how many were `carried_over`."""
 
 
 class CommandRecord(Struct):
@@ -168,6 +170,8 @@ class Record(Struct, kw_only=True):
     started: str = ""
     seconds: Seconds = 0.0
     tests: dict[str, Count] = field(default_factory=lambda: cases.count([]))
+    carried_over: dict[str, Count] = {}
+    """How many of `tests` did not run, by the earlier run that their results are from."""
     failures: list[Case] = []
     flaky: list[Case] = []
     proved: list[str] = []

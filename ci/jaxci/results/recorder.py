@@ -3,6 +3,7 @@
 import os
 import time
 import traceback
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ import msgspec
 from jaxci.system import JaxciError, Journal, TestsFailedError, console, files, from_os_error
 from jaxci.system.locks import Lock
 from jaxci.system.redaction import redact
+from jaxci.system.signals import Superseded
 from . import cases, coverage, junit, record, summary
 from .cases import Case
 from .coverage import Coverage
@@ -88,6 +90,7 @@ def recording(made: Record, artifacts: Path, *, nested: bool = False) -> Iterato
         log = (folder / LOG).open("a", encoding="utf-8", errors="replace")
         run = Recorder(made, Journal(log), folder=folder)
         error: JaxciError | None = None
+        is_shown = not nested
         try:
             yield run
             made.outcome = "passed"
@@ -96,6 +99,7 @@ def recording(made: Record, artifacts: Path, *, nested: bool = False) -> Iterato
             made.outcome = "failed" if isinstance(error, TestsFailedError) else "error"
         except KeyboardInterrupt as raised:
             error = JaxciError(f"interrupted by {str(raised) or 'SIGINT'}")
+            is_shown &= not isinstance(raised, Superseded)
             raise
         except Exception as raised:
             error = JaxciError(
@@ -115,7 +119,7 @@ def recording(made: Record, artifacts: Path, *, nested: bool = False) -> Iterato
                     _save(run, folder, error)
                     _keep_wheels(run.wheels if error else [], folder / WHEELS)
             finally:
-                if not nested:
+                if is_shown:
                     summary.show(made, error, folder / LOG)
 
 
@@ -138,6 +142,7 @@ def _save(run: Recorder, folder: Path, error: JaxciError | None) -> None:
     if error and made.error and error.output:
         made.error["output"] = error.output
     made.tests = cases.count(results)
+    made.carried_over = dict(Counter(case.carried_from for case in results if case.carried_from))
     made.flaky = [case for case in results if case.is_flaky]
     made.failures = [
         case if index < _FAILURES_WITH_OUTPUT else msgspec.structs.replace(case, output="")

@@ -36,6 +36,8 @@ def show(record: Record, error: JaxciError | None, log: Path) -> None:
         console.say(
             f"{console.paint('flaky:  ', 'yellow')} {case.id} ({cases.headline(tries)[:160]})"
         )
+    if record.carried_over:
+        console.say(f"carried: {carried_in_words(record)}")
     if record.unproved and not error:
         for label, claims in (("proved:  ", record.proved), ("unproved:", record.unproved)):
             for claim in claims:
@@ -47,6 +49,16 @@ def show(record: Record, error: JaxciError | None, log: Path) -> None:
         console.say(f"repeat:  {repeat}")
     if github.is_on():
         github_summary.show(record, error, repeat)
+
+
+def carried_in_words(record: Record) -> str:
+    runs, tests = (
+        sorted(record.carried_over),
+        console.plural(sum(record.carried_over.values()), "test"),
+    )
+    if len(runs) == 1:
+        return f"{tests} from the run of {runs[0]}"
+    return f"{tests} from {len(runs)} runs, the oldest of {runs[0]}"
 
 
 def _second_try(case: Case) -> str:

@@ -61,7 +61,10 @@ class Cache:
         name = files.digest(key)[:8] if key else os.urandom(4).hex()
         path = self.root / _SCRATCH / f"{purpose}-{name}"
         self._prepare(path)
-        with self.entry("turns", name).locked() if key else nullcontext(), self.lock(path, "use") as lock:
+        with (
+            self.entry("turns", name).locked() if key else nullcontext(),
+            self.lock(path, "use") as lock,
+        ):
             lock.acquire(lambda: None)
             try:
                 files.remove_tree(path)

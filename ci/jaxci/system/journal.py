@@ -32,7 +32,11 @@ class Step:
 
 
 class Journal:
-    def __init__(self, log: TextIO | None = None, *, dry_run: bool = False) -> None:
+    def __init__(
+        self, log: TextIO | None = None, *, dry_run: bool = False, is_silent: bool = False
+    ) -> None:
+        """One that `is_silent` keeps its notes for another to show."""
+        self._is_silent = is_silent
         self.steps: list[Step] = []
         self.notes: list[str] = []
         self.dry_run = dry_run
@@ -83,7 +87,8 @@ class Journal:
         if text not in self.notes:
             self.notes.append(text)
             self.log(f"note: {text}\n")
-            console.say(console.paint(f"  note: {text}", "dim"))
+            if not self._is_silent:
+                console.say(console.paint(f"  note: {text}", "dim"))
 
     @contextmanager
     def unless_dry_run(self, *kinds: type[JaxciError]) -> Iterator[None]:

@@ -8,6 +8,10 @@ from types import FrameType
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
+class Superseded(KeyboardInterrupt):
+    """Ends a run as Ctrl-C does, but for another to take its place, so nothing need be said."""
+
+
 @contextmanager
 def as_interrupts() -> Iterator[None]:
     """Raises KeyboardInterrupt at the first signal. Later ones must not cut the cleanup short."""

@@ -64,7 +64,9 @@ def ignore_uncopied(runner: Runner, checkout: Checkout, copy: Path) -> None:
 
 def assume_unchanged(runner: Runner, checkout: Checkout, copy: Path) -> None:
     """Git would otherwise read every file of the copy, to learn what the checkout can tell it."""
-    unchanged = {*_listed(runner, copy, "--cached")} - {*_listed(runner, checkout.top, "--modified")}
+    unchanged = {*_listed(runner, copy, "--cached")} - {
+        *_listed(runner, checkout.top, "--modified")
+    }
     _mark(runner, copy, "--assume-unchanged", sorted(unchanged))
 
 

@@ -20,7 +20,7 @@ _LISTING = (
 )
 _FILTERING = ("keyword", "markexpr", "lf", "deselect", "ignore", "ignore_glob", "stepwise")
 _REPORTING = ("reportchars", "durations", "durations_min", "setupshow", *_LISTING)
-_CONFIG_FILES = (
+CONFIG_FILES = (
     *("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"),
     *("pyproject.toml", "tox.ini", "setup.cfg"),
 )
@@ -117,6 +117,28 @@ def extended(args: Sequence[str], *options: str) -> list[str]:
     return [*args[:end], *options, *args[end:]]
 
 
+def without(args: Sequence[str], paths: Sequence[str]) -> list[str]:
+    """`args` less these paths. An option's value can be the same word as one of them."""
+    rest = list(args)
+    for path in paths:
+        places = [at for at, arg in enumerate(rest) if arg == path]
+        bare = [at for at in places if at == 0 or not rest[at - 1].startswith("-")]
+        if places:
+            del rest[(bare or places)[-1]]
+    return rest
+
+
+def naming(file: str, paths: Sequence[str], folder: Path) -> list[str]:
+    """The arguments that select as much of `file` as `paths` do."""
+    covering = [p for p in paths if f"{file}/".startswith(f"{_place_of(p, folder)}/")]
+    is_in_part = covering and all("::" in path for path in covering)
+    return covering if is_in_part else [os.path.relpath(file, folder)]
+
+
+def _place_of(path: str, folder: Path) -> str:
+    return os.path.normpath(f"{folder}/{path}" if path[:1] != "/" else path).partition("::")[0]
+
+
 def anchored(args: Sequence[str], start: Path, folder: Path) -> list[str]:
     """`args` for a pytest in `folder`: a path that exists only from `start` is made absolute."""
     if start == folder:
@@ -154,5 +176,5 @@ def _exists(folder: Path, arg: str) -> bool:
 
 def _configures_pyargs(folder: Path) -> bool:
     """Then an argument can be a module's name."""
-    paths = (parent / name for parent in (folder, *folder.parents) for name in _CONFIG_FILES)
+    paths = (parent / name for parent in (folder, *folder.parents) for name in CONFIG_FILES)
     return any(b"--pyargs" in path.read_bytes() for path in paths if path.is_file())

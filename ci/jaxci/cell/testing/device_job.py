@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from jaxci.config import declared
 from jaxci.config.backends import hardware
 from jaxci.config.backends.hardware import Hardware
-from jaxci.results.record import Claims, DeviceRecord
+from jaxci.results.record import Claims, DeviceRecord, Record
 from jaxci.system import BuildError
 from . import device_locks, device_proof, guest_files
 from .environment import TestEnvironment, Variables
@@ -82,7 +82,9 @@ class DeviceJob:
         unproved = ["work on several devices: there is only one"] if is_alone else []
         return Claims([device_proof.claim(device_proof.in_words(devices))], unproved)
 
-    def run(self, devices: Sequence[DeviceRecord], args: Sequence[str]) -> SuiteResult:
+    def run(self, record: Record, args: Sequence[str], *, is_preview: bool = False) -> SuiteResult:
+        """A preview lists the files that `--changed` would run."""
+        devices = record.devices
         tests, found = self.tests, self._hardware
         seen = [str(number) for number in range(len(devices))]
         # A TPU chip can be two of JAX's devices, and JAX leaves out a GPU that it cannot use.
@@ -108,12 +110,21 @@ class DeviceJob:
             self._tip = planner.tip(calls[0])
             return [self._speedups.apply(call, compiled) for call in calls]
 
-        return tests.run(plan)
+        if not self._settings[declared.CHANGED] or self._journal.dry_run:
+            return tests.run(plan)
+        from .changed import changed_phase, mode
+
+        if obstacle := mode.obstacle(self._settings, [*tests.project.config.pytest_args, *args]):
+            self._journal.note(f"nothing is carried over, since {obstacle}")
+            return tests.run(plan)
+        durations, name = self._speedups.durations, mode.name_of(record)
+        by_file = changed_phase.ChangedRun(tests, devices, durations, name, is_preview)
+        return tests.run(plan, by_file.run_phase)
 
     def learn(self, result: SuiteResult) -> dict[str, int] | None:
         """Keeps the durations for the next run. Returns the compilation cache's hits and misses."""
         self._speedups.learn(result.phases)
-        seconds = sum(case.seconds for case in result.cases.values())
+        seconds = sum(case.seconds for case in result.cases.values() if not case.carried_from)
         if self._tip and seconds >= _LONG_SECONDS and not result.phases[0].workers:
             self._journal.note(self._tip)
         if not self._speedups.uses_compilation_cache:

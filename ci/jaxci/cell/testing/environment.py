@@ -55,8 +55,12 @@ class TestEnvironment:
     def recorded(self, changes: Variables) -> dict[str, str]:
         return variables.worth_recording(self.context.settings.environ, changes)
 
-    def run(self, plan: Callable[[Variables], Sequence[PytestCall]]) -> SuiteResult:
-        """Runs the calls that `plan` makes from the venv's variables."""
+    def run(
+        self,
+        plan: Callable[[Variables], Sequence[PytestCall]],
+        by_file: Callable[[PytestSetup, PytestCall, PhaseResult], None] | None = None,
+    ) -> SuiteResult:
+        """Runs the calls that `plan` makes from the venv's variables, or has `by_file` run them."""
         settings, cache = self.context.settings, self.context.cache
         state = cache.folder("pytest", [self.project.root, self.session])
         expected = device_proof.expectation(self.backend, self.platform)
@@ -65,7 +69,9 @@ class TestEnvironment:
         pytest = PytestRunner(setup, self.context)
 
         def run_phase(call: PytestCall, result: PhaseResult) -> None:
-            if settings[declared.PROCESSES] > 1 and not self.target:
+            if by_file:
+                by_file(setup, call, result)
+            elif settings[declared.PROCESSES] > 1 and not self.target:
                 distributed.run_pytest(self.group, setup, call, pytest.command(call), result)
             else:
                 reruns.run(pytest, call, result)
@@ -75,7 +81,9 @@ class TestEnvironment:
                 # It would otherwise leave its examples in the checkout.
                 env[_HYPOTHESIS] = str(state / "hypothesis")
             result = suite.run(pytest, plan(env), run_phase)
-            return replace(result, imported={name: mark.exists() for name, mark in marks.items()})
+            carried = {name for phase in result.phases for name in phase.imported}
+            imported = {name: mark.exists() or name in carried for name, mark in marks.items()}
+            return replace(result, imported=imported)
 
     @contextmanager
     def for_shell(self) -> Iterator[Variables]:

@@ -25,6 +25,8 @@ class History(msgspec.Struct):
 
     def learn(self, results: Collection[Case], compiling: Mapping[str, float]) -> None:
         for case in results:
+            if case.carried_from and case.id in self.durations:
+                continue
             self.durations[case.id] = round(max(case.seconds - compiling.get(case.id, 0), 0), 4)
             if case.is_flaky and case.earlier[-1].with_cache:
                 self.failed_with_cache.add(case.id)

@@ -68,12 +68,13 @@ class Monitor:
         self.facts = SessionFacts()
         self.selections: set[str] = set()
         self.unproved: set[str] = set()
-        self.coverage_report = b""
+        self.coverage_report = self.file_report = b""
+        self.first_failure: Case | None = None
         self._is_ending = False
         self._folder = folder
         self._timeout = timeout
         self._processes: dict[int, _Process] = {}
-        self._counts: Counter[str] = Counter()
+        self.counts: Counter[str] = Counter()
         self._last_event = time.monotonic()
 
     @property
@@ -109,13 +110,15 @@ class Monitor:
                 processes.signal_process(process.pid, events.STACK_SIGNAL)
         if self.selected is None:
             return "collecting"
-        return f"{self.ran:,} of {self.selected:,}: {cases.in_words(self._counts)}"
+        return f"{self.ran:,} of {self.selected:,}: {cases.in_words(self.counts)}"
 
     def close(self, pytest: Finished | None) -> None:
         """Takes in the last events. `pytest` is None when jaxci itself was interrupted."""
         self._read()
         with suppress(FileNotFoundError):
             self.coverage_report = (self._folder / coverage_report.NAME).read_bytes()
+        with suppress(FileNotFoundError):
+            self.file_report = (self._folder / protocol.FILE_REPORT).read_bytes()
         for process in self._processes.values():
             if not process.died_at:
                 self._mark_dead(process)
@@ -177,8 +180,9 @@ class Monitor:
         if is_test:
             process.sequence.append(case.id)
             self.ran += case.id not in self.cases
-            self._counts[case.outcome] += 1
+            self.counts[case.outcome] += 1
         if case.is_bad:
+            self.first_failure = self.first_failure or case
             self.failures.setdefault(case.id, Failure(place, process.missed))
         cases.add(self.cases, case)
 

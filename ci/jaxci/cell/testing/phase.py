@@ -46,6 +46,10 @@ class PhaseResult:
     compiling: dict[str, float] = field(default_factory=dict)
     """For each test, the seconds that went into programs which are now cached."""
     coverage: Coverage | None = None
+    files: Counter[str] = field(default_factory=Counter)
+    """Under `--changed`, how many `ran`, and how many were `carried_over`."""
+    imported: set[str] = field(default_factory=set)
+    """The wheels that the files which were carried over had imported."""
 
     @property
     def bad(self) -> list[str]:
@@ -54,7 +58,9 @@ class PhaseResult:
     @property
     def record(self) -> PhaseRecord:
         counts = cases.count(self.cases.values())
-        return PhaseRecord(self.name, self.workers, counts, self.not_run, self.command)
+        return PhaseRecord(
+            self.name, self.workers, counts, self.not_run, self.command, dict(self.files)
+        )
 
     def replace_with(self, other: "PhaseResult") -> None:
         vars(self).update(vars(other))

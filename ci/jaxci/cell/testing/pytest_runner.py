@@ -11,7 +11,7 @@ from jaxci.cell.context import Context
 from jaxci.cell.venvs.environments import Venv
 from jaxci.config import declared
 from jaxci.guest import events
-from jaxci.guest.protocol import CachePlan, Expected, PytestPlan, ShardPlan, TargetSpec
+from jaxci.guest.protocol import CachePlan, Expected, FilePlan, PytestPlan, ShardPlan, TargetSpec
 from jaxci.system import Command, Finished
 from . import arguments
 from .guest_files import PACKAGE
@@ -37,9 +37,9 @@ class PytestCall:
     quick: bool = False
     """Imports only the files whose text names the marker."""
     slots: Sequence[dict[str, str | None]] = ()
+    """The variables that pin a worker to a device, for each device."""
     controller_env: Mapping[str, str] | None = None
     """For the process that starts the workers, where they have slots."""
-    """The variables that pin a worker to a device, for each device."""
     automatic: bool = False
     """Nobody has asked for workers, so they give way to a suite that cannot have them."""
     spread: bool = False
@@ -53,6 +53,7 @@ class PytestCall:
     durations: dict[str, float] = field(default_factory=dict)
     sequences: Sequence[list[str]] = ()
     """The tests that each worker starts with, to repeat an earlier order."""
+    file: FilePlan | None = None
 
     @property
     def xdist_args(self) -> list[str]:
@@ -96,6 +97,9 @@ class PytestRunner:
         args = arguments.extended(call.args, *call.xdist_args)
         return Command([*argv, *args], call.folder, call.env)
 
+    def started_as(self, command: Command) -> Command:
+        return command
+
     def _restart_args(self, call: PytestCall) -> list[str]:
         return [f"--max-worker-restart={self.max_crashes}"] if call.workers else []
 
@@ -136,10 +140,11 @@ class PytestRunner:
                 "is_continued": call.is_continued,
                 "done": list(done),
                 "only": None if only is None else list(only),
+                "file": call.file,
             }
             self.runner.write(folder / events.LOST, "")
             path = self.runner.write(folder / "plan.json", json.dumps(plan))
-            base = self.command(call)
+            base = self.started_as(self.command(call))
             command = Command(base.argv, base.cwd, {**base.env, guest.PLAN_VARIABLE: str(path)})
             timeout = self.context.settings[declared.TEST_TIMEOUT]
             monitor = Monitor(folder, 0 if parsed.is_interactive else timeout)

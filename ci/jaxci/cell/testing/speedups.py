@@ -30,6 +30,10 @@ class Speedups:
         if self.cache.fresh:
             self._history.failed_with_cache.clear()
 
+    @property
+    def durations(self) -> Mapping[str, float]:
+        return self._history.durations
+
     def apply(self, call: PytestCall, compiled: CachePlan | None) -> PytestCall:
         """The call with both speed-ups. Its command, its collection and its order stay the same."""
         given = arguments.parse(call.args).paths

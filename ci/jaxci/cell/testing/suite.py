@@ -53,6 +53,9 @@ def run(
                     step.detail = _in_words(result)
                 is_over = call is calls[-1] and not pytest.runner.dry_run
                 is_empty = is_over and not any(each.record.tests["passed"] for each in results)
+                if "would_run" in result.files:
+                    step.detail = f"{console.plural(result.files['would_run'], 'file')} would run"
+                    is_empty = False
                 if result.bad or result.problems or result.not_run or is_empty:
                     step.outcome = "failed"
     except (Exception, KeyboardInterrupt) as error:
@@ -69,6 +72,11 @@ def _in_words(result: PhaseResult) -> str:
     words = cases.in_words(result.record.tests | {"not_run": result.not_run})
     if flaky := sum(case.is_flaky for case in result.cases.values()):
         words += f" ({flaky:,} flaky)"
+    if result.files:
+        carried = sum(bool(case.carried_from) for case in result.cases.values())
+        ran = f"{console.plural(result.files['ran'], 'file')} ran"
+        words += f"; {ran if result.files['ran'] else 'nothing had to run'}"
+        words += f", {console.plural(carried, 'test')} carried over" if carried else ""
     if programs := result.compiled.total():
         words += f"; {result.compiled['hits']:,} of {programs:,} programs cached"
     return words
@@ -124,12 +132,14 @@ def _import_hint(messages: Iterable[str]) -> str:
     return ""
 
 
-def judge_imports(suite: SuiteResult, own: Collection[str], args: Sequence[str]) -> Claims:
+def judge_imports(
+    suite: SuiteResult, own: Collection[str], args: Sequence[str], *, is_part: bool
+) -> Claims:
     """Says which wheels were imported. Raises if a whole suite imported none of the `own` ones."""
     imported = [name for name, was in suite.imported.items() if was]
     untouched = sorted(name for name in own if suite.imported.get(name) is False)
     filtered = arguments.parse(args).filters_tests
-    narrowed = filtered or any(phase.narrowed for phase in suite.phases)
+    narrowed = is_part or filtered or any(phase.narrowed for phase in suite.phases)
     if untouched and set(own).isdisjoint(imported) and not narrowed:
         raise TestsFailedError(
             f"the tests passed without importing {' or '.join(untouched)}, so no wheel was tested",

@@ -175,7 +175,9 @@ class Pep517Builder:
             doing, kinds = f"building {build.name}", self._kinds(build)
 
             def command(venv: Venv, *argv: str | Path) -> Command:
-                env = self._variables(build, venv, copy, compilers) | wheel_cache.watching(log, root)
+                env = self._variables(build, venv, copy, compilers) | wheel_cache.watching(
+                    log, root
+                )
                 # File modes end up in the wheel, which must not differ with the caller's mask.
                 return Command([venv.python, *argv], scratch, env, umask=0o022)
 
@@ -208,7 +210,9 @@ class Pep517Builder:
                 path.rename(folder / path.name)
             read = wheel_cache.InputLog(log, root)
             # First, since looking for variables reads the scripts.
-            used = source_reads.inputs_of(folder / made[0].name, tree, copy, read) if tree else set()
+            used = (
+                source_reads.inputs_of(folder / made[0].name, tree, copy, read) if tree else set()
+            )
             inputs.store(used | read.variables(listed) | wheel_cache.stored_inputs(asked), folder)
 
     def _variables(

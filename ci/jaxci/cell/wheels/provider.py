@@ -13,6 +13,7 @@ from jaxci.cell.bazel.client import BazelClient
 from jaxci.cell.bazel.workspace import Workspace
 from jaxci.cell.context import Context
 from jaxci.cell.sources.pinned_jax import PinnedJax
+from jaxci.cell.sources.tree import Tree
 from jaxci.cell.venvs import download, preferred_pins, resolver
 from jaxci.cell.venvs.environments import Venv, VenvCache
 from jaxci.cell.venvs.installed import InstalledPackage, InstalledPython
@@ -73,6 +74,9 @@ class Installation:
     """The test requirements, as `test-requires` would have them."""
     offers: Callable[[], Mapping[str, set[str]]]
     """Gives the packages in each group and extra, by the line that would install it."""
+    tree: Tree
+    python: str
+    """Its exact version and kind."""
 
 
 class WheelProvider:
@@ -264,7 +268,17 @@ class WheelProvider:
             env = held.enter_context(self._venvs.running_in(venv, checkout or found.tree.top))
             offers = partial(project_needs.offers, self.project, own, interpreter)
             made = self.provenance()
-            yield Installation(venv, env, found.own, required, made, needs.stated, offers)
+            yield Installation(
+                venv,
+                env,
+                found.own,
+                required,
+                made,
+                needs.stated,
+                offers,
+                found.tree,
+                f"{interpreter.version} {interpreter.name}",
+            )
 
     @property
     def jax_set(self) -> set[str]:

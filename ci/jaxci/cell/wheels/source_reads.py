@@ -22,7 +22,7 @@ def prepare(copy: Path, epoch: int) -> None:
 
 
 def inputs_of(wheel: Path, tree: Tree, copy: Path, log: InputLog) -> set[str]:
-    """The files that the wheel must be built again for. Those that `verbatim` can put in are not."""
+    """The files to build the wheel again for: those read, less those that `verbatim` puts in."""
     names, root = {file.name for file in tree.files}, tree.place_in(copy)
     keeps_times = _keeps_access_times(copy.parent / "probe", tree.epoch)
     if EVERY_FILE in log.examined or (log.programs - {"git"} and not keeps_times):
@@ -30,7 +30,9 @@ def inputs_of(wheel: Path, tree: Tree, copy: Path, log: InputLog) -> set[str]:
     prefix = f"{root.resolve()}/"
     read = {name for name in names if prefix + name in log.examined}
     if keeps_times:
-        read |= {file.name for file in tree.files if file.mode and _was_read(root / file.name, tree)}
+        read |= {
+            file.name for file in tree.files if file.mode and _was_read(root / file.name, tree)
+        }
     asks_git = _was_read(copy / ".git/index", tree) if keeps_times else "git" in log.programs
     put_in = verbatim.store(wheel, tree, log.copied - read, log.examined)
     return ((read | log.copied) & names) - put_in | ({DIRTY} if asks_git else set())

@@ -112,7 +112,9 @@ def _with_hashes(record: bytes, texts: Mapping[str, bytes]) -> bytes:
 
 
 def _record_of(archive: zipfile.ZipFile) -> str:
-    return next(n for n in archive.namelist() if n.endswith(".dist-info/RECORD") and n.count("/") == 1)
+    return next(
+        n for n in archive.namelist() if n.endswith(".dist-info/RECORD") and n.count("/") == 1
+    )
 
 
 def _as_recorded(sha256: str) -> str:

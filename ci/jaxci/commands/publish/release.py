@@ -35,6 +35,11 @@ def plan(verdict: Verdict, top: Path, settings: Settings) -> ReleasePlan:
     if not verdict.passed:
         hint = next((error.hint for error in verdict.errors), "`nox -s report` shows more of why.")
         raise PublishError(f"nothing is published, since {verdict.headline}", hint=hint)
+    if carried := [leg.name for leg in verdict.legs if leg.record.carried_over]:
+        raise PublishError(
+            f"nothing is published, since {text.some(carried)} carried tests over",
+            hint="Run those legs without --changed, or with `--env release`.",
+        )
     url, prefix = settings[declared.PUBLISH_INDEX], settings[declared.PUBLISH_REGISTRY]
     if (url or prefix) and not verdict.has_matrix:
         raise PublishError(

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from jaxci.config import declared
-from jaxci.results import cases
+from jaxci.results import cases, summary
 from jaxci.results.record import MetricRecord, Record
 from jaxci.system import console
 from . import runs as finding
@@ -81,7 +81,10 @@ class Leg:
         if self.runs_tests:
             # A pass of `-k one` must not read as one of the whole suite.
             args = shlex.join(self.run.selection if self.run else ())
-            return cases.in_words(self.record.tests) + (f", with {args}" if args else "")
+            words = cases.in_words(self.record.tests) + (f", with {args}" if args else "")
+            if self.record.carried_over:
+                words += f"; carried over: {summary.carried_in_words(self.record)}"
+            return words
         if self.record.command:
             return f"ran {shlex.join(self.record.command.argv)}"
         made = {

@@ -20,7 +20,7 @@ _INCLUDE = re.compile(r"(-r|--requirement|-c|--constraint)[\s=]*(\S.*)")
 _LOCAL = re.compile(
     r"(?:(?:-e|--editable)[\s=]*|[\w.-]+ *@ *)?(?:file:(?://)?|(?=[./]))([^\[]+)(?:\[(.*)\])?"
 )
-_LINKS = re.compile(r"(?:-f|--find-links)[\s=]*([^:]+)")
+_LINKS = re.compile(r"""(?:-f|--find-links)[\s=]*["']?([^:]+?)["']?""")
 _DEEPEST_INCLUDE = 16
 
 

@@ -13,6 +13,12 @@ PROCESSES = declare(
     "Runs the tests, or the command, in [this many processes](suites.md#several-processes).",
     default="1",
 )
+CHANGED = declare(
+    "JAXCI_CHANGED",
+    kinds.SWITCH,
+    "Runs [only the test files that a change can reach](changed.md), as `--changed` does.",
+    default="0",
+)
 WORKERS = declare(
     "JAXCI_WORKERS",
     kinds.COUNT,

@@ -1,0 +1,94 @@
+"""Keeps a process with pytest and JAX imported, from which each file's pytest is forked."""
+
+import json
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from jaxci.cell.testing.environment import TestEnvironment
+from jaxci.cell.testing.guest_files import PACKAGE
+from jaxci.cell.testing.pytest_runner import PytestCall
+from jaxci.guest import fork_client
+from jaxci.system import Command, JaxciError, Journal, Runner, files
+
+# Each is a pytest that was started in vain.
+_MOST_REFUSALS = 3
+
+_kept: "dict[str, ForkServer] | None" = None
+
+
+class ForkServer:
+    def __init__(
+        self, tests: TestEnvironment, call: PytestCall, places: Mapping[str, bool]
+    ) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="jaxci-", dir="/tmp")
+        self._address = f"{self._folder.name}/socket"
+        self._runner = Runner(Journal(), tests.context.runner.environ)
+        self._python, self.refusals = tests.installation.venv.python, 0
+        argv = ["-m", f"{PACKAGE}.fork_server", self._address, json.dumps(places)]
+        command = Command([self._python, *argv], Path(self._folder.name), call.env)
+
+        def serve() -> None:
+            with suppress(JaxciError):
+                self._runner.run(command, reap=True)
+
+        self._thread = threading.Thread(target=serve, daemon=True)
+        self._thread.start()
+
+    @property
+    def is_useful(self) -> bool:
+        return self.refusals < _MOST_REFUSALS and self._thread.is_alive()
+
+    def client(self, pytest: Command) -> Command:
+        argv = [self._python, "-IS", fork_client.__file__, self._address, *pytest.argv]
+        return replace(pytest, argv=argv)
+
+    def close(self) -> None:
+        self._runner.stop()
+        self._thread.join()
+        self._folder.cleanup()
+
+
+@contextmanager
+def kept_between_runs() -> Iterator[None]:
+    global _kept
+    _kept = {}
+    try:
+        yield
+    finally:
+        for server in _kept.values():
+            server.close()
+        _kept = None
+
+
+@contextmanager
+def serving(
+    tests: TestEnvironment, call: PytestCall, places: Mapping[str, bool]
+) -> Iterator[ForkServer | None]:
+    """None but for the CPU on Linux: macOS and the vendors' libraries are not safe to fork."""
+    if tests.platform != "cpu" or sys.platform != "linux":
+        yield None
+        return
+    made = tests.installation.provenance
+    env = {name: value for name, value in call.env.items() if not name.startswith("_JAXCI_")}
+    # Of the wheels in a venv, only these can be among what JAX imports.
+    loaded = [
+        w.sha256 for w in made.wheels if w.name.startswith(("jax", "numpy", "ml", "opt-e", "scipy"))
+    ]
+    stamp = (tests.installation.venv.path / "pyvenv.cfg").stat().st_ctime_ns
+    key = files.digest(
+        [tests.installation.venv.path, stamp, loaded, env, places, tests.context.runner.environ]
+    )
+    with ExitStack() as held:
+        if _kept is None:
+            held.enter_context(kept_between_runs())
+        assert _kept is not None
+        for stale in _kept.keys() - {key}:
+            _kept.pop(stale).close()
+        if key not in _kept:
+            _kept[key] = ForkServer(tests, call, places)
+        yield _kept[key]

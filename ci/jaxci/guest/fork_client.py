@@ -1,0 +1,46 @@
+"""Has `fork_server` run a pytest, and ends as that does.
+
+python -IS fork_client.py SOCKET ARGV…
+"""
+
+import json
+import os
+import signal
+import socket
+import sys
+import time
+
+UNFIT = 199
+"""The exit status that asks for an ordinary pytest instead."""
+_START_SECONDS = 10
+
+
+def _connect(address: str) -> socket.socket:
+    deadline = time.monotonic() + _START_SECONDS
+    while not os.path.exists(address) and time.monotonic() < deadline:  # noqa: PTH110
+        time.sleep(0.005)
+    server = socket.socket(socket.AF_UNIX)
+    server.connect(address)
+    return server
+
+
+def main(address: str, *argv: str) -> int:
+    # The rest of its environment is the server's too.
+    env = {name: value for name, value in os.environ.items() if name.startswith("_JAXCI_")}
+    request = {"argv": argv, "folder": os.getcwd(), "env": env}  # noqa: PTH109
+    try:
+        server = _connect(address)
+        socket.send_fds(server, [b"."], [0, 1, 2])
+        server.sendall(json.dumps(request).encode() + b"\n")
+        status = int(server.makefile("rb").read())
+    except (OSError, ValueError):
+        return UNFIT
+    if status < 0:
+        if status != -signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,171 @@
+"""Imports pytest and JAX once, and forks a pytest for each client.
+
+    python -m _jaxci.fork_server SOCKET PLACES
+
+A forked pytest does not see JAX until it imports it. If it has by then changed anything that could
+have changed that import, it exits with `UNFIT`, and jaxci starts an ordinary one in its place.
+"""
+
+import atexit
+import copy
+import gc
+import json
+import os
+import select
+import signal
+import socket
+import sys
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from . import imports, usage
+from .fork_client import UNFIT
+
+_IMPORT_SECONDS = 120
+_SET_BY_PYTEST = ("PYTEST_", "_JAXCI_", "COV_CORE_")
+
+
+class HiddenModules:
+    """Imports JAX, and keeps what that has loaded out of `sys.modules` until it is asked for."""
+
+    def __init__(self, tracker: usage.UsageTracker) -> None:
+        self._tracker, before = tracker, set(sys.modules)
+        tracker.note_ready()
+        start, self._environ = len(tracker.order), _variables()
+        with warnings.catch_warnings(record=True) as warned:
+            warnings.simplefilter("always")
+            self._jax = str(__import__("jax").__file__)
+        if warned:
+            sys.exit("importing JAX warns, and the tests' filters must see that")
+        tracker.note_ready()
+        self._order, tracker.order = tracker.order[start:], tracker.order[:start]
+        self._set_by_jax = dict(_variables().items() - self._environ.items())
+        for name in self._set_by_jax:
+            del os.environ[name]
+        os.environ.update(self._environ)
+        # Extension modules also leave entries that no import could find.
+        specs = (
+            getattr(sys.modules[name], "__spec__", None) for name in sys.modules.keys() - before
+        )
+        packages = {spec.name for spec in specs if spec and spec.origin} - sys.stdlib_module_names
+        self._modules = {
+            name: sys.modules.pop(name)
+            for name in list(sys.modules)
+            if name.partition(".")[0] in packages
+        }
+        tracker.ready &= sys.modules.keys()
+        sys.meta_path.insert(0, self)
+
+    def after_fork(self) -> None:
+        if random := self._modules.get("numpy.random"):
+            random.seed()
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: object = None
+    ) -> ModuleSpec | None:
+        if name not in self._modules or "." in name:
+            return None
+        spec = copy.copy(self._modules[name].__spec__)
+        others = (each.find_spec(name, path) for each in sys.meta_path if each is not self)
+        usual = next(filter(None, others), None)
+        if not (spec and usual):
+            return None
+        if usual.origin != spec.origin or type(usual.loader) is not type(spec.loader):
+            os._exit(UNFIT)
+        spec.loader = self  # type: ignore[assignment]
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        """Importlib takes whatever this leaves in `sys.modules`."""
+        is_measured = "coverage" in sys.modules and self._tracker.is_tracked(self._jax)
+        if _variables() != self._environ or is_measured:
+            os._exit(UNFIT)
+        # One package at a time, since a conftest may import NumPy, set variables, and import JAX.
+        shown = [n for n in self._modules if module.__name__ in ("jax", n.partition(".")[0])]
+        sys.modules.update({name: self._modules.pop(name) for name in shown})
+        if module.__name__ == "jax":
+            os.environ.update(self._set_by_jax)
+            self._tracker.order += self._order
+            self._tracker.ready.update(shown)
+
+
+def _variables() -> dict[str, str]:
+    return {k: v for k, v in os.environ.items() if not k.startswith(_SET_BY_PYTEST)}
+
+
+def _serve(server: socket.socket) -> tuple[dict[str, Any], list[int]]:
+    """Returns only in a process that is to be a pytest."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while True:
+        connection = server.accept()[0]
+        if os.fork():
+            connection.close()
+            continue
+        server.close()
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        _, streams, _, _ = socket.recv_fds(connection, 1, 3)
+        request = json.loads(connection.makefile("rb").readline())
+        if not (child := os.fork()):
+            connection.close()
+            return request, streams
+        for stream in streams:
+            os.close(stream)
+        _supervise(child, connection)
+
+
+def _supervise(child: int, client: socket.socket) -> None:
+    """Tells the client how the pytest has ended, and ends it if the client does."""
+    try:
+        ended = os.pidfd_open(child)
+        if ended not in select.select([ended, client.fileno()], [], [])[0]:
+            os.kill(child, signal.SIGKILL)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        with suppress(OSError):
+            os.killpg(child, signal.SIGKILL)
+        client.sendall(str(status).encode())
+    finally:
+        os._exit(0)
+
+
+def main(address: str, places: str) -> int:
+    server = socket.socket(socket.AF_UNIX)
+    server.bind(address)
+    server.listen()
+    # A client falls back on an ordinary pytest when this process ends.
+    signal.alarm(_IMPORT_SECONDS)
+    os.close(os.pidfd_open(os.getpid()))
+    # As under the `pytest` script.
+    sys.path[0] = str(Path(sys.executable).parent)
+    import pytest
+
+    tracker = usage.start(json.loads(places))
+    hidden = HiddenModules(tracker)
+    doubt = tracker.doubt
+    signal.alarm(0)
+    request, streams = _serve(server)
+
+    os.setsid()
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
+    os.chdir(request["folder"])
+    os.environ.update(request["env"])
+    hidden.after_fork()
+    sys.argv = request["argv"]
+    imports.reload()
+    tracker.doubt = doubt
+    # Python would look through all of JAX for garbage, only to exit.
+    atexit.register(gc.freeze)
+    return pytest.console_main()
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,362 @@
+"""`--changed`: which files run again, and what is said of those that do not."""
+
+import re
+import shutil
+import signal
+
+import pytest
+
+from support import JAX, PYTHON, machines
+from support.running import JAXCI, SETUPTOOLS, TEST, Workspace, commit_all, git, wait_for
+from support.terminal import terminal
+from support.wheels import make_wheel
+
+# Notes go by the project's name, which all these tests share.
+pytestmark = pytest.mark.xdist_group("changed")
+
+LIBRARY = '''\
+"""A library."""
+import functools, os
+LIMIT = 3
+UNUSED = 1
+
+def one():
+    """Gives 1."""
+    return 1
+
+def two(start=1):
+    return start + 1
+
+def never():
+    return 0
+'''
+FILES = {
+    "demo/__init__.py": LIBRARY,
+    "tests/test_demo.py": "import demo\ndef test_one(): assert demo.one() == 1\n",
+    "tests/test_two.py": "import demo\ndef test_two(): assert demo.two() < demo.LIMIT\n",
+}
+
+
+@pytest.fixture
+def project(project):
+    project.write(FILES)
+    project.forget_passes()
+    return project
+
+
+def changed(project, *args, session=TEST, **options):
+    run = project.run(session, "--changed", *args, **options)
+    run.reasons = dict(re.findall(r"(?m)^# run (?:\w+/)*test_(\w+)\.py: (.*)", run.log))
+    return run
+
+
+def edit(project, old, new, name="demo/__init__.py"):
+    text = (project.path / name).read_text()
+    assert old in text
+    project.write({name: text.replace(old, new)})
+
+
+def test_what_each_sort_of_edit_runs(project):
+    assert changed(project).passed().reasons.keys() == {"demo", "two"}
+    for old, new, reasons in [
+        ("LIMIT = 3", "# A comment\n\nLIMIT = (3)", {}),
+        ("return 1", "return 2 - 1", {"demo": "one changed, in demo/__init__.py"}),
+        ("LIMIT = (3)", "LIMIT = 4", {"two": "LIMIT changed, in demo/__init__.py"}),
+        ("start=1", "start=0", {"two": "two changed, in demo/__init__.py"}),
+    ]:
+        edit(project, old, new)
+        assert changed(project).passed().reasons == reasons
+    for old, new in [("return 0", "return 5"), ("UNUSED = 1", "OTHER = 1"), ("Gives 1", "Is one")]:
+        edit(project, old, new)
+        reasons = changed(project).passed().reasons
+        assert [*reasons.values()] == ["to see that demo/__init__.py still imports"]
+    edit(project, "OTHER = 1", "print('imported')")
+    assert len(changed(project).passed().reasons) == 2
+    project.write({"README.md": "", "tests/test_new.py": "def test_new(): pass"})
+    assert changed(project).passed().reasons == {"new": "it has not run yet"}
+
+
+def test_an_edit_that_only_breaks_the_import_fails_every_file(project):
+    changed(project).passed()
+    edit(project, "UNUSED = 1", "UNUSED = undefined")
+    assert changed(project).failed("NameError").counts == {"failed": 2}
+
+
+def test_a_helper_behind_jit(project):
+    project.write(
+        {
+            "demo/fast.py": "import jax\ndef helper(x): return x * 2\n"
+            "@jax.jit\ndef double(x): return helper(x)",
+            "tests/test_a.py": "from demo.fast import double\ndef test_a(): assert double(0) == 0",
+            "tests/test_b.py": "from demo.fast import double\ndef test_b(): assert double(1) == 2",
+        }
+    )
+    changed(project).passed()
+    edit(project, "x * 2", "x * 3", "demo/fast.py")
+    assert changed(project).failed("test_b").reasons.keys() == {"a", "b"}
+
+
+USES = {
+    "opens": "assert open('data/a.txt').read() == 'a'",
+    "lists": "assert len(os.listdir('listed')) == 1",
+    "probes": "assert not os.path.exists('flag.txt')",
+    "variable": "assert os.environ.get('FLAVOUR') is None",
+    "source": "assert 'Comment' not in inspect.getsource(demo.never)",
+    "docstring": "assert demo.one.__doc__ == 'Gives 1.'",
+    "by_name": "assert getattr(demo, 'unused'.upper()) == 1",
+    "optional": "assert importlib.util.find_spec('demo.extra') is None",
+    "native": "assert ctypes.CDLL(None).access(os.fsencode('data/b.csv'), 0) == 0",
+}
+
+
+def test_all_else_that_a_file_can_use(project):
+    start = "import ctypes, demo, importlib.util, inspect, os\ndef test_it(): "
+    project.write({f"tests/test_{name}.py": start + code for name, code in USES.items()})
+    project.write({"data/a.txt": "a", "data/b.csv": "", "listed/a.md": ""})
+    changed(project).passed()
+    assert not changed(project, OTHER="1").passed().reasons
+
+    project.write({"data/a.txt": "b", "listed/b.md": "", "flag.txt": "", "demo/extra.py": ""})
+    (project.path / "data/b.csv").unlink()
+    edit(project, "return 0", "return 0  # Comment")
+    edit(project, "Gives 1", "Is one")
+    edit(project, "UNUSED = 1", "UNUSED = 2")
+    run = changed(project, FLAVOUR="x").failed()
+    assert run.counts == {"passed": 2, "failed": len(USES)}
+    assert run.reasons.keys() == USES.keys()
+
+
+@pytest.mark.parametrize(
+    ("files", "args", "env"),
+    [
+        ({"tests/conftest.py": ""}, [], {}),
+        ({"pytest.ini": "[pytest]"}, [], {}),
+        ({}, ["-W", "error"], {}),
+        ({}, [], {"XLA_FLAGS": "--xla_cpu_enable_fast_math=false"}),
+        ({"weights.safetensors": ""}, [], {}),
+        ({}, ["--fresh"], {}),
+    ],
+    ids=["conftest", "configuration", "arguments", "variable", "native-data", "fresh"],
+)
+def test_what_runs_everything(project, files, args, env):
+    changed(project).passed()
+    assert not changed(project, "-q", "-x", "-n2").passed().reasons
+    project.write(files)
+    assert len(changed(project, *args, **env).passed().reasons) == 2
+
+
+def test_another_package_runs_everything(project):
+    changed(project).passed()
+    project.write({"requirements-test.txt": "six"})
+    assert {*changed(project).passed().reasons.values()} == {"the packages changed"}
+
+
+def test_another_package_that_uses_a_name_of_the_project(project, index):
+    make_wheel(index.folder, "user", "1", {"user.py": "import demo\nN = demo.UNUSED"})
+    project.write({"requirements-test.txt": f"--find-links '{index.folder}'\nuser"})
+    project.write(
+        {"tests/test_user.py": "import user\n\n\ndef test_it(): assert user.N == 1  # Long"}
+    )
+    changed(project).passed()
+    edit(project, "UNUSED = 1", "UNUSED = 2")
+    assert changed(project).failed("test_user").reasons["user"].startswith("UNUSED changed")
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [
+        ("subprocess.run(['true'])", "it starts a process"),
+        (
+            "p = multiprocessing.get_context('spawn').Process(); p.start(); p.join()",
+            "it starts pro",
+        ),
+        ("open('counter.txt', 'a+').write('.')", "counter.txt changed"),
+    ],
+)
+def test_in_doubt_it_runs(project, code, reason):
+    project.write(
+        {"tests/test_doubt.py": f"import multiprocessing, subprocess\ndef test_it(): {code}"}
+    )
+    changed(project).passed()
+    reasons = changed(project).passed().reasons
+    assert list(reasons) == ["doubt"]
+    assert reasons["doubt"].startswith(reason)
+
+
+def test_files_that_a_test_makes_for_itself_are_no_inputs(project):
+    code = "def test_it(tmp_path): (p := tmp_path / 'a').write_text('a'); assert p.read_text()"
+    project.write({"tests/test_own.py": code})
+    changed(project).passed()
+    assert not changed(project).passed().reasons
+
+
+def test_failures_are_never_carried_over_and_run_first(project):
+    project.write({"tests/test_z.py": "def test_ok(): pass\ndef test_bad(): assert False"})
+    project.write(
+        {"tests/test_crash.py": "import os\ndef test_a(): os.abort()\ndef test_b(): pass"}
+    )
+    assert changed(project).failed("SIGABRT").counts == {"passed": 4, "failed": 1, "crashed": 1}
+    edit(project, "return 1", "return 2 - 1")
+    run = changed(project).failed()
+    assert list(run.reasons)[2:] == ["demo"]
+    assert run.reasons["z"] == run.reasons["crash"] == "it failed last time"
+
+    run = changed(project, "--lf").failed()
+    assert (run.reasons.keys(), run.counts) == ({"z", "crash"}, {"failed": 1, "crashed": 1})
+    assert changed(project, "-x").failed().record["phases"][0]["files"]["ran"] == 1
+
+
+def test_k_opens_only_the_files_that_can_match(project):
+    code = "import demo, pytest\n@pytest.mark.parametrize('n', [demo.UNUSED])\ndef test_n(n): pass"
+    project.write({"tests/test_named.py": code})
+    changed(project).passed()
+    run = changed(project, "-k", "one or n[2]").passed()
+    assert (list(run.reasons), run.counts) == (["demo"], {"passed": 1})
+    edit(project, "UNUSED = 1", "UNUSED = 2")
+    assert changed(project, "-k", "one or n[2]").passed().counts == {"passed": 2}
+    assert changed(project, "-k", "not one").passed().reasons.keys() == {"named", "two"}
+    changed(project, "-k", "absent").failed("no tests were selected")
+    changed(project, "-k", "one and").failed("Wrong expression")
+
+
+def test_plugins_see_each_file_as_the_selection(project):
+    hook = "def pytest_collection_finish(session): print('ARGS', session.config.args)"
+    project.write({"conftest.py": hook})
+    log = changed(project, "tests/test_demo.py::test_one", "tests/test_two.py").passed().log
+    assert "ARGS ['tests/test_demo.py::test_one']" in log
+    assert "ARGS ['tests/test_two.py']" in log
+    assert list(changed(project, "tests").passed().reasons) == ["demo"]
+
+
+def test_every_output_tells_what_was_carried_over(project):
+    started = changed(project).passed().record["started"]
+    edit(project, "return 1", "return 2 - 1")
+    run = changed(project).passed()
+    assert (run.counts, run.record["carried_over"]) == ({"passed": 2}, {started: 1})
+    assert "1 file ran, 1 test carried over" in run.output
+    assert f"carried: 1 test from the run of {started}" in run.output
+    marked = [case.get("name") for case in run.junit.iterfind(".//testcase[properties]")]
+    assert marked == ["test_two"]
+    assert "nothing had to run" in changed(project).passed().output
+
+    assert "carried over: 2 tests" in project.run("report").passed().output
+    project.run("publish", "--dry-run").failed("carried tests over")
+    release = changed(project, "--env", "release").passed()
+    assert not release.record["carried_over"]
+    assert "a release runs every test" in release.output
+
+
+def test_a_dry_run_gives_each_reason_and_runs_nothing(project):
+    before = changed(project).passed().record
+    edit(project, "return 1", "return 2")
+    run = changed(project, "--dry-run").passed()
+    assert re.findall(r"(tests/\S+) +(.*)", run.stdout) == [
+        ("tests/test_demo.py", "one changed, in demo/__init__.py")
+    ]
+    assert run.record == before
+    changed(project).failed("test_one")
+
+
+def test_another_checkout_of_a_later_commit_starts_from_these_notes(project, tmp_path):
+    pyproject = SETUPTOOLS.replace('"setuptools"]', '"setuptools", "setuptools-scm"]')
+    scm = 'dynamic = ["version"]\n[tool.setuptools_scm]\nversion_file = "demo/_version.py"'
+    project.write({"pyproject.toml": pyproject.replace('version = "1.0"', scm)})
+    edit(project, "LIMIT = 3", "from ._version import __version__\nLIMIT = 3")
+    commit_all(project.path)
+    changed(project).passed()
+
+    other = Workspace(tmp_path / "pull request", tmp_path / "cache")
+    git(tmp_path, "clone", "-q", project.path, other.path)
+    shutil.copytree(project.cache / "jaxci-1/changed", other.cache / "jaxci-1/changed")
+    edit(other, "return 1", "return 2 - 1")
+    commit_all(other.path)
+    assert list(changed(other).passed().reasons) == ["demo"]
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_shards_make_a_whole_report(project, count):
+    code = "import demo, pytest\n@pytest.mark.parametrize('n', range(3))\ndef test_n(n): pass"
+    project.write({"tests/test_two.py": code})
+    for _ in range(2):
+        for n in range(1, count + 1):
+            changed(
+                project, f"--shard={n}/{count}", JAXCI_ARTIFACTS_DIR=f"test-artifacts/{n}"
+            ).passed()
+    report = project.run("report").passed().output
+    assert "4 passed" in report
+    assert report.count("carried over") == count
+
+
+def test_a_conftest_that_sets_variables_still_comes_before_jax(project):
+    project.write(
+        {
+            "tests/wide/conftest.py": "import numpy, os\nos.environ['JAX_ENABLE_X64'] = '1'",
+            "tests/wide/test_wide.py": "import jax\ndef test_it(): assert jax.config.x64_enabled",
+            "tests/test_lazy.py": "import sys\ndef test_it(): assert 'jax' not in sys.modules",
+            "tests/test_narrow.py": "import jax\ndef test_it(): assert not jax.config.x64_enabled",
+        }
+    )
+    run = changed(project).passed()
+    assert run.counts == {"passed": 5}
+    assert len(re.findall(r"(?m)^  \S+/bin/pytest ", run.log)) == 1
+
+
+def test_a_test_that_hangs_is_named(project):
+    project.write({"tests/test_hang.py": "import time\ndef test_it(): time.sleep(600)"})
+    run = changed(project, JAXCI_TEST_TIMEOUT=5).failed("test_hang.py", "in test_it")
+    assert run.counts == {"passed": 2, "timed_out": 1}
+
+
+def test_an_interrupt_keeps_the_passes_so_far(project, tmp_path):
+    slow = f"import time\ndef test_it(): open('{tmp_path}/on', 'w').close(); time.sleep(600)"
+    project.write(
+        {"tests/test_z.py": slow, "tests/test_two.py": FILES["tests/test_two.py"] + "#" * 999}
+    )
+    process = project.start(TEST, "--changed")
+    wait_for((tmp_path / "on").exists)
+    process.send_signal(signal.SIGTERM)
+    assert project.finish(process, TEST).record["outcome"] == "interrupted"
+    (project.path / "tests/test_z.py").unlink()
+    assert "two" not in changed(project).passed().reasons
+
+
+def test_python_3_11_goes_by_whole_files(project):
+    session, env = "test-3.11-cpu", {"JAXCI_JAX_VERSION": ""}
+    changed(project, session=session, **env).passed()
+    edit(project, "LIMIT = 3", "LIMIT = 3  # A comment")
+    assert not changed(project, session=session, **env).passed().reasons
+    edit(project, "return 1", "return 2")
+    assert len(changed(project, session=session, **env).failed("test_one").reasons) == 2
+
+
+def test_each_file_gets_one_accelerator_and_the_second_phase_all(project, machine, index):
+    machines.amd_tree(machine, 2)
+    machines.plugin_pair(index.folder, "jax-rocm7", "rocm", f"{JAX}.post1+rocm7.2.0")
+    tests = "import demo, jax, pytest\ndef test_one(): assert jax.device_count() == 1\n"
+    tests += "@pytest.mark.multiaccelerator\ndef test_all(): assert jax.device_count() == 2\n"
+    project.write({"tests/test_demo.py": tests})
+    options = {"session": f"test-{PYTHON}-rocm", "FAKE_DEVICES": 2, "JAXCI_WORKERS": 2}
+    assert changed(project, **options).passed().counts == {"passed": 3}
+    run = changed(project, **options).passed()
+    assert (run.counts, run.reasons) == ({"passed": 3}, {})
+
+
+def test_watch(project, tmp_path):
+    with terminal([*JAXCI, "-s", "watch"], project.path, project.env) as screen:
+
+        def after(files, text):
+            screen.screen = ""
+            project.write(files)
+            screen.expect(text)
+
+        screen.expect("Waiting for a save")
+        after({"demo/__init__.py": LIBRARY.replace("return 1", "return 7")}, "Waiting for a save")
+        assert "1 passed, 1 failed; 1 file ran, 1 test carried over" in screen.screen
+
+        slow = "import time\ndef test_bad(): assert 0\ndef test_slow(): time.sleep(600)"
+        after({"demo/__init__.py": LIBRARY, "tests/test_slow.py": slow}, "test_slow.py::test_bad")
+        after({"tests/test_slow.py": "def test_slow(): open('out.txt', 'w').close()"}, "3 passed")
+        assert "starting over" in screen.screen
+        screen.expect("Waiting for a save")
+        screen.type("\x03")
+        assert screen.status() == 0
