@@ -18,7 +18,7 @@ def speed(arena, tests, options):
         arena.forget()
         arena.edit()
         runs["jaxci, first run"].append(arena.jaxci(*tests))
-        for peer in ("pytest", *arena.peers):
+        for peer in ("pytest", *_runners(arena)):
             arena.edit()
             runs[peer].append(arena.peer(peer, *tests))
         arena.edit()
@@ -37,7 +37,7 @@ def overhead(arena, tests, options):
         # The process takes longer than pytest's own clock says, by as much under any runner.
         bare = arena.peer("pytest", *args, workers="0")
         unclocked = bare.seconds - bare.record["own"]
-        for peer in arena.peers:
+        for peer in _runners(arena):
             run = arena.peer(peer, *args, workers="0")
             extra[peer].append(run.seconds - run.record["own"] - unclocked)
     ours = median(extra["jaxci"])
@@ -62,13 +62,17 @@ def shards(arena, tests, options):
     return True
 
 
+def _runners(arena):
+    return [peer for peer in arena.peers if peer != "testmon"]
+
+
 def _warm_up(arena, tests):
     """Has every runner make its venv and bytecode. Returns the arguments for one quick test."""
     arena.jaxci("--collect-only", "-q", *tests)
     log = next(arena.project.glob("test-artifacts/test-*/log.txt")).read_text()
     one = re.findall(r"(?m)^\S+\.py::\S+$", log)[:1]
     arena.jaxci(*one, workers="0")
-    for peer in ("pytest", *arena.peers):
+    for peer in ("pytest", *_runners(arena)):
         arena.peer(peer, "--collect-only", *tests, workers="0")
     return one
 

@@ -15,6 +15,7 @@ from uv import find_uv_bin
 from support import PYTHON, REPOSITORY
 from support.differential import outcomes
 from support.running import JAXCI, TEST, clean_environment, git
+from support.terminal import terminal
 
 _NOXFILE = """\
 import nox
@@ -50,6 +51,10 @@ class Result:
     record: dict | None = None
 
     @property
+    def failing(self):
+        return {test for test, outcome in self.outcomes.items() if outcome == "failed"}
+
+    @property
     def counts(self):
         found = list(self.outcomes.values())
         return ", ".join(f"{found.count(outcome):,} {outcome}" for outcome in sorted({*found}))
@@ -77,6 +82,8 @@ class Arena:
         self.env = clean_environment() | {"JAXCI_CACHE_DIR": str(folder / "cache")}
         chosen = ("JAXCI_JAX_VERSION", "JAXCI_JAXLIB_FROM")
         self.env |= {name: os.environ[name] for name in chosen if name in os.environ}
+        self.env["TESTMON_DATAFILE"] = str(folder / "testmon/data")
+        (folder / "testmon").mkdir()
         self._own = self.env | {"PYTHONPATH": str(REPOSITORY / "ci")}
 
         self._call([*JAXCI, "--install-only", "-s", TEST], self._own, check=True)
@@ -93,12 +100,16 @@ class Arena:
         uv, ready = find_uv_bin(), folder / "ready"
         self._call([uv, "venv", "--python", python, ready], self.env, check=True)
         flags = ["--no-deps", "--compile-bytecode", "-r", pins, "-e", self.project]
+        if "testmon" in peers:
+            flags += ["pytest-testmon", "coverage"]
         self._call([uv, "pip", "install", "--python", ready, *flags], self.env, check=True)
+        self.site = next(ready.glob("lib/*/site-packages"))
         facts = {"python": python, "project": str(self.project), "pins": str(pins)}
         (folder / "noxfile.py").write_text(_NOXFILE.format(**facts))
         (folder / "tox.ini").write_text(_TOX.format(**facts))
         self._commands = {
-            "pytest": [ready / "bin/python", "-m", "pytest"],
+            "pytest": [ready / "bin/python", "-m", "pytest", "-p", "no:pytest-testmon"],
+            "testmon": [ready / "bin/python", "-m", "pytest", "--testmon-forceselect"],
             "nox": [sys.executable, "-m", "nox", "-f", folder / "noxfile.py", "-r", "--"],
             "tox": [
                 sys.executable,
@@ -128,13 +139,16 @@ class Arena:
             **versions,
         }
 
+    def watching(self, *args):
+        return terminal([*JAXCI, "-s", "watch", "--", *args], self.project, self._own)
+
     def edit(self):
         with self.edited.open("a") as file:
             file.write(f"# {time.time_ns()}\n")
 
     def forget(self):
         """Leaves the downloads, the venv and the bytecode."""
-        for kind in ("compiled", "history"):
+        for kind in ("compiled", "history", "changed"):
             for path in self.folder.glob(f"cache/*/{kind}"):
                 shutil.rmtree(path)
 

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import costs, measures, scaling
+from benchmarks import changed, costs, measures, scaling
 from benchmarks.peers import Arena
 from support.wheels import published, unpack
 
@@ -22,6 +22,8 @@ OPTAX_TESTS = [
     "optax/projections/_projections_test.py",
 ]
 MEASURES = ("speed", "overhead", "shards", "scaling", "costs")
+# These are long, or need a certain project, so each runs only when it is named.
+OF_CHANGED = ("edits", "commits", "one_test", "light", "safety")
 # These make their own projects.
 STANDALONE = {"scaling": scaling, "costs": costs}
 
@@ -35,12 +37,12 @@ def parse():
     )
     parser.add_argument("-n", default=str(os.cpu_count()), help="workers, for every runner")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", nargs="+", choices=MEASURES, default=MEASURES)
+    parser.add_argument("--only", nargs="+", choices=(*MEASURES, *OF_CHANGED), default=MEASURES)
     parser.add_argument(
         "--peers",
         nargs="*",
-        choices=("nox", "tox"),
-        default=("nox", "tox"),
+        choices=("nox", "tox", "testmon"),
+        default=("nox", "tox", "testmon"),
         help="besides bare pytest",
     )
     return parser.parse_args()
@@ -61,10 +63,12 @@ def main():
             arena = Arena(source.resolve(), folder, options.edit, options.peers, options.n)
             print(json.dumps(arena.described()), flush=True)
         agreed = True
-        for measure in (measure for measure in MEASURES if measure in options.only):
+        for measure in options.only:
             print(f"\n== {measure}", flush=True)
             if measure in STANDALONE:
                 STANDALONE[measure].measure(folder)
+            elif measure in OF_CHANGED:
+                agreed &= getattr(changed, measure)(arena, options.tests, options)
             else:
                 agreed &= getattr(measures, measure)(arena, tests, options)
     sys.exit(0 if agreed else "the outcomes differ")

@@ -37,6 +37,11 @@ def native(project, tmp_path):
     return native
 
 
+def test_mpi_is_the_machines_own(project, native):
+    native(USES.format("help"), "libmpi.so.40")
+    assert "external: libmpi.so.40" in project.run(BUILD).passed().stdout
+
+
 def test_an_unlisted_library_fails_by_name(project, native):
     native(USES.format("help"), "libhelp.so.3.1")
     project.run(BUILD).failed("needs libhelp.so.3.1", "`bundle`", "`external`")

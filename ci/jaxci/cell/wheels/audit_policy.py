@@ -14,6 +14,9 @@ from . import metadata
 
 _LEGACY_LEVELS = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
 
+# Like a driver, it has to be that of the machine, whose launcher starts the processes.
+_MPI = "libmpi"
+
 
 class Upgrade(msgspec.Struct):
     libs_to_eliminate: list[str] = []
@@ -97,7 +100,7 @@ def judge(
 
     outside = _outside_libraries(report, claimed or needed)
     bundle = [name for name in outside if is_listed(name, policy.bundle)]
-    allowed = [*policy.external, *vendor_libraries]
+    allowed = [*policy.external, *vendor_libraries, _MPI]
     external = [name for name in outside if name not in bundle and is_listed(name, allowed)]
     unlisted = {*outside} - {*bundle, *external}
     # Where a vendor's library is installed, auditwheel also reports what that one needs.

@@ -1,0 +1,235 @@
+"""The measures of `--changed` and `watch`. Each returns whether no failure was missed."""
+
+import ast
+import re
+import shutil
+import time
+from collections import Counter, defaultdict
+from random import Random
+from statistics import median
+
+from support import mutations
+from support.running import git
+
+EDITS, COMMITS, MUTATIONS = 20, 30, 100
+_FOR_AN_ACCELERATOR = re.compile(r"gpu|tpu|cuda|cudnn|mosaic|rocm")
+_DATA_TEST = """\
+import json, pathlib
+
+def test_data():
+    assert json.loads(pathlib.Path(__file__).with_name("data.json").read_text()) < 50
+"""
+
+
+def edits(arena, tests, options):
+    """First runs, and then a run after each edit to a function that is chosen at random."""
+    tests = tests or _smallest(arena, "**/*_test.py", 30)
+    first = _first_runs(arena, tests, with_plain_cell=True)
+    random, seconds = Random(0), defaultdict(list)
+    for _ in range(EDITS):
+        trees = {path: ast.parse(path.read_text()) for path in _modules(arena)}
+        functions = [(path, each) for path, tree in trees.items() for each in _functions(tree)]
+        _add_statement(*random.choice(functions))
+        for name, run in _selective(arena, tests).items():
+            seconds[name].append(run.seconds)
+    return _compare(seconds, [first, arena.peer("pytest", *tests)])
+
+
+def commits(arena, tests, options):
+    """A run after each of the last commits that change the package's Python."""
+    package = arena.edited.relative_to(arena.project).parts[0]
+    log = ("log", "--first-parent", "--format=%H", f"-{COMMITS}", "--", f"{package}/*.py")
+    chosen = git(arena.project, *log).split()[::-1]
+    git(arena.project, "checkout", "-q", f"{chosen[0]}^")
+    tests = tests or _smallest(arena, "tests/*_test.py", 40)
+    first, seconds = _first_runs(arena, tests, with_plain_cell=False), defaultdict(list)
+    for commit in chosen:
+        git(arena.project, "checkout", "-q", commit)
+        runs = _selective(arena, tests)
+        for name, run in runs.items():
+            seconds[name].append(run.seconds)
+        ours = runs["--changed"]
+        print(f"{commit[:10]} {ours.seconds:6.1f} s  {_why(arena)}", flush=True)
+    last = arena.peer("pytest", *tests)
+    return _compare(seconds, [first, last]) and _agree(last, ours)
+
+
+def one_test(arena, tests, options):
+    """`-k` for one test and `--lf` for one failure, in the whole suite, each after an edit."""
+    path, seconds = arena.project / _smallest(arena, "tests/*_test.py", 1)[0], defaultdict(list)
+    text = path.read_text()
+    keyword = ("-k", "test_the_one")
+
+    def edit(check):
+        path.write_text(f"{text}\ndef test_the_one():\n  assert {check}\n")
+
+    edit("True")
+    print(
+        f"the first -k, which opens every file: {arena.jaxci('--changed', *keyword).seconds:.1f} s"
+    )
+    for args, check in ((keyword, "{}"), (("--lf",), "not {}")):
+        if args != keyword:
+            edit("False")
+            arena.jaxci("--changed", *keyword)
+            arena.peer("pytest", path, *keyword)
+        for _ in range(options.rounds):
+            edit(check.format(time.time_ns()))
+            ours, plain = arena.jaxci("--changed", *args), arena.peer("pytest", *args)
+            print(f"{args[0]:<5} {ours.counts}; under pytest {plain.counts}")
+            seconds[args[0]].append((ours.seconds, plain.seconds))
+    path.write_text(text)
+    for name, pairs in seconds.items():
+        ours, plain = map(median, zip(*pairs, strict=True))
+        print(f"{name:<5}{ours:7.1f} s, against {plain:.1f} s  {plain / ours:5.1f} ×")
+    return True
+
+
+def light(arena, tests, options):
+    """One light file, after an edit to a function that it runs."""
+    [test] = tests or ["optax/schedules/_join_test.py"]
+    module, seconds = arena.project / test.replace("_test.py", ".py"), defaultdict(list)
+
+    def edit():
+        _add_statement(module, _functions(ast.parse(module.read_text()))[0])
+
+    arena.jaxci(test)
+    arena.peer("pytest", test)
+    for _ in range(max(options.rounds, 7)):
+        edit()
+        seconds["a plain cell"].append(arena.jaxci(test).seconds)
+        seconds["pytest"].append(arena.peer("pytest", test).seconds)
+    with arena.watching(test) as screen:
+        screen.expect("Waiting for a save")
+        for _ in seconds["pytest"]:
+            screen.screen, began = "", time.perf_counter()
+            edit()
+            screen.expect("Waiting for a save")
+            seconds["watch"].append(time.perf_counter() - began)
+            assert "1 file ran" in screen.screen, screen.screen
+    for name, each in seconds.items():
+        print(f"{name:<14}{median(each):6.2f} s  {median(seconds['pytest']) / median(each):5.2f} ×")
+    return True
+
+
+def safety(arena, tests, options):
+    """Each mutation meets the notes of a green run. Running every file says what must be found."""
+    tests = tests or _smallest(arena, "**/*_test.py", 12)
+    data = (arena.project / tests[0]).with_name("data.json")
+    data.write_text("1")
+    data.with_name("data_test.py").write_text(_DATA_TEST)
+    tests = [*tests, str(data.with_name("data_test.py").relative_to(arena.project)), "--tb=line"]
+    # So that running every file a hundred times is bearable.
+    cached = {"JAX_COMPILATION_CACHE_DIR": str(arena.folder / "compiled")}
+    arena.env |= cached | {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    assert not _selective(arena, tests)["--changed"].failing
+    kept = [*arena.folder.glob("cache/*/changed"), *arena.folder.glob("cache/*/pytest")]
+    kept = {path: arena.folder / f"kept-{path.name}" for path in (*kept, arena.folder / "testmon")}
+    for path, copy in kept.items():
+        shutil.copytree(path, copy)
+
+    random, counts, agreed = Random(0), Counter(), True
+    modules = _modules(arena)
+    tested = [
+        path
+        for path in modules
+        if f"{path.with_suffix('').relative_to(arena.project)}_test.py" in tests
+    ]
+    for number in range(MUTATIONS):
+        for path, copy in kept.items():
+            shutil.rmtree(path)
+            shutil.copytree(copy, path)
+        if sort := [*mutations.SORTS, None][number % 9]:
+            # Two in three are in a module that the files are about, so that many break something.
+            candidates = modules if random.random() < 1 / 3 else tested
+            path, before = mutations.mutate(candidates, sort, random)
+        else:
+            path, before = data, data.read_text()
+            path.write_text(str(random.randrange(100)))
+        runs = _selective(arena, tests)
+        failing = _files(arena.peer("pytest", *tests, workers="0").failing, tests)
+        counts["broke a file"] += bool(failing)
+        counts["files that ran"] += runs["--changed"].record["phases"][0]["files"]["ran"]
+        for name, run in runs.items():
+            if missed := failing - _files(run.failing, tests):
+                counts[f"{name} missed a failing file"] += 1
+                counts[f"{name} was green in spite of one"] += not run.failing
+                agreed &= name != "--changed"
+                print(f"{number}: {name} missed {sorted(missed)} after {path.name}", flush=True)
+        path.write_text(before)
+    print(f"of {MUTATIONS} mutations, over {len(tests) - 1} files:", dict(counts))
+    return agreed
+
+
+def _files(failing, tests):
+    dotted = {test: test.removesuffix(".py").replace("/", ".") for test in tests}
+    return {t for t in tests if any(name.startswith((t, dotted[t])) for name in failing)}
+
+
+def _smallest(arena, pattern, count):
+    paths = sorted(arena.project.glob(pattern), key=lambda path: (path.stat().st_size, path))
+    names = (str(path.relative_to(arena.project)) for path in paths)
+    return [name for name in names if not _FOR_AN_ACCELERATOR.search(name)][:count]
+
+
+def _modules(arena):
+    paths = sorted(arena.edited.parent.rglob("*.py"))
+    return [path for path in paths if not path.name.endswith("_test.py")]
+
+
+def _functions(tree):
+    classes = [node for node in tree.body if isinstance(node, ast.ClassDef)]
+    nodes = [*tree.body, *(node for each in classes for node in each.body)]
+    found = (node for node in nodes if isinstance(node, ast.FunctionDef))
+    return [node for node in found if node.body[-1].lineno > node.lineno]
+
+
+def _add_statement(path, function):
+    lines, last = path.read_text().splitlines(keepends=True), function.body[-1]
+    first = min(each.lineno for each in (last, *getattr(last, "decorator_list", ())))
+    lines.insert(first - 1, f"{' ' * last.col_offset}assert {time.time_ns()}\n")
+    path.write_text("".join(lines))
+
+
+def _first_runs(arena, tests, *, with_plain_cell):
+    """Returns plain pytest's. The venvs and the bytecode are ready, and nothing else is."""
+    arena.jaxci("--collect-only", *tests)
+    arena.peer("pytest", "--collect-only", *tests, workers="0")
+    runs = {"pytest": arena.peer("pytest", *tests)}
+    if with_plain_cell:
+        arena.forget()
+        runs["a plain cell"] = arena.jaxci(*tests)
+    arena.forget()
+    runs |= _selective(arena, tests)
+    for name, run in runs.items():
+        print(
+            f"first run of {len(tests)} files, {name:<14}{run.seconds:7.1f} s  {run.counts}",
+            flush=True,
+        )
+    return runs["pytest"]
+
+
+def _selective(arena, tests):
+    runs = {"--changed": arena.jaxci("--changed", *tests)}
+    return runs | ({"testmon": arena.peer("testmon", *tests)} if "testmon" in arena.peers else {})
+
+
+def _why(arena):
+    log = next(arena.project.glob("test-artifacts/test-*/log.txt")).read_text()
+    reasons = Counter(re.findall(r"(?m)^# run \S+: (.*)", log))
+    return "; ".join(f"{count} × {reason}" for reason, count in reasons.most_common(3))
+
+
+def _compare(seconds, plain_runs):
+    plain = median(run.seconds for run in plain_runs)
+    print("pytest, before and after:", *(f"{run.seconds:.1f} s" for run in plain_runs))
+    for name, each in seconds.items():
+        at_median, in_total = plain / median(each), plain * len(each) / sum(each)
+        spread = f"{median(each):.1f} s ({min(each):.1f} to {max(each):.1f})"
+        print(f"{name:<12}{spread:<24}{at_median:5.1f} × at the median, {in_total:.1f} × in total")
+    return True
+
+
+def _agree(plain, ours):
+    for test in sorted(plain.failing ^ ours.failing):
+        print(f"  {test}: {ours.outcomes.get(test)}, and under pytest {plain.outcomes.get(test)}")
+    return plain.failing == ours.failing
