@@ -96,7 +96,7 @@ def light(arena, tests, options):
     arena.peer("pytest", test)
     for _ in range(max(options.rounds, 7)):
         edit()
-        seconds["a plain cell"].append(arena.jaxci(test).seconds)
+        seconds["a plain cell"].append(arena.jaxci(test, workers=None).seconds)
         seconds["pytest"].append(arena.peer("pytest", test).seconds)
     with arena.watching(test) as screen:
         screen.expect("Waiting for a save")

@@ -153,8 +153,11 @@ class Arena:
                 shutil.rmtree(path)
 
     def jaxci(self, *args, workers=""):
-        argv = [*JAXCI, "-s", TEST, "--", "-n", workers or self.workers, *args]
-        seconds = self._call(argv, self._own)
+        """With None for `workers`, jaxci chooses them."""
+        chosen = (
+            {} if workers is None else {"JAXCI_WORKERS": str(max(int(workers or self.workers), 1))}
+        )
+        seconds = self._call([*JAXCI, "-s", TEST, "--", *args], self._own | chosen)
         folder = self.project / "test-artifacts" / TEST
         record = json.loads((folder / "record.json").read_text())
         # Bare pytest must be free to show a failure that jaxci's choice of platform causes.

@@ -293,11 +293,13 @@ def test_a_conftest_that_sets_variables_still_comes_before_jax(project):
             "tests/wide/conftest.py": "import numpy, os\nos.environ['JAX_ENABLE_X64'] = '1'",
             "tests/wide/test_wide.py": "import jax\ndef test_it(): assert jax.config.x64_enabled",
             "tests/test_lazy.py": "import sys\ndef test_it(): assert 'jax' not in sys.modules",
+            "tests/test_gc.py": "import gc, jax\n"
+            "def test_it(): assert any(each is jax.jit for each in gc.get_objects())",
             "tests/test_narrow.py": "import jax\ndef test_it(): assert not jax.config.x64_enabled",
         }
     )
     run = changed(project).passed()
-    assert run.counts == {"passed": 5}
+    assert run.counts == {"passed": 6}
     assert len(re.findall(r"(?m)^  \S+/bin/pytest ", run.log)) == 1
 
 

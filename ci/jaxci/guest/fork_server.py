@@ -6,7 +6,6 @@ A forked pytest does not see JAX until it imports it. If it has by then changed 
 have changed that import, it exits with `UNFIT`, and jaxci starts an ordinary one in its place.
 """
 
-import atexit
 import copy
 import gc
 import json
@@ -101,6 +100,14 @@ def _variables() -> dict[str, str]:
     return {k: v for k, v in os.environ.items() if not k.startswith(_SET_BY_PYTEST)}
 
 
+def _spare_the_collector(tracker: usage.UsageTracker) -> None:
+    """JAX's modules never become garbage. A test that asks for every object gets theirs too."""
+    gc.collect()
+    gc.freeze()
+    for event in ("gc.get_objects", "gc.get_referrers"):
+        tracker.handlers[event] = lambda *_: gc.unfreeze()
+
+
 def _serve(server: socket.socket) -> tuple[dict[str, Any], list[int]]:
     """Returns only in a process that is to be a pytest."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -149,6 +156,7 @@ def main(address: str, places: str) -> int:
     tracker = usage.start(json.loads(places))
     hidden = HiddenModules(tracker)
     doubt = tracker.doubt
+    _spare_the_collector(tracker)
     signal.alarm(0)
     request, streams = _serve(server)
 
@@ -162,8 +170,6 @@ def main(address: str, places: str) -> int:
     sys.argv = request["argv"]
     imports.reload()
     tracker.doubt = doubt
-    # Python would look through all of JAX for garbage, only to exit.
-    atexit.register(gc.freeze)
     return pytest.console_main()
 
 

@@ -49,13 +49,16 @@ class UsageTracker:
         self.order: list[str] = []
         """The modules in the order that they became ready, and the tracked files as each began."""
         self.ready: set[str] = set()
+        self.handlers: dict[str, Callable[..., None]] = {}
+        """By audit event. One hook has them all, since each hook slows every call of `id`."""
         self._within: dict[str, str] = {}
         self._paths: dict[str, set[str]] = {"read": set(), "listed": set(), "probed": set()}
         self._searched: set[tuple[str, str]] = set()
         self._made: set[str] = set()
 
     def install(self) -> None:
-        handlers: dict[str, Callable[..., None]] = {
+        handlers = self.handlers
+        handlers |= {
             "open": self._opened,
             "exec": self._executed,
             "os.mkdir": self._making,
