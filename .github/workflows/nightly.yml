@@ -14,6 +14,10 @@ on:
         description: Should each cell wait for `nox -s connect`?
         type: string
         default: ""
+      bisect:
+        description: After a red report, look for its cause
+        type: boolean
+        default: false
     secrets:
       RBE_CI_CERT:
         required: false
@@ -35,6 +39,10 @@ on:
         type: choice
         options: ["no", "yes", on-error]
         default: "no"
+      bisect:
+        description: After a red report, look for its cause
+        type: boolean
+        default: false
 
 permissions:
   contents: read
@@ -55,6 +63,7 @@ jobs:
       name: nightly
       channel: ${{ inputs.channel || 'nightly' }}
       halt-for-connection: ${{ inputs.halt-for-connection }}
+      bisect: ${{ inputs.bisect || vars.CI_BISECT == 'true' }}
     secrets:
       RBE_CI_CERT: ${{ secrets.RBE_CI_CERT }}
       RBE_CI_KEY: ${{ secrets.RBE_CI_KEY }}

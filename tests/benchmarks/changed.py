@@ -13,6 +13,11 @@ from support.running import git
 
 EDITS, COMMITS, MUTATIONS = 20, 30, 100
 _FOR_AN_ACCELERATOR = re.compile(r"gpu|tpu|cuda|cudnn|mosaic|rocm")
+_QUICK = (
+    *("_src/base", "_src/update", "_src/lookahead", "schedules/_join", "losses/_smoothing"),
+    *("transforms/_adding", "transforms/_constraining", "transforms/_freezing"),
+    *("transforms/_monitoring", "tree_utils/_casting", "contrib/_complex_valued"),
+)
 _DATA_TEST = """\
 import json, pathlib
 
@@ -113,7 +118,7 @@ def light(arena, tests, options):
 
 def safety(arena, tests, options):
     """Each mutation meets the notes of a green run. Running every file says what must be found."""
-    tests = tests or _smallest(arena, "**/*_test.py", 12)
+    tests = tests or [f"optax/{name}_test.py" for name in _QUICK]
     data = (arena.project / tests[0]).with_name("data.json")
     data.write_text("1")
     data.with_name("data_test.py").write_text(_DATA_TEST)
@@ -145,7 +150,7 @@ def safety(arena, tests, options):
         else:
             path, before = data, data.read_text()
             path.write_text(str(random.randrange(100)))
-        runs = _selective(arena, tests)
+        runs = _selective(arena, tests, workers="0")
         failing = _files(arena.peer("pytest", *tests, workers="0").failing, tests)
         counts["broke a file"] += bool(failing)
         counts["files that ran"] += runs["--changed"].record["phases"][0]["files"]["ran"]
@@ -208,9 +213,13 @@ def _first_runs(arena, tests, *, with_plain_cell):
     return runs["pytest"]
 
 
-def _selective(arena, tests):
-    runs = {"--changed": arena.jaxci("--changed", *tests)}
-    return runs | ({"testmon": arena.peer("testmon", *tests)} if "testmon" in arena.peers else {})
+def _selective(arena, tests, workers=""):
+    runs = {"--changed": arena.jaxci("--changed", *tests, workers=workers)}
+    return runs | (
+        {"testmon": arena.peer("testmon", *tests, workers=workers)}
+        if "testmon" in arena.peers
+        else {}
+    )
 
 
 def _why(arena):

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
@@ -139,8 +140,13 @@ class Arena:
             **versions,
         }
 
+    @contextmanager
     def watching(self, *args):
-        return terminal([*JAXCI, "-s", "watch", "--", *args], self.project, self._own)
+        with terminal([*JAXCI, "-s", "watch", "--", *args], self.project, self._own) as screen:
+            try:
+                yield screen
+            finally:
+                screen.process.terminate()
 
     def edit(self):
         with self.edited.open("a") as file:

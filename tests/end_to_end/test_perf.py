@@ -1,10 +1,11 @@
 """`perf` on this machine, with a workload whose figures the test decides."""
 
 import json
+import re
 
 import pytest
 
-from support.running import commit_all, snapshot, write
+from support.running import commit_all, git, snapshot, write
 
 GATE, UPDATE = "perf-mine-default", "baseline-mine-default"
 # Each run takes the next speed from the list, and writes it with the bundled workload's writer.
@@ -115,3 +116,20 @@ def test_a_dry_run_shows_the_slurm_job_of_an_image(empty):
     assert "--processes=8" in shown
     perf(empty, "none", *args).failed("has 8 processes, on 2 nodes", "--slurm")
     assert snapshot(empty.path) == before
+
+
+def test_bisect_finds_a_slowdown_in_spite_of_noise(mine):
+    noisy = 'demo.SPEED * __import__("random").uniform(0.97, 1.03)'
+    mine.write({"scripts/train.py": re.sub(r"speed = .*", f"speed = {noisy}", TRAIN)})
+    commits = []
+    # The third is slower too, but by much less than the whole.
+    for n, speed in enumerate((100, 100, 98, 70, 70)):
+        mine.write({"demo/__init__.py": f"SPEED = {speed}  # {n}"})
+        if not commits:
+            perf(mine, UPDATE, "--update").passed()
+        commit_all(mine.path)
+        commits.append(git(mine.path, "rev-parse", "HEAD").strip())
+    perf(mine, GATE).failed("speed is outside the gate")
+    run = mine.run("bisect", f"test-artifacts/{GATE}", "--good", commits[1], "--json")
+    [culprit] = json.loads(run.passed().stdout)["culprits"]
+    assert (culprit["good"], culprit["bad"]) == (commits[2], commits[3])

@@ -1,12 +1,13 @@
 """Cells whose JAX and XLA come from `url#ref` or from a manifest."""
 
+import json
 import zipfile
 
 import pytest
 
 from support import JAX
 from support.repositories import Repository
-from support.running import BUILD, PYPROJECT, TEST
+from support.running import BUILD, PYPROJECT, TEST, commit_all, write
 from support.wheels import make_wheel, published, unpack
 
 # In place of hours of Bazel: its jaxlib is the wheel that lies in the XLA that it is given.
@@ -61,6 +62,28 @@ def test_a_library_is_tested_on_the_pinned_and_patched_jax(project, shared_cache
     assert list(sources(run)) == ["demo", "jax"]
     assert (found["kind"], found["url"], found["commit"]) == ("pinned", jax.url, jax.head())
     assert found["digest"] != found["commit"]
+
+
+@pytest.mark.slow
+def test_bisect_finds_a_commit_of_the_pinned_jax(project, shared_cache, tmp_path):
+    unpack(published(shared_cache, "jax", JAX, sdist=True), tmp_path / "jax")
+    jax = Repository.create(tmp_path / "jax", {"build/build.py": "", "jax/extra.py": "N = 0"})
+    test = "import demo, jax.extra\ndef test_it(): assert jax.extra.N < 1"
+    project.write({"tests/test_demo.py": test})
+    commit_all(project.path)
+    project.env |= {"JAX_SRC_REF": jax.url, "JAXCI_JAX_VERSION": ""}
+    project.run(TEST).passed()
+    commits = [jax.head()]
+    for n in (1, 2):
+        write(tmp_path / "jax", {"jax/extra.py": f"N = {n}"})
+        commit_all(tmp_path / "jax")
+        commits.append(jax.head())
+    run = project.run("bisect", project.run(TEST).failed().folder, "--json").passed()
+    answer = json.loads(run.stdout)
+    assert answer["culprits"] == [
+        {"kind": "commit", "name": "jax", "good": commits[0], "bad": commits[1]}
+    ]
+    assert answer["pins"][0].startswith("JAX_SRC_REF=")
 
 
 def test_a_checkout_gives_way_to_an_override_and_not_to_the_manifest(empty, small_jax):

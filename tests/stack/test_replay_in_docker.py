@@ -1,5 +1,6 @@
 """A cell that fails in a container: joined there while it is halted, and replayed in its image."""
 
+import json
 import shlex
 
 import pytest
@@ -32,3 +33,19 @@ def test_it_is_joined_and_then_replayed_in_the_same_image(project, engine, image
     assert run.record["container"]["id"] in replay.stdout
     assert "nothing that the record holds differs\nreproduced: the same 1 test" in replay.stdout
     assert engine.containers() == []
+
+
+def test_changed_and_bisect_in_a_container(project, engine, image):
+    commit_all(project.path)
+    project.forget_passes()
+    project.env |= engine.settings(image)
+    assert not project.run(TEST, "--changed").passed().record["carried_over"]
+    assert project.run(TEST, "--changed").passed().record["carried_over"]
+
+    here = "import demo, os\ndef test_it(): assert not os.path.exists('/jax/demo')"
+    project.write({"tests/test_demo.py": here})
+    project.run(TEST, JAXCI_RUN_DOCKER_CONTAINER=0).passed()
+    run = project.run(TEST).failed()
+    [culprit] = json.loads(project.run("bisect", run.folder, "--json").passed().stdout)["culprits"]
+    assert (culprit["kind"], culprit["good"]) == ("image", "")
+    assert culprit["bad"] in run.record["container"].values()

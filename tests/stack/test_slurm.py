@@ -3,12 +3,13 @@
 import json
 import platform
 import signal
+from pathlib import Path
 
 import pytest
 
 from support import docker, slurm
 from support.distributed import JOINED
-from support.running import TEST, Run, is_alive, wait_for
+from support.running import TEST, Run, commit_all, is_alive, wait_for
 
 pytestmark = pytest.mark.xdist_group("slurm")
 cluster, engine, image = slurm.cluster, docker.engine, docker.image
@@ -171,3 +172,14 @@ def test_processes_span_the_nodes(sharded):
     assert run.counts == {"passed": 3}
     assert all(f"[{rank}] on {node}" in run.log for rank, node in enumerate(slurm.NODES))
     sharded.run(TEST, "--slurm", JAXCI_PROCESSES=2, IN_ONE="os._exit(3)").failed("process 1: ")
+
+
+def test_the_trials_of_bisect_are_jobs(project, cluster):
+    project.env |= cluster.env
+    commit_all(project.path)
+    project.write({"demo/__init__.py": "ANSWER = 0"})
+    run = project.run(TEST).failed()
+    args = (run.folder, "--good", "HEAD", "--slurm", "--json")
+    trials = json.loads(project.run("bisect", *args).passed().stdout)["trials"]
+    records = [Path(trial["folder"], "run-1/record.json").read_text() for trial in trials]
+    assert all("slurm_job" in json.loads(record)["host"] for record in records)

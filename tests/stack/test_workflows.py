@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 
 from support import PYTHON, REPOSITORY, stack
 from support.actions import act, repository_with_workflows
-from support.running import BUILD, LIBRARY, TEST, commit_all
+from support.running import BUILD, LIBRARY, TEST, commit_all, git
 
 pytestmark = pytest.mark.xdist_group("workflows")
 
@@ -105,6 +105,29 @@ def test_matrix_cells_and_report(copied, tmp_path):
         line["command"] == "error" and "file=tests/test_demo.py,line=3" in line["raw"]
         for line in sent
     )
+
+
+def test_a_red_nightly_is_compared_with_the_last_green_one_and_bisected(copied, tmp_path):
+    pyproject = (copied.path / "pyproject.toml").read_text()
+    copied.write({"pyproject.toml": pyproject.replace("matrix.enable-x64 = [false, true]", "")})
+    copied.configure("[tool.jaxci.matrix.group.cpu]")
+    commit_all(copied.path)
+    flags = ["--input=bisect=true", "--var=CI_JAXCI_REPOSITORY=team/jaxci"]
+    run = act(tmp_path, "nightly.yml", copied.env, *flags)
+    assert run.status == 0, run
+
+    shutil.rmtree(run.artifacts)
+    commits = []
+    for text in ("ANSWER = 0", "ANSWER = 1"):
+        copied.write({"demo/__init__.py": text})
+        commit_all(copied.path)
+        commits.append(git(copied.path, "rev-parse", "HEAD")[:10])
+    run = act(tmp_path, "nightly.yml", copied.env, *flags)
+    assert run.results["report"] == "failure", run
+    page = (run.artifacts / "nightly.report/report/report.html").read_text()
+    assert ">new<" in page
+    assert "jaxci -s bisect -- test-artifacts/" in page
+    assert f"culprit: demo {commits[0]}" in repr(run)
 
 
 def test_from_init_to_a_green_report(tmp_path, shared_cache):

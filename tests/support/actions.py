@@ -17,7 +17,7 @@ INPUTS = {
     "checkout": ("repository", "path", "fetch-depth"),
     "upload-artifact": ("name", "path"),
     "download-artifact": ("name", "pattern", "path"),
-    "cache/restore": ("key", "path"),
+    "cache/restore": ("key", "path", "restore-keys"),
     "cache/save": ("key", "path"),
 }
 # As the real ones do, down to where a download lands when just one artifact matches.
@@ -49,6 +49,12 @@ elif action == "download-artifact":
 elif action == "cache/restore":
     with open(os.environ["GITHUB_OUTPUT"], "a") as output:
         print("cache-primary-key=" + given["key"], file=output)
+        # Only the records are really kept.
+        for kept in sorted(store.glob(f"kept/{given['restore-keys']}*"))[-1:]:
+            shutil.copytree(kept, path)
+            print("cache-matched-key=" + kept.name, file=output)
+elif ".green." in given["key"]:
+    shutil.copytree(path, store / "kept" / given["key"], dirs_exist_ok=True)
 else:
     kept = [os.path.basename(line) for line in given["path"].splitlines() if os.path.isdir(line)]
     (store / "caches").mkdir(exist_ok=True)
@@ -138,7 +144,8 @@ def _stand_ins(store):
             "name": name,
             "inputs": {key: {"default": ""} for key in inputs},
             "outputs": {
-                "cache-primary-key": {"value": "${{ steps.it.outputs.cache-primary-key }}"}
+                key: {"value": f"${{{{ steps.it.outputs.{key} }}}}"}
+                for key in ("cache-primary-key", "cache-matched-key")
             },
             "runs": {"using": "composite", "steps": [step]},
         }

@@ -98,6 +98,7 @@ def _command(job: DeviceJob, command: CommandRecord, recorder: Recorder) -> None
         record.add_claims(job.check_devices(record.devices))
         result = command_job.run(job.tests, command.argv, job.variables)
     command.status, recorder.coverage = result.finished.status, result.coverage
+    command.output = result.finished.tail if command.status else ""
     record.add_claims(result.claims)
     command_job.judge(job.tests, result)
 

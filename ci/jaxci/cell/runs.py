@@ -93,13 +93,19 @@ def of_cell(cell: Cell, work: Callable[[Cell, Context, Recorder], None]) -> Reco
         if not spec.container:
             say_what_is_tested(cell, run.journal)
         if run.folder and not spec.container:
-            record.caller_env = variables.worth_recording(settings.environ, {})
             if settings[declared.SHARD] and settings[declared.DURATIONS].is_file():
                 shutil.copyfile(settings[declared.DURATIONS], run.folder / DURATIONS)
-            record.checkout = uncommitted.save(cell.project.home, run.folder / CHANGES, context)
-            run.checkpoint()
+            save_inputs(cell.project, context, run)
         work(cell, context, run)
     return record
+
+
+def save_inputs(project: Project, context: Context, run: Recorder) -> None:
+    """Records the caller's variables, the commit and the uncommitted changes."""
+    if run.folder:
+        run.record.caller_env = variables.worth_recording(context.settings.environ, {})
+        run.record.checkout = uncommitted.save(project.home, run.folder / CHANGES, context)
+        run.checkpoint()
 
 
 def say_what_is_tested(cell: Cell, journal: Journal) -> None:

@@ -3,18 +3,21 @@
 import argparse
 import os
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import nox
 
-from jaxci.cell import defaults, runs
+from jaxci.cell import defaults, last_green, runs
 from jaxci.cell.context import Context
 from jaxci.commands.perf import baselines, job, measurements, workloads
 from jaxci.commands.perf.site import TrainingSpec
 from jaxci.commands.perf.workloads import WorkloadCase
 from jaxci.config import Project, Settings, declared, loader
 from jaxci.config.projects import discovery
+from jaxci.results.record import Record
 from jaxci.system import JaxciError, Runner, console
 from . import flags
 
@@ -40,19 +43,43 @@ def perf(session: nox.Session, folder: Path, description: str) -> bool:
             raise
         runs.refused(runs.new_record(f"{kind}-{meant}", kind), folder, error)
         return False
-    record = runs.new_record(f"{kind}-{chosen.name}-{chosen.case}", kind)
+    how = _How(kind, options.dry_run, options.fresh, bool(config.verbose))
+    return _run(chosen, project, settings, results, how).outcome == "passed"
+
+
+class _How(NamedTuple):
+    kind: str = "perf"
+    dry_run: bool = False
+    fresh: bool = False
+    verbose: bool = False
+
+
+def gate(folder: Path, environ: Mapping[str, str]) -> Record:
+    """Trains and gates the workload that the variables name."""
+    project, settings = loader.load(folder, (), {}, environ)
+    return _run(_choose(project, settings, []), project, settings, [], _How())
+
+
+def _run(
+    chosen: WorkloadCase, project: Project, settings: Settings, results: list[Path], how: _How
+) -> Record:
+    record = runs.new_record(f"{how.kind}-{chosen.name}-{chosen.case}", how.kind)
     runs.describe(record, project, settings)
     with (
-        runs.recorded(record, settings, dry_run=options.dry_run) as run,
-        Context.open(settings, run.journal, fresh=options.fresh, verbose=config.verbose) as context,
+        runs.recorded(record, settings, dry_run=how.dry_run) as run,
+        Context.open(settings, run.journal, fresh=how.fresh, verbose=how.verbose) as context,
     ):
         spec = _spec(chosen, project, settings, context.runner, trains=not results)
         record.backend = spec.backend.name
-        if config.install_only:
+        if not results:
+            runs.save_inputs(project, context, run)
+        if how.kind == "install":
             job.install(spec, project, context, record)
         else:
-            job.run(spec, results, project, context, run, update=options.update)
-    return record.outcome == "passed"
+            job.run(spec, results, project, context, run, update=how.kind == "baseline")
+    if not how.dry_run:
+        last_green.after(record, project.home, settings)
+    return record
 
 
 def _parser(name: str, description: str) -> flags.Parser:

@@ -40,6 +40,7 @@ TOOLS = {
     "matrix": ("matrix", "Print the CI matrix."),
     "report": ("report", "Merge the records of many jobs into one verdict and one page."),
     "reproduce": ("reproduce", "Replay a run from its record."),
+    "bisect": ("bisect", "Find the commit, release, setting or image that made a run red."),
     "connect": ("tools", "Open a shell in a halted job."),
     "sources": ("sources", "Fetch, bump and patch the repositories that a manifest pins."),
     "images": ("images", "Build and smoke-test the chain of container images."),

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from jaxci.cell import defaults, runs
+from jaxci.cell import defaults, last_green, runs
 from jaxci.cell.cell import Cell
 from jaxci.cell.spec import CellSpec
 from jaxci.config import CellName, Settings, declared
@@ -29,12 +29,20 @@ def run_cell(spec: CellSpec) -> Record:
         cell = Cell.of(spec, project, settings)
     except runs.CANNOT_START as error:
         return refuse(spec, error, settings)
-    artifacts = settings[declared.ARTIFACTS_DIR]
     if not spec.dry_run:
         # What a run has left that could not start, and did not know its whole name.
-        recorder.remove_run(artifacts / spec.job)
+        recorder.remove_run(settings[declared.ARTIFACTS_DIR] / spec.job)
+    record = _execute(cell, is_detected=not spec.backend)
+    if not (spec.dry_run or spec.container or spec.host):
+        last_green.after(record, project.home, settings)
+    return record
+
+
+def _execute(cell: Cell, *, is_detected: bool) -> Record:
+    spec, settings = cell.spec, cell.settings
+    artifacts = settings[declared.ARTIFACTS_DIR]
     if cell.goes_to_slurm:
-        return slurm.run(cell, is_detected=not spec.backend)
+        return slurm.run(cell, is_detected=is_detected)
     if spec.container:
         return local.run(cell)
     if not spec.dry_run:

@@ -138,6 +138,8 @@ class CommandRecord(Struct):
     argv: list[str]
     status: int | None = None
     """Negative for a signal. None if it did not run to its end."""
+    output: str = ""
+    """Its last lines, if it failed."""
 
 
 class BazelRecord(Struct):

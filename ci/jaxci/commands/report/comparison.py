@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from jaxci.results import links
 from jaxci.results.record import Record
 from .legs import Leg
 
@@ -13,7 +14,6 @@ Log = Callable[[str, str], list[str]]
 
 _KINDS = ("source", "image", "python", "devices", "package")
 _COMMIT = re.compile(r"[0-9a-f]{40,64}")
-_GITHUB = re.compile(r"(https://github\.com/[\w.-]+/[\w.-]+?)(\.git)?/?")
 
 
 @dataclass
@@ -110,6 +110,8 @@ def _changes(pairs: Mapping[Leg, Leg], log: Log) -> list[Change]:
     for change in found.values():
         if change.kind == "source":
             _trace(change, log)
+        elif change.kind == "package" and change.before and change.after:
+            change.link = links.between_releases(change.name, change.before, change.after)
     return sorted(found.values(), key=lambda change: (_KINDS.index(change.kind), change.name))
 
 
@@ -134,11 +136,10 @@ def _trace(change: Change, log: Log) -> None:
     ends = [end.partition(" ")[0] for end in (change.before, change.after)]
     if ends[0] != ends[1] and all(map(_COMMIT.fullmatch, ends)):
         change.commits = log(*ends)
-        urls = (
-            source.url for source in change.legs[0].record.sources if source.name == change.name
-        )
-        if hosted := _GITHUB.fullmatch(next(urls, "")):
-            change.link = f"{hosted[1]}/compare/{ends[0]}...{ends[1]}"
+        record = change.legs[0].record
+        own = record.checkout.url if record.checkout else ""
+        urls = (source.url or own for source in record.sources if source.name == change.name)
+        change.link = links.between_commits(next(urls, ""), *ends)
     change.before, change.after = (
         _COMMIT.sub(lambda commit: commit[0][:10], end) for end in (change.before, change.after)
     )

@@ -13,6 +13,7 @@ from jaxci.system.console import as_typed
 from . import suites, text
 from .comparison import Comparison
 from .legs import Leg
+from .runs import Run
 
 Age = Literal["new", "", "old"]
 """Empty where no earlier run can tell."""
@@ -92,10 +93,19 @@ def repeat(leg: Leg) -> str:
     """The command that replays it, from the folder where the report was made."""
     if not leg.run or not leg.python:
         return ""
-    path = console.short_path(leg.run.path.absolute())
-    words = [f"./{path}" if path.startswith("-") else path]
-    words += ["--failed"] if leg.record.failures else []
-    return as_typed("nox -s reproduce -- ") + shlex.join(words)
+    flags = " --failed" if leg.record.failures else ""
+    return as_typed("nox -s reproduce -- ") + _record_of(leg.run) + flags
+
+
+def bisect(leg: Leg) -> str:
+    """The command that looks for the cause of its failure."""
+    is_red = leg.record.outcome in ("failed", "error") and (leg.python or leg.job == "perf")
+    return as_typed("nox -s bisect -- ") + _record_of(leg.run) if leg.run and is_red else ""
+
+
+def _record_of(run: Run) -> str:
+    path = console.short_path(run.path.absolute())
+    return shlex.quote(f"./{path}" if path.startswith("-") else path)
 
 
 def _first_tries(leg: Leg) -> dict[str, Case]:

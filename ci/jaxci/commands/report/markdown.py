@@ -66,7 +66,8 @@ def _failures(report: Report) -> Iterator[str]:
         leg, case = finding.example
         title = f"{finding.title} in {finding.where}"
         output = text.abridged(case.output or case.message, _OUTPUT_OF_EACH)
-        yield github.folded(text.first_line(title), f"{output}\n\n{findings.repeat(leg)}".strip())
+        commands = "\n".join(filter(None, (findings.repeat(leg), findings.bisect(leg))))
+        yield github.folded(text.first_line(title), f"{output}\n\n{commands}".strip())
     rows = ([f.title, f.where, f.cause] for f in report.failures if f not in shown)
     yield _table(["Test", "Where", "Message"], rows)
 

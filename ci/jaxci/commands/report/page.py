@@ -44,6 +44,7 @@ def render(report: Report) -> str:
         "plot": charts.plot,
         "plural": console.plural,
         "repeat": findings.repeat,
+        "bisect": findings.bisect,
     }
     script, style = ((_TEMPLATES / name).read_text("utf-8") for name in ("page.js", "page.css"))
     legs = report.verdict.legs

@@ -42,6 +42,8 @@ def show(report: Report) -> None:
             console.say(f"         and {len(changes) - _NAMED:,} more")
     for command in list(filter(None, map(findings.repeat, report.verdict.bad)))[:3]:
         console.say(f"repeat:  {_one_line(command)}")
+    for command in list(filter(None, map(findings.bisect, report.verdict.bad)))[:1]:
+        console.say(f"bisect:  {_one_line(command)}")
     for error in report.verdict.errors:
         console.show_error(error)
 

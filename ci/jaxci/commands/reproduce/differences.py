@@ -47,7 +47,7 @@ def between(run: Record, replay: Record, *, narrowed: bool) -> Iterator[str]:
 
 
 def verdict(run: Record, replay: Record) -> str:
-    then, now = ({c.id: (c.outcome, _gist(c.message)) for c in r.failures} for r in (run, replay))
+    then, now = ({c.id: (c.outcome, gist(c.message)) for c in r.failures} for r in (run, replay))
     if then and now:
         if then == now:
             return f"reproduced: the same {console.plural(len(then), 'test')} did not pass"
@@ -67,10 +67,10 @@ def verdict(run: Record, replay: Record) -> str:
 
 def _cause(record: Record) -> list[str]:
     error = record.error or {}
-    return [_gist(error.get(key, "")) for key in ("message", "output")]
+    return [gist(error.get(key, "")) for key in ("message", "output")]
 
 
-def _gist(text: str) -> str:
+def gist(text: str) -> str:
     """Without what differs between any two runs: folders, addresses and times."""
     return _INCIDENTAL.sub("", text)
 

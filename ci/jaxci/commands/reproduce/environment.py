@@ -78,6 +78,15 @@ def for_replay(record: Record, home: Path, local: Settings, differences: list[st
     return changes | taken | {declared.ENV_FILES.name: ","}
 
 
+def is_replayed(name: str) -> bool:
+    """Whether a replay takes this setting or variable from the record, not from this machine."""
+    if name not in SETTINGS:
+        return not matches(name, *_NEVER_TAKEN)
+    setting = SETTINGS[name]
+    is_local = setting.kind.is_path or setting.secret
+    return not (is_local or matches(name, *_LOCAL_SETTINGS, *_DROPPED_SETTINGS))
+
+
 def _variables(
     recorded: Mapping[str, str],
     exported: Collection[str],
