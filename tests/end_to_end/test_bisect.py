@@ -43,14 +43,14 @@ def project(project, request):
 
 @pytest.fixture
 def release(project, tmp_path):
-    """Publishes `helper` in a folder of wheels, from which the project takes it."""
+    """Publishes `demo_helper` in a folder of wheels, from which the project takes it."""
     (folder := tmp_path / "wheels").mkdir()
-    project.write({"requirements-test.txt": f"--find-links {folder}\nhelper\nother\n"})
+    project.write({"requirements-test.txt": f"--find-links {folder}\ndemo_helper\ndemo_other\n"})
 
-    def publish(version, code, name="helper"):
+    def publish(version, code, name="demo_helper"):
         make_wheel(folder, name, version, {f"{name}.py": code})
 
-    publish("1", "", "other")
+    publish("1", "", "demo_other")
     return publish
 
 
@@ -91,33 +91,35 @@ def test_one_bad_commit_among_64_of_which_some_do_not_build(project):
 
 
 def test_a_commit_and_a_release_that_fail_only_together(project, release):
-    test = "import demo, helper\ndef test_it(): assert not (demo.NEW and helper.NEW)"
+    test = "import demo, demo_helper\ndef test_it(): assert not (demo.NEW and demo_helper.NEW)"
     release("1", "NEW = False")
     commits = [commit(project, {"tests/test_demo.py": test, SOURCE: "NEW = False"})]
     project.run(TEST).passed()
     commits += history(project, 5, lambda n: {SOURCE: f"NEW = {n >= 2}"})
     for n in range(2, 7):
         release(str(n), f"NEW = {n >= 4}")
-    release("2", "", "other")
-    project.run(TEST).failed("helper from 1 to 6")
+    release("2", "", "demo_other")
+    project.run(TEST).failed("demo-helper from 1 to 6")
     run = bisect(project).passed()
     assert run.found == [
         ("commit", "demo", commits[2], commits[3]),
-        ("package", "helper", "3", "4"),
+        ("package", "demo-helper", "3", "4"),
     ]
-    assert "demo and helper fail only together" in run.stderr
-    assert run.answer["pins"] == ["helper<4"]
+    assert "demo and demo-helper fail only together" in run.stderr
+    assert run.answer["pins"] == ["demo-helper<4"]
 
 
 def test_a_pin_that_uncovers_another_failure(project, release):
     release("1", "")
-    commit(project, {"tests/test_demo.py": "import demo, helper, other\ndef test_it(): pass"})
+    commit(
+        project, {"tests/test_demo.py": "import demo, demo_helper, demo_other\ndef test_it(): pass"}
+    )
     project.run(TEST).passed()
     release("2", "raise KeyError('first')")
-    release("2", "raise OSError('second')", "other")
+    release("2", "raise OSError('second')", "demo_other")
     project.run(TEST).failed()
     answer = bisect(project).passed().answer
-    assert (answer["pins"], answer["green_with_pins"]) == (["helper<2", "other<2"], True)
+    assert (answer["pins"], answer["green_with_pins"]) == (["demo-helper<2", "demo-other<2"], True)
 
 
 def test_commits_that_cannot_be_tried_leave_a_range(project):
@@ -193,7 +195,7 @@ def test_a_setting(project, tmp_path):
     shutil.copytree(project.run(TEST).passed().folder, tmp_path / "night/leg")
     project.run(TEST, JAXCI_ENABLE_X64=1, JAX_TRACEBACK_FILTERING="off").failed()
     run = bisect(project, "--good", tmp_path / "night", record="test-artifacts").passed()
-    assert run.found == [("setting", "JAXCI_ENABLE_X64", "0", "1")]
+    assert run.found == [("setting", "JAXCI_ENABLE_X64", "", "1")]
     assert run.answer["green_with_pins"]
 
 

@@ -152,10 +152,10 @@ def test_another_package_runs_everything(project):
 
 
 def test_another_package_that_uses_a_name_of_the_project(project, index):
-    make_wheel(index.folder, "user", "1", {"user.py": "import demo\nN = demo.UNUSED"})
-    project.write({"requirements-test.txt": f"--find-links '{index.folder}'\nuser"})
+    make_wheel(index.folder, "demo_user", "1", {"demo_user.py": "import demo\nN = demo.UNUSED"})
+    project.write({"requirements-test.txt": f"--find-links '{index.folder}'\ndemo_user"})
     project.write(
-        {"tests/test_user.py": "import user\n\n\ndef test_it(): assert user.N == 1  # Long"}
+        {"tests/test_user.py": "import demo_user\n\n\ndef test_is_long(): assert demo_user.N == 1"}
     )
     changed(project).passed()
     edit(project, "UNUSED = 1", "UNUSED = 2")

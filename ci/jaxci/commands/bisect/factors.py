@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from jaxci.cell.sources.packages import PINNED
 from jaxci.commands.reproduce import environment, plan
 from jaxci.config import declared
+from jaxci.config.settings.values import DEFAULT
 from jaxci.results.record import Record
 
 Kind = Literal["commit", "setting", "image", "package"]
@@ -51,7 +52,8 @@ def values_of(record: Record) -> dict[Factor, str]:
     image = record.container or {}
     found[Factor("image", "container")] = image.get("digest") or image.get("id", "")
     found[Factor("setting", PYTHON)] = "" if record.job == "perf" else plan.cell_of(record).python
-    variables = {name: each.get("value", "") for name, each in record.settings.items()}
+    stated = {name: each for name, each in record.settings.items() if each.get("origin") != DEFAULT}
+    variables = {name: each.get("value", "") for name, each in stated.items()}
     for name, value in {**record.caller_env, **variables}.items():
         is_chosen = name in {setting.name for setting in _CHOOSING_VERSIONS}
         if environment.is_replayed(name) and not is_chosen and not _NO_FACTOR.fullmatch(name):
