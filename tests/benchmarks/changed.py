@@ -29,7 +29,7 @@ def test_data():
 def edits(arena, tests, options):
     """First runs, and then a run after each edit to a function that is chosen at random."""
     tests = tests or _smallest(arena, "**/*_test.py", 30)
-    first = _first_runs(arena, tests, with_plain_cell=True)
+    first = _first_runs(arena, tests)
     random, seconds = Random(0), defaultdict(list)
     for _ in range(EDITS):
         trees = {path: ast.parse(path.read_text()) for path in _modules(arena)}
@@ -47,7 +47,8 @@ def commits(arena, tests, options):
     chosen = git(arena.project, *log).split()[::-1]
     git(arena.project, "checkout", "-q", f"{chosen[0]}^")
     tests = tests or _smallest(arena, "tests/*_test.py", 40)
-    first, seconds = _first_runs(arena, tests, with_plain_cell=False), defaultdict(list)
+    seconds = defaultdict(list)
+    _selective(arena, tests)
     for commit in chosen:
         git(arena.project, "checkout", "-q", commit)
         runs = _selective(arena, tests)
@@ -55,8 +56,9 @@ def commits(arena, tests, options):
             seconds[name].append(run.seconds)
         ours = runs["--changed"]
         print(f"{commit[:10]} {ours.seconds:6.1f} s  {_why(arena)}", flush=True)
+    # Its venv has the jaxlib of the last commit, which an earlier one may refuse.
     last = arena.peer("pytest", *tests)
-    return _compare(seconds, [first, last]) and _agree(last, ours)
+    return _compare(seconds, [last]) and _agree(last, ours)
 
 
 def one_test(arena, tests, options):
@@ -195,14 +197,13 @@ def _add_statement(path, function):
     path.write_text("".join(lines))
 
 
-def _first_runs(arena, tests, *, with_plain_cell):
+def _first_runs(arena, tests):
     """Returns plain pytest's. The venvs and the bytecode are ready, and nothing else is."""
     arena.jaxci("--collect-only", *tests)
     arena.peer("pytest", "--collect-only", *tests, workers="0")
     runs = {"pytest": arena.peer("pytest", *tests)}
-    if with_plain_cell:
-        arena.forget()
-        runs["a plain cell"] = arena.jaxci(*tests)
+    arena.forget()
+    runs["a plain cell"] = arena.jaxci(*tests)
     arena.forget()
     runs |= _selective(arena, tests)
     for name, run in runs.items():
@@ -230,7 +231,7 @@ def _why(arena):
 
 def _compare(seconds, plain_runs):
     plain = median(run.seconds for run in plain_runs)
-    print("pytest, before and after:", *(f"{run.seconds:.1f} s" for run in plain_runs))
+    print("pytest:", *(f"{run.seconds:.1f} s" for run in plain_runs))
     for name, each in seconds.items():
         at_median, in_total = plain / median(each), plain * len(each) / sum(each)
         spread = f"{median(each):.1f} s ({min(each):.1f} to {max(each):.1f})"

@@ -13,8 +13,9 @@ from jaxci.cell.sources import git, git_commands, line_ends, repositories
 from jaxci.cell.venvs.request import Request
 from jaxci.cell.venvs.resolver import Resolver
 from jaxci.cell.wheels import jax_set
+from jaxci.config.projects import discovery, requirements
 from jaxci.results.record import Record
-from jaxci.system import NoSolutionError, RecordError, SourceError, files
+from jaxci.system import JaxciError, NoSolutionError, RecordError, SourceError, files
 from .factors import Factor
 
 
@@ -113,14 +114,24 @@ class History:
         is_nightly = any(w.name == factor.name and w.origin == "nightly" for w in self.bad.wheels)
         index = jax_set.nightly_index(settings) if is_nightly else ""
         found: list[str] = []
+        options = self._index_options()
         with suppress(NoSolutionError):
             while True:
                 last = found[-1] if found else high
                 line = f"{factor.name}>{low},<={last},!={last}"
-                request = Request([line], dependencies=False, index=index, prerelease=is_nightly)
+                request = Request(
+                    [line, *options], dependencies=False, index=index, prerelease=is_nightly
+                )
                 found.append(resolver.resolve(request)[factor.name].version)
                 self._runner.journal.progress(found[-1])
         return found if Version(good) > Version(bad) else found[::-1]
+
+    def _index_options(self) -> list[str]:
+        """Lines of the test requirements, such as --find-links, that say where packages are."""
+        with suppress(JaxciError):
+            lines = requirements.for_tests(discovery.load(self.home), ()).lines
+            return [line for line in lines if line.startswith("-") and line[1] != "e"]
+        return []
 
     def url_of(self, factor: Factor) -> str:
         if factor.part:
