@@ -41,7 +41,10 @@ def edits(arena, tests, options):
 
 
 def commits(arena, tests, options):
-    """A run after each of the last commits that change the package's Python."""
+    """A run after each of the last commits that change the package's Python.
+
+    One jaxlib has to suit them all: UV_CONSTRAINT can choose it.
+    """
     package = arena.edited.relative_to(arena.project).parts[0]
     log = ("log", "--first-parent", "--format=%H", f"-{COMMITS}", "--", f"{package}/*.py")
     chosen = git(arena.project, *log).split()[::-1]
@@ -55,6 +58,7 @@ def commits(arena, tests, options):
         for name, run in runs.items():
             seconds[name].append(run.seconds)
         ours = runs["--changed"]
+        assert ours.record["tests"]["passed"], ours.record["error"]
         print(f"{commit[:10]} {ours.seconds:6.1f} s  {_why(arena)}", flush=True)
     # Its venv has the jaxlib of the last commit, which an earlier one may refuse.
     last = arena.peer("pytest", *tests)
