@@ -267,7 +267,7 @@ def test_another_checkout_of_a_later_commit_starts_from_these_notes(project, tmp
 
     other = Workspace(tmp_path / "pull request", tmp_path / "cache")
     git(tmp_path, "clone", "-q", project.path, other.path)
-    shutil.copytree(project.cache / "jaxci-1/changed", other.cache / "jaxci-1/changed")
+    shutil.copytree(project.notes(), other.notes())
     edit(other, "return 1", "return 2 - 1")
     commit_all(other.path)
     assert list(changed(other).passed().reasons) == ["demo"]

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from support import docker
-from support.running import commit_all
+from support.running import PYPROJECT, commit_all
 from support.terminal import terminal
 
 pytestmark = pytest.mark.xdist_group("docker")
@@ -36,8 +36,10 @@ def test_it_is_joined_and_then_replayed_in_the_same_image(project, engine, image
 
 
 def test_changed_and_bisect_in_a_container(project, engine, image):
+    # Under a name of its own, since notes are shared by name.
+    project.write({"pyproject.toml": PYPROJECT.replace('"demo"', '"demo-boxed"')})
+    project.configure('[tool.flit.module]\nname = "demo"')
     commit_all(project.path)
-    project.forget_passes()
     project.env |= engine.settings(image)
     assert not project.run(TEST, "--changed").passed().record["carried_over"]
     assert project.run(TEST, "--changed").passed().record["carried_over"]

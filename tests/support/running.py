@@ -196,9 +196,13 @@ class Workspace:
         """The folder of pytest's own cache, which `--lf` goes by."""
         return self.history(session).parent.with_name("pytest") / self.history(session).name
 
+    def notes(self, session=TEST):
+        """The folder of what `--changed` has noted, which goes by the project's name."""
+        return Path(self.env["JAXCI_CACHE_DIR"], "jaxci-1/changed", digest(["demo", session]))
+
     def forget_passes(self):
-        """What `--changed` has noted, of any project."""
-        shutil.rmtree(Path(self.env["JAXCI_CACHE_DIR"], "jaxci-1/changed"), ignore_errors=True)
+        for session in (TEST, "test-3.11-cpu", f"test-{PYTHON}-rocm"):
+            shutil.rmtree(self.notes(session), ignore_errors=True)
 
     def configure(self, text):
         with (self.path / "pyproject.toml").open("a") as file:
