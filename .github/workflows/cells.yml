@@ -60,8 +60,7 @@ jobs:
       build: ${{ steps.matrix.outputs.build }}
       test: ${{ steps.matrix.outputs.test }}
     steps:
-      - &project
-        uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           path: project
           persist-credentials: false

@@ -8,11 +8,13 @@ from jaxci.config import declared
 from jaxci.results.record import Record
 from jaxci.system import JaxciError
 from . import factors
+from .factors import Factor
 from .history import History
 from .replays import Scope
 from .trials import FlakyError, Trial, Trials
 
 _DAYS_BACK = (2, 8, 32, 64, 128, 256, 512, 1024, 2048)
+_COMMITS_BACK = (1, 4, 16, 64, 256)
 _RUNS_OF_A_TRAINING = 3
 _SCOPES: dict[Scope, str] = {
     "tests": "the bad run",
@@ -89,9 +91,13 @@ def _measure_ends(good: Trial, bad: Trial, trials: Trials) -> None:
     trials.ends = median(trials.figures(good)), median(trials.figures(bad))
 
 
+def _own_commit(record: Record) -> Factor:
+    return next(factor for factor in factors.values_of(record) if factor.part == "checkout")
+
+
 def _at_commit(bad: Record, commit: str, trials: Trials, history: History) -> Trial:
     """With today's packages if it passes with them, and otherwise with those of its day."""
-    factor = next(factor for factor in factors.values_of(bad) if factor.part == "checkout")
+    factor = _own_commit(bad)
     wanted = factors.with_value(bad, factor, commit)
     trial = trials.run(wanted, f"commit {commit[:10]}")
     if trial.verdict == "good":
@@ -112,8 +118,7 @@ def _as_on(moment: datetime, bad: Record, trials: Trials, history: History) -> T
 
 def _step_back(bad: Record, trials: Trials, history: History) -> Trial:
     if bad.checkout and bad.checkout.changes:
-        factor = next(factor for factor in factors.values_of(bad) if factor.part == "checkout")
-        clean = factors.with_value(bad, factor, bad.checkout.commit)
+        clean = factors.with_value(bad, _own_commit(bad), bad.checkout.commit)
         if (trial := trials.run(clean, "without the uncommitted changes")).verdict == "good":
             return trial
     dated = bad.settings.get(declared.AS_OF.name, {}).get("value", "")
@@ -133,6 +138,11 @@ def _step_back(bad: Record, trials: Trials, history: History) -> Trial:
                 return between
             near, far = (middle, far) if between.verdict == "bad" else (near, middle)
         last_bad = days if trial.verdict == "bad" else None
+    # The packages of a commit's day may be gone, or the commit may need later ones.
+    for commit in history.ancestors(_COMMITS_BACK):
+        wanted = factors.with_value(bad, _own_commit(bad), commit)
+        if (trial := trials.run(wanted, f"commit {commit[:10]}")).verdict == "good":
+            return trial
     new = (
         f" {next(iter(history.new_tests))} is new, and may never have passed."
         if history.new_tests

@@ -1,6 +1,6 @@
 """The commits and the releases that lie between two runs, and a checkout that moves among them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -74,6 +74,14 @@ class History:
         folder, log = self._repository(factor, commit), ("rev-list", "--first-parent")
         found = self._ask(folder, *log, "-1", f"--before={moment}", commit)
         return found or self._ask(folder, *log, "--max-parents=0", commit) or commit
+
+    def ancestors(self, distances: Sequence[int]) -> list[str]:
+        """The commits that far behind the bad one, or the first where there are not so many."""
+        if not (checkout := self.bad.checkout):
+            return []
+        argv = ("rev-list", "--first-parent", f"-{max(distances) + 1}", checkout.commit)
+        behind = (self._ask(self._top, *argv) or "").split()[1:]
+        return list(dict.fromkeys(behind[:distance][-1] for distance in distances if behind))
 
     def described(self, factor: Factor, commit: str, form: str) -> str:
         argv = ("log", "-1", "--no-show-signature", f"--format={form}", commit)

@@ -87,7 +87,11 @@ class Replayer:
         options = ReplayOptions(failed=is_narrowed, overrides=overrides)
         planned = plan.make(wanted, self.beside, discovery.load(home), self.local, options, [])
         planned.lay_out(wanted)
-        return dispatch.run_cell(_unattended(planned.spec))
+        spec = _unattended(planned.spec)
+        if self.local[declared.SLURM] and wanted.job != "build":
+            # Nodes often reach no index. If this fails, so will the job, and its record says why.
+            dispatch.run_cell(replace(spec, install_only=True))
+        return dispatch.run_cell(spec)
 
     def _only_their_files(self, wanted: Record, failure: Failure) -> list[str]:
         """Another file that the run has named need not be in an earlier commit."""
