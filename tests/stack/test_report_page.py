@@ -108,8 +108,10 @@ def test_the_filter_and_the_links_work(browser, nightly):
     assert browser.each(".failure:not([hidden]) summary code") == ["tests/test_a.py::test_3"]
     browser.each(".chip.missing", "e.click()")
     assert browser.each(".leg[open] .notice") == ["the matrix expects it, and it left no record"]
-    browser.each(".failure[open] button", "e.click()")
-    assert browser.value("getSelection().anchorNode.textContent").count(" -s reproduce -- ") == 1
+    for place, session in ((2, "reproduce"), (1, "bisect")):
+        browser.each(f".failure[open] .command:nth-last-child({place}) button", "e.click()")
+        selected = browser.value("getSelection().anchorNode.textContent")
+        assert selected.count(f" -s {session} -- ") == 1
 
 
 def test_it_fits_a_phone_and_follows_the_colour_scheme(browser, nightly):
