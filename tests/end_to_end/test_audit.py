@@ -37,7 +37,8 @@ def native(project, tmp_path):
     return native
 
 
-def test_mpi_is_the_machines_own(project, native):
+def test_mpi_is_the_machines_own(project, native, tmp_path):
+    shared_library(tmp_path / "lib", "libmpi.so.40", "int help(void) { return 1; }")
     native(USES.format("help"), "libmpi.so.40")
     assert "external: libmpi.so.40" in project.run(BUILD).passed().stdout
 

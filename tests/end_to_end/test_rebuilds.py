@@ -110,6 +110,17 @@ def test_a_module_that_the_build_also_uses_otherwise(project, before, after):
     assert member(project, build(project), "demo/b.py").lower() == "a = 2\n"
 
 
+def test_a_module_that_the_build_imports(project):
+    setup = "import setuptools, sys\nsys.path.insert(0, '.')\nimport demo\n"
+    setup += "setuptools.setup(version=str(demo.ANSWER))"
+    dynamic = SETUPTOOLS.replace('version = "1.0"', 'dynamic = ["version"]')
+    project.write({"pyproject.toml": dynamic, "setup.py": setup})
+    # Of one length, so that bytecode from the build before would pass for each.
+    for answer in ("42", "43", "44"):
+        project.write({"demo/__init__.py": f"ANSWER = {answer}\n"})
+        assert build(project).wheel("demo")["version"] == answer
+
+
 def test_a_native_build_compiles_only_what_an_edit_reaches(project, tmp_path):
     program("ccache")
     project.env["CCACHE_STATSLOG"] = str(log := tmp_path / "ccache.log")

@@ -123,6 +123,11 @@ class VenvCache:
     def bytecode_variables(self) -> dict[str, str | None]:
         return bytecode.variables(self._bytecode_folder(), self.runner.environ)
 
+    def forget_bytecode(self, folder: Path) -> None:
+        """For a folder whose files get other text under the same names and times."""
+        if not self.runner.dry_run:
+            files.remove_tree(self._bytecode_folder() / folder.relative_to(folder.anchor))
+
     @contextmanager
     def running_in(self, venv: Venv, checkout: Path) -> Iterator[dict[str, str | None]]:
         """The variables for commands that use `venv`, and import files of `checkout`."""

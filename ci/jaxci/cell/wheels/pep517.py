@@ -162,6 +162,8 @@ class Pep517Builder:
         place = tree and [tree.root, build.path, self.resolver.installer.interpreter]
         with self.cache.scratch("build", place) as scratch:
             copy = scratch / "source"
+            for spelt in {scratch, scratch.resolve()}:
+                self.environments.forget_bytecode(spelt)
             root = (
                 source.place_in(copy) if self.runner.dry_run else source.copy_to(copy, self.cache)
             )
