@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 # test_installs.py and .ci/run run these. The last stands for any arguments.
 # The other two have test files of their own.
 ELSEWHERE = r"^\./ci/nox|…|-s (watch|bisect)"
-OF_JAX = r"^(\w+=\S+ )*jaxci -s (build|bazel|test)"
+OF_JAX = r"^(\w+=\S+ )*jaxci -s (build|bazel|test)(?!.*--changed)"
 NEEDS_MORE = r"cuda|rocm|tpu|xpu|docker|_SRC_REF|-s (images|init|perf|sources|clean)|--index"
 # These need a second process or a server, which the tests of their own sessions have.
 REFUSALS = {

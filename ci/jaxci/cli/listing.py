@@ -22,7 +22,7 @@ def shorten(jobs: Mapping[str, str], pythons: Sequence[str], backends: Sequence[
         if list_all:
             list_all(manifest, config)
         if len(kept) < len(every):
-            print("\nThese cells are there for each Python and backend too (-v lists them):\n")
+            print("\nThese cells are there for each Python and backend too (-v lists them):")
             print("\n".join(f"- {job}-PY-BACKEND -> {text}." for job, text in jobs.items()))
             print(f"\nPY is {', '.join(pythons)}. BACKEND is {', '.join(backends)}.")
             print(
