@@ -16,6 +16,7 @@ from jaxci.executors import dispatch
 from jaxci.system import JaxciError, Journal, Runner, console
 from jaxci.system.signals import Superseded
 
+_IS_NO_LEFTOVER = watchfiles.DefaultFilter()
 _RESTART = signal.SIGUSR1
 # An editor's save can be several writes. This much quiet ends it.
 _QUIET_MILLISECONDS = 30
@@ -120,9 +121,7 @@ class _Saves:
 
     def _may_matter(self, change: watchfiles.Change, path: str) -> bool:
         is_output = any(Path(path).is_relative_to(folder) for folder in self._outputs)
-        return not is_output and watchfiles.DefaultFilter()(
-            change, path.removeprefix(str(self._root))
-        )
+        return not is_output and _IS_NO_LEFTOVER(change, path.removeprefix(str(self._root)))
 
     def _sources(self) -> list[str]:
         use_git = git.inspect(self._runner, self._root) is not None

@@ -139,14 +139,8 @@ class ImportGuard:
     def strays(self) -> Iterator[str]:
         """Each module of the wheels that this process has taken from somewhere else."""
         for name, module in list(sys.modules.items()):
-            try:
-                # Not getattr, which would wake a lazy module.
-                file = object.__getattribute__(module, "__dict__").get("__file__")
-            except AttributeError:
-                continue
-            if not isinstance(file, str) or file.startswith(
-                (f"{self.site}/", sys.base_prefix + "/lib/")
-            ):
+            file = file_of(module)
+            if not file or file.startswith((f"{self.site}/", sys.base_prefix + "/lib/")):
                 continue
             path = Path(file).resolve()
             if path.is_relative_to(self.site.resolve()):
@@ -183,6 +177,20 @@ class ImportGuard:
         if in_wheel and _TEST_FOLDERS.isdisjoint(importer.split(".")):
             message = f"No module named {name!r}: it is in the source tree, but not in the wheel"
             raise ModuleNotFoundError(message, name=name)
+
+
+def attributes_of(module: object) -> dict[str, Any]:
+    """Not by getattr, which would wake a lazy module."""
+    try:
+        found: dict[str, Any] = object.__getattribute__(module, "__dict__")
+    except AttributeError:
+        return {}
+    return found
+
+
+def file_of(module: object) -> str:
+    file = attributes_of(module).get("__file__")
+    return file if isinstance(file, str) else ""
 
 
 def _importer_of(name: str) -> FrameType | None:

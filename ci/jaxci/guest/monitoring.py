@@ -4,6 +4,7 @@ Nearly every event is switched off after its first time, so the tests run at the
 """
 
 import dis
+import inspect
 import os
 import re
 import sys
@@ -12,25 +13,13 @@ from collections.abc import Callable, Collection
 from types import CodeType, ModuleType
 from typing import Any
 
+from .imports import file_of
+
 # One of the two that Python sets aside for no kind of tool.
 _TOOL = 4
 _BY_NAME = (getattr, hasattr)
 _PROBES = (os.stat, os.lstat, os.access, os.readlink)
 _READ_DOCSTRINGS = {"inspect.py": "getdoc", "pydoc.py": "getdoc", "doctest.py": "find"}
-
-
-def attributes_of(module: object) -> dict[str, Any]:
-    """Without waking a lazy module."""
-    try:
-        found: dict[str, Any] = object.__getattribute__(module, "__dict__")
-    except AttributeError:
-        return {}
-    return found
-
-
-def file_of(module: object) -> str:
-    file = attributes_of(module).get("__file__")
-    return file if isinstance(file, str) else ""
 
 
 class Calls:
@@ -74,7 +63,7 @@ class Calls:
         """For each tracked file, the outermost functions that have run."""
         found: dict[str, set[str]] = defaultdict(set)
         for code in list(self._started):
-            if code.co_flags & _FUNCTION:
+            if code.co_flags & inspect.CO_OPTIMIZED:
                 found[code.co_filename].add(code.co_qualname.partition(".<locals>")[0])
         return {
             path: {name for name in names if "<" not in name}
@@ -125,9 +114,6 @@ class Calls:
             self.names.add(name)
         else:
             self.exposed.add(path)
-
-
-_FUNCTION = next(flag for flag, name in dis.COMPILER_FLAG_NAMES.items() if name == "OPTIMIZED")
 
 
 def _constant_name(code: CodeType, offset: int) -> str | None:

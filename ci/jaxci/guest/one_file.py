@@ -57,7 +57,7 @@ class OneFile:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._add_keywords(session.items)
         if self._path and self._has_keywords:
-            self._report["collection"] = json.loads(json.dumps(self._tracker.report()))
+            self._report["collection"] = self._tracker.report()
 
     def _add_keywords(self, items: Iterable[pytest.Item]) -> None:
         """What `-k` goes by, for which pytest has no public function."""

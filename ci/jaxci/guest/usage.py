@@ -8,6 +8,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from . import monitoring
+from .imports import attributes_of, file_of
 from .protocol import EVERY_VARIABLE, ModuleUsage, Usage
 
 # What they read to do their own work is accounted for otherwise.
@@ -86,9 +87,9 @@ class UsageTracker:
     def report(self) -> Usage:
         self.note_ready()
         files = {
-            file: monitoring.attributes_of(module)
+            file: attributes_of(module)
             for module in list(sys.modules.values())
-            if (file := monitoring.file_of(module)) in self._within
+            if (file := file_of(module)) in self._within
         }
         ran = self.calls.functions()
         modules: dict[str, ModuleUsage] = {}
@@ -105,7 +106,7 @@ class UsageTracker:
         spawner = any(name.endswith(_SPAWNERS) for name in list(sys.modules))
         return {
             "modules": modules,
-            "order": self.order,
+            "order": list(self.order),
             "names": sorted(self.calls.names | self.calls.names_in_other_packages(tops)),
             "read": sorted(self._paths["read"]),
             "listed": sorted(self._paths["listed"]),
@@ -128,7 +129,7 @@ class UsageTracker:
         """Adds the modules whose import has ended to `order`, and returns the others."""
         loading = []
         for name in sorted(sys.modules.keys() - self.ready):
-            attributes = monitoring.attributes_of(sys.modules.get(name))
+            attributes = attributes_of(sys.modules.get(name))
             if getattr(attributes.get("__spec__"), "_initializing", False):
                 loading.append(name)
             else:

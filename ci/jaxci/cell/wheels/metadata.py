@@ -25,7 +25,7 @@ _SHARED_LIBRARY = re.compile(r"\.so(\.\d+)*$")
 def read(path: Path, origin: str, sha256: str = "") -> Wheel:
     with _opened(path) as archive:
         name, version, _, _ = parse_wheel_filename(path.name)
-        fields, _ = parse_email(archive.read(_dist_info(archive, "METADATA")))
+        fields, _ = parse_email(archive.read(dist_info_member(archive, "METADATA")))
     return Wheel(
         path,
         name,
@@ -91,7 +91,7 @@ def is_native(path: Path) -> bool:
 
 def verify_record(path: Path) -> None:
     with _opened(path) as archive:
-        record = _dist_info(archive, "RECORD")
+        record = dist_info_member(archive, "RECORD")
         listed = {
             row[0]: row[1] for row in csv.reader(archive.read(record).decode().splitlines()) if row
         }
@@ -119,7 +119,7 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
         ) from None
 
 
-def _dist_info(archive: zipfile.ZipFile, name: str) -> str:
+def dist_info_member(archive: zipfile.ZipFile, name: str) -> str:
     for member in archive.namelist():
         if re.fullmatch(rf"[^/]+\.dist-info/{name}", member):
             return member

@@ -244,8 +244,6 @@ class WheelProvider:
         own = [wheel for wheel in found.wheels if wheel.name in found.own]
         stated = metadata.requirements_of(own, needs.extras, needs.lines, interpreter)
         required = {canonicalize_name(requirement.name) for requirement in stated}
-        # Lines such as --find-links, without which a pin might not be found again.
-        options = [line for line in needs.lines if line.startswith("-") and line[1] != "e"]
         with ExitStack() as held:
             with self._runner.journal.step("environment") as step:
                 asked = self._resolver.asked
@@ -257,7 +255,7 @@ class WheelProvider:
                     pin.name: pin.direct for pin in pins if pin.direct and pin.name not in local
                 }
                 venv = held.enter_context(
-                    self._venvs.use(self.project.root, pins, wheels, files, options)
+                    self._venvs.use(self.project.root, pins, wheels, files, needs.index_options)
                 )
                 step.cached = venv.reused and self._resolver.asked == asked
                 if venv.reused or not self._runner.dry_run:

@@ -17,6 +17,7 @@ from pathlib import Path
 from jaxci.cell.sources.tree import Tree
 from jaxci.cell.venvs.request import Wheel
 from jaxci.system import BuildError, Cache, files
+from .metadata import dist_info_member
 
 _FILE = "verbatim.json"
 
@@ -27,7 +28,7 @@ def store(wheel: Path, tree: Tree, copied: Collection[str], examined: Collection
     `examined` are the paths that the build has read for another purpose, its own copies too.
     """
     with zipfile.ZipFile(wheel) as archive:
-        rows = csv.reader(archive.read(_record_of(archive)).decode().splitlines())
+        rows = csv.reader(archive.read(dist_info_member(archive, "RECORD")).decode().splitlines())
         hashes = {row[0]: row[1] for row in rows if row}
     by_name: dict[str, list[str]] = defaultdict(list)
     for path in examined:
@@ -84,7 +85,7 @@ def updated(wheel: Wheel, tree: Tree, cache: Cache) -> tuple[Wheel, int]:
 def _replace_members(source: Path, target: Path, texts: Mapping[str, bytes]) -> None:
     with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
         assert old.fp and new.fp  # noqa: PT018
-        name = _record_of(old)
+        name = dist_info_member(old, "RECORD")
         texts = {**texts, name: _with_hashes(old.read(name), texts)}
         starts = sorted(info.header_offset for info in old.infolist())
         ends = dict(zip(starts, [*starts[1:], old.start_dir], strict=True))
@@ -109,12 +110,6 @@ def _with_hashes(record: bytes, texts: Mapping[str, bytes]) -> bytes:
             digest = _as_recorded(hashlib.sha256(text).hexdigest())
             lines[number] = line.replace(f",{member[1]},{member[2]}", f",{digest},{len(text)}")
     return "".join(lines).encode()
-
-
-def _record_of(archive: zipfile.ZipFile) -> str:
-    return next(
-        n for n in archive.namelist() if n.endswith(".dist-info/RECORD") and n.count("/") == 1
-    )
 
 
 def _as_recorded(sha256: str) -> str:

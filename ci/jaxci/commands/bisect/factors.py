@@ -73,7 +73,7 @@ def between(good: Record, bad: Record) -> list[Factor]:
     shared = [
         factor
         for factor in {**new, **old}
-        if factor.kind == "setting" or factor in old.keys() & new.keys()
+        if factor.kind == "setting" or (factor in old and factor in new)
     ]
     differing = [factor for factor in shared if old.get(factor, "") != new.get(factor, "")]
     if (names := jax_set(bad)) and (factor := Factor("package", names[0])) in old:

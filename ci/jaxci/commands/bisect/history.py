@@ -135,10 +135,8 @@ class History:
         return found if Version(good) > Version(bad) else found[::-1]
 
     def _index_options(self) -> list[str]:
-        """Lines of the test requirements, such as --find-links, that say where packages are."""
         with suppress(JaxciError):
-            lines = requirements.for_tests(discovery.load(self.home), ()).lines
-            return [line for line in lines if line.startswith("-") and line[1] != "e"]
+            return requirements.for_tests(discovery.load(self.home), ()).index_options
         return []
 
     def url_of(self, factor: Factor) -> str:

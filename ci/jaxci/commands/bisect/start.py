@@ -13,7 +13,7 @@ from jaxci.commands.reproduce.checkout import CheckoutRestorer
 from jaxci.config import declared
 from jaxci.results import record as records
 from jaxci.results.record import Record
-from jaxci.results.recorder import CHANGES, RECORD
+from jaxci.results.recorder import CHANGES, DURATIONS, RECORD, WHEELS
 from jaxci.system import RecordError, SettingsError, console, files
 from . import history as histories
 from .ends import GoodEnd
@@ -70,7 +70,7 @@ def investigation(
     if not (kept / RECORD).exists():
         files.remove_tree(kept)
         kept.mkdir(parents=True)
-        for path in (beside / name for name in (CHANGES, "durations.json", "wheels")):
+        for path in (beside / name for name in (CHANGES, DURATIONS, WHEELS)):
             if path.exists():
                 (shutil.copytree if path.is_dir() else shutil.copyfile)(path, kept / path.name)
         records.write(bad, kept / RECORD)

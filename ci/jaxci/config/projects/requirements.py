@@ -37,6 +37,11 @@ class TestRequirements:
     stated: list[str] = field(default_factory=list)
     """What all of these came from, as `test-requires` would have it."""
 
+    @property
+    def index_options(self) -> list[str]:
+        """Lines such as --find-links, without which a package might not be found."""
+        return [line for line in self.lines if line.startswith("-") and line[1] != "e"]
+
 
 def for_tests(
     project: Project,

@@ -59,7 +59,6 @@ def of(source: bytes) -> Outline | None:
 
 class _Reader:
     def __init__(self, module: ast.Module) -> None:
-        self._module = module
         self._statements = list(_at_run_time(module.body))
         self._inertness = Inertness(self._statements)
         self._docs: list[str] = []

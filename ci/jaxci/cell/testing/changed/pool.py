@@ -80,7 +80,7 @@ class _FileRunner(PytestRunner):
 
 class FilePool:
     def __init__(self, setup: PytestSetup, context: Context, call: PytestCall) -> None:
-        self._setup, self._context, self._call = setup, context, call
+        self._setup, self._context = setup, context
         self._parsed = arguments.parse(call.args)
         self.size = 1 if self._parsed.is_interactive else call.workers or 1
         self.server: ForkServer | None = None
