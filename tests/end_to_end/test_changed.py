@@ -208,7 +208,9 @@ def test_failures_are_never_carried_over_and_run_first(project):
 
 def test_k_opens_only_the_files_that_can_match(project):
     code = "import demo, pytest\n@pytest.mark.parametrize('n', [demo.UNUSED])\ndef test_n(n): pass"
-    project.write({"tests/test_named.py": code})
+    # The quickest file tries an edited module's import, and here that has to be test_demo.py.
+    slow = FILES["tests/test_two.py"] + "import time\ndef teardown_function(): time.sleep(1)"
+    project.write({"tests/test_named.py": code, "tests/test_two.py": slow})
     changed(project).passed()
     run = changed(project, "-k", "one or n[2]").passed()
     assert (list(run.reasons), run.counts) == (["demo"], {"passed": 1})
