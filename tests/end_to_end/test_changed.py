@@ -1,5 +1,6 @@
 """`--changed`: which files run again, and what is said of those that do not."""
 
+import json
 import re
 import shutil
 import signal
@@ -303,6 +304,14 @@ def test_a_conftest_that_sets_variables_still_comes_before_jax(project):
     run = changed(project).passed()
     assert run.counts == {"passed": 6}
     assert len(re.findall(r"(?m)^  \S+/bin/pytest ", run.log)) == 1
+
+
+def test_each_file_has_its_own_coverage_data(project):
+    project.configure('[tool.jaxci]\ntest-requires = ["pytest-cov"]')
+    run = changed(project, "--cov=demo", "--cov-fail-under=100", JAXCI_WORKERS=2).passed()
+    measured = json.loads((run.folder / "coverage.json").read_text())["files"]["demo/__init__.py"]
+    assert measured["missing_lines"] == [len(LIBRARY.splitlines())]
+    assert not list(project.path.glob(".coverage*"))
 
 
 def test_a_test_that_hangs_is_named(project):

@@ -12,6 +12,8 @@ import time
 
 UNFIT = 199
 """The exit status that asks for an ordinary pytest instead."""
+OWN_VARIABLES = ("_JAXCI_", "COVERAGE_FILE")
+"""They start the names of those that differ between pytests. The others are the server's too."""
 _START_SECONDS = 10
 
 
@@ -25,8 +27,7 @@ def _connect(address: str) -> socket.socket:
 
 
 def main(address: str, *argv: str) -> int:
-    # The rest of its environment is the server's too.
-    env = {name: value for name, value in os.environ.items() if name.startswith("_JAXCI_")}
+    env = {name: value for name, value in os.environ.items() if name.startswith(OWN_VARIABLES)}
     request = {"argv": argv, "folder": os.getcwd(), "env": env}  # noqa: PTH109
     try:
         server = _connect(address)

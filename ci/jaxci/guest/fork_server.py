@@ -23,10 +23,10 @@ from types import ModuleType
 from typing import Any
 
 from . import imports, usage
-from .fork_client import UNFIT
+from .fork_client import OWN_VARIABLES, UNFIT
 
 _IMPORT_SECONDS = 120
-_SET_BY_PYTEST = ("PYTEST_", "_JAXCI_", "COV_CORE_")
+_SET_BY_PYTEST = ("PYTEST_", "COV_CORE_", *OWN_VARIABLES)
 
 
 class HiddenModules:
