@@ -171,8 +171,9 @@ class Pep517Builder:
             listed = inputs.contents or [str(path.relative_to(root)) for path in root.rglob("*")]
             if isinstance(source, Tree) and source.checkout and not self.runner.dry_run:
                 git.ignore_uncopied(self.runner, source.checkout, copy)
-                git.assume_unchanged(self.runner, source.checkout, copy)
-                source_reads.prepare(copy, source.epoch)
+                if tree:
+                    git.assume_unchanged(self.runner, source.checkout, copy)
+                    source_reads.prepare(copy, source.epoch)
             compilers = ccache.variables(self.runner.environ, self.cache, scratch) if tree else {}
             doing, kinds = f"building {build.name}", self._kinds(build)
 
