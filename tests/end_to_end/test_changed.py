@@ -373,3 +373,23 @@ def test_watch(project, tmp_path):
         screen.expect("Waiting for a save")
         screen.type("\x03")
         assert screen.status() == 0
+
+
+def test_watch_sees_an_edit_to_a_package_that_jax_itself_imports(project):
+    test = "import jax, sys\ndef test_it(): assert sys.modules['zstandard'].IS_RIGHT"
+    project.write(
+        {
+            "pyproject.toml": SETUPTOOLS.replace('["demo"]', '["demo", "zstandard"]'),
+            "zstandard/__init__.py": "IS_RIGHT = True",
+            "tests/test_import.py": test,
+        }
+    )
+    with terminal([*JAXCI, "-s", "watch"], project.path, project.env) as screen:
+        screen.expect("Waiting for a save")
+        assert "3 passed" in screen.screen
+        screen.screen = ""
+        project.write({"zstandard/__init__.py": "IS_RIGHT = False"})
+        screen.expect("Waiting for a save")
+        assert "2 passed, 1 failed" in screen.screen
+        screen.type("\x03")
+        assert screen.status() == 0

@@ -14,6 +14,8 @@ UNFIT = 199
 """The exit status that asks for an ordinary pytest instead."""
 OWN_VARIABLES = ("_JAXCI_", "COVERAGE_FILE")
 """They start the names of those that differ between pytests. The others are the server's too."""
+LOADED = "loaded"
+"""A file beside the socket, with the top-level names of the modules that the server holds."""
 _START_SECONDS = 10
 
 

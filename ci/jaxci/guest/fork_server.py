@@ -23,7 +23,7 @@ from types import ModuleType
 from typing import Any
 
 from . import imports, usage
-from .fork_client import OWN_VARIABLES, UNFIT
+from .fork_client import LOADED, OWN_VARIABLES, UNFIT
 
 _IMPORT_SECONDS = 120
 _SET_BY_PYTEST = ("PYTEST_", "COV_CORE_", *OWN_VARIABLES)
@@ -59,6 +59,10 @@ class HiddenModules:
         }
         tracker.ready &= sys.modules.keys()
         sys.meta_path.insert(0, self)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._modules)
 
     def after_fork(self) -> None:
         if random := self._modules.get("numpy.random"):
@@ -156,6 +160,10 @@ def main(address: str, places: str) -> int:
     tracker = usage.start(json.loads(places))
     hidden = HiddenModules(tracker)
     doubt = tracker.doubt
+    packages = {name.partition(".")[0] for name in (*sys.modules, *hidden.names)}
+    listing = Path(f"{address}.{LOADED}")
+    listing.write_text(" ".join(packages))
+    listing.rename(listing.with_name(LOADED))
     _spare_the_collector(tracker)
     signal.alarm(0)
     request, streams = _serve(server)

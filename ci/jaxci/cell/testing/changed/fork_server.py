@@ -29,6 +29,7 @@ class ForkServer:
         self._address = f"{self._folder.name}/socket"
         self._runner = Runner(Journal(), tests.context.runner.environ)
         self._python, self.refusals = tests.installation.venv.python, 0
+        self._wheels = _wheels_of(tests)
         argv = ["-m", f"{PACKAGE}.fork_server", self._address, json.dumps(places)]
         command = Command([self._python, *argv], Path(self._folder.name), call.env)
 
@@ -43,6 +44,17 @@ class ForkServer:
     def is_useful(self) -> bool:
         return self.refusals < _MOST_REFUSALS and self._thread.is_alive()
 
+    def is_stale(self, tests: TestEnvironment) -> bool:
+        """Whether a wheel has changed since the server imported something from it."""
+        changed = {name for name, _ in _wheels_of(tests) ^ self._wheels}
+        names = (file for wheel in changed for file in tests.installation.venv.files_of(wheel))
+        tops = {name.partition("/")[0] for name in names}
+        try:
+            loaded = Path(self._folder.name, fork_client.LOADED).read_text().split()
+        except FileNotFoundError:
+            return bool(changed)
+        return any(top.partition(".")[0] in loaded or top.endswith(".pth") for top in tops)
+
     def client(self, pytest: Command) -> Command:
         argv = [self._python, "-IS", fork_client.__file__, self._address, *pytest.argv]
         return replace(pytest, argv=argv)
@@ -51,6 +63,10 @@ class ForkServer:
         self._runner.stop()
         self._thread.join()
         self._folder.cleanup()
+
+
+def _wheels_of(tests: TestEnvironment) -> set[tuple[str, str]]:
+    return {(wheel.name, wheel.sha256) for wheel in tests.installation.provenance.wheels}
 
 
 @contextmanager
@@ -73,21 +89,16 @@ def serving(
     if tests.platform != "cpu" or sys.platform != "linux":
         yield None
         return
-    made = tests.installation.provenance
     env = {name: value for name, value in call.env.items() if not name.startswith("_JAXCI_")}
-    # Of the wheels in a venv, only these can be among what JAX imports.
-    loaded = [
-        w.sha256 for w in made.wheels if w.name.startswith(("jax", "numpy", "ml", "opt-e", "scipy"))
-    ]
     stamp = (tests.installation.venv.path / "pyvenv.cfg").stat().st_ctime_ns
     key = files.digest(
-        [tests.installation.venv.path, stamp, loaded, env, places, tests.context.runner.environ]
+        [tests.installation.venv.path, stamp, env, places, tests.context.runner.environ]
     )
     with ExitStack() as held:
         if _kept is None:
             held.enter_context(kept_between_runs())
         assert _kept is not None
-        for stale in _kept.keys() - {key}:
+        for stale in [k for k, server in _kept.items() if k != key or server.is_stale(tests)]:
             _kept.pop(stale).close()
         if key not in _kept:
             _kept[key] = ForkServer(tests, call, places)
