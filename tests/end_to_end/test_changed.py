@@ -370,6 +370,7 @@ def test_watch(project, tmp_path):
         after({"demo/__init__.py": LIBRARY, "tests/test_slow.py": slow}, "test_slow.py::test_bad")
         after({"tests/test_slow.py": "def test_slow(): open('out.txt', 'w').close()"}, "3 passed")
         assert "starting over" in screen.screen
+        assert "nothing had to run" not in screen.screen
         screen.expect("Waiting for a save")
         screen.type("\x03")
         assert screen.status() == 0

@@ -75,7 +75,7 @@ def _in_words(result: PhaseResult) -> str:
     if result.files:
         carried = sum(bool(case.carried_from) for case in result.cases.values())
         ran = f"{console.plural(result.files['ran'], 'file')} ran"
-        words += f"; {ran if result.files['ran'] else 'nothing had to run'}"
+        words += f"; {'nothing had to run' if carried and not result.files['ran'] else ran}"
         words += f", {console.plural(carried, 'test')} carried over" if carried else ""
     if programs := result.compiled.total():
         words += f"; {result.compiled['hits']:,} of {programs:,} programs cached"

@@ -193,6 +193,7 @@ class _Phase:
                 self._held.close()
             for run in waiting.values():
                 _merge(run.result, self._result)
+                self._result.files["ran"] += bool(run.watched)
 
     def _take_in(self, file: TestFile, run: FileRun) -> None:
         result, report = self._result, run.report
