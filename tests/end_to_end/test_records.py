@@ -91,3 +91,9 @@ def test_a_traceback_names_the_projects_file_and_the_subtest(project):
     [failure] = project.run(TEST).failed().record["failures"]
     assert "[second]" in failure["output"].partition("\n")[0]
     assert "\ndemo/__init__.py:1: OSError" in failure["output"]
+
+
+def test_a_syntax_error_names_the_projects_file(project):
+    project.write({"demo/broken.py": "def broken(", "tests/test_demo.py": "import demo.broken"})
+    [failure] = project.run(TEST).failed().record["failures"]
+    assert 'File "demo/broken.py", line 1' in failure["output"]

@@ -149,9 +149,9 @@ def _with_source_paths(traceback: str) -> str:
     for installed, source in guard.installed_copies():
         shown = os.path.relpath(source, _START)
         for spelt in (os.path.relpath(installed, _START), str(installed)):
-            traceback = re.sub(
-                rf"(?m)^{re.escape(spelt)}(?=[/:])", shown.replace("\\", r"\\"), traceback
-            )
+            # As pytest writes a place, or as Python does.
+            place = rf'(?m)(^|(?<=File ")){re.escape(spelt)}(?=[/:"])'
+            traceback = re.sub(place, shown.replace("\\", r"\\"), traceback)
     return traceback
 
 
