@@ -51,7 +51,8 @@ def commits(arena, tests, options):
     git(arena.project, "checkout", "-q", f"{chosen[0]}^")
     tests = tests or _smallest(arena, "tests/*_test.py", 40)
     seconds = defaultdict(list)
-    _selective(arena, tests)
+    for name, run in _selective(arena, tests).items():
+        print(f"first run, {name:<12}{run.seconds:7.1f} s  {run.counts}", flush=True)
     for commit in chosen:
         git(arena.project, "checkout", "-q", commit)
         runs = _selective(arena, tests)
@@ -59,40 +60,41 @@ def commits(arena, tests, options):
             seconds[name].append(run.seconds)
         ours = runs["--changed"]
         assert ours.record["tests"]["passed"], ours.record["error"]
-        print(f"{commit[:10]} {ours.seconds:6.1f} s  {_why(arena)}", flush=True)
+        times = "".join(f"{run.seconds:7.1f} s" for run in runs.values())
+        print(f"{commit[:10]}{times}  {_why(arena)}", flush=True)
     # Its venv has the jaxlib of the last commit, which an earlier one may refuse.
     last = arena.peer("pytest", *tests)
+    # A file can need another's import, and `--changed` promises the verdict of `pytest FILE`.
+    for file in sorted(_files(last.failing ^ ours.failing, tests)):
+        alone = arena.peer("pytest", file)
+        print(f"{file} differs among the others. Alone, under pytest: {alone.counts}")
+        last.outcomes |= alone.outcomes
     return _compare(seconds, [last]) and _agree(last, ours)
 
 
 def one_test(arena, tests, options):
     """`-k` for one test and `--lf` for one failure, in the whole suite, each after an edit."""
-    path, seconds = arena.project / _smallest(arena, "tests/*_test.py", 1)[0], defaultdict(list)
-    text = path.read_text()
-    keyword = ("-k", "test_the_one")
+    path, tests = arena.project / _smallest(arena, "tests/*_test.py", 1)[0], tests or ["tests"]
+    text, keyword, agreed = path.read_text(), ("-k", "test_the_one"), True
 
-    def edit(check):
+    def after_edit(passes, *args):
+        check = f"{time.time_ns()} {'>' if passes else '<'} 0"
         path.write_text(f"{text}\ndef test_the_one():\n  assert {check}\n")
+        return _selective(arena, args) | {"pytest": arena.peer("pytest", *args)}
 
-    edit("True")
-    print(
-        f"the first -k, which opens every file: {arena.jaxci('--changed', *keyword).seconds:.1f} s"
-    )
-    for args, check in ((keyword, "{}"), (("--lf",), "not {}")):
-        if args != keyword:
-            edit("False")
-            arena.jaxci("--changed", *keyword)
-            arena.peer("pytest", path, *keyword)
-        for _ in range(options.rounds):
-            edit(check.format(time.time_ns()))
-            ours, plain = arena.jaxci("--changed", *args), arena.peer("pytest", *args)
-            print(f"{args[0]:<5} {ours.counts}; under pytest {plain.counts}")
-            seconds[args[0]].append((ours.seconds, plain.seconds))
+    for name, run in after_edit(True, *tests, *keyword).items():
+        print(f"the first -k, {name:<12}{run.seconds:7.1f} s  {run.counts}", flush=True)
+    for passes, args in ((True, keyword), (False, ("--lf",))):
+        if not passes:
+            after_edit(passes, path, *keyword)
+        rounds = [after_edit(passes, *tests, *args) for _ in range(options.rounds)]
+        print(args[0], {name: run.counts for name, run in rounds[-1].items()})
+        seconds = {name: [runs[name].seconds for runs in rounds] for name in rounds[0]}
+        del seconds["pytest"]
+        _compare(seconds, [runs["pytest"] for runs in rounds])
+        agreed &= all(_agree(runs["pytest"], runs["--changed"]) for runs in rounds)
     path.write_text(text)
-    for name, pairs in seconds.items():
-        ours, plain = map(median, zip(*pairs, strict=True))
-        print(f"{name:<5}{ours:7.1f} s, against {plain:.1f} s  {plain / ours:5.1f} ×")
-    return True
+    return agreed
 
 
 def light(arena, tests, options):
@@ -104,11 +106,14 @@ def light(arena, tests, options):
         _add_statement(module, _functions(ast.parse(module.read_text()))[0])
 
     arena.jaxci(test)
-    arena.peer("pytest", test)
+    peers = ["pytest", *({"testmon"} & {*arena.peers})]
+    for peer in peers:
+        arena.peer(peer, test)
     for _ in range(max(options.rounds, 7)):
         edit()
         seconds["a plain cell"].append(arena.jaxci(test, workers=None).seconds)
-        seconds["pytest"].append(arena.peer("pytest", test).seconds)
+        for peer in peers:
+            seconds[peer].append(arena.peer(peer, test).seconds)
     with arena.watching(test) as screen:
         screen.expect("Waiting for a save")
         for _ in seconds["pytest"]:
