@@ -354,6 +354,14 @@ def test_each_file_gets_one_accelerator_and_the_second_phase_all(project, machin
     assert (run.counts, run.reasons) == ({"passed": 3}, {})
 
 
+def test_a_file_is_forked_and_starts_as_the_pytest_script_does(project):
+    test = "import jax, sys\ndef test_it(): assert '_jaxci.fork_server' in sys.orig_argv"
+    project.write({"tests/test_import.py": test})
+    run = changed(project, "tests/test_import.py").passed()
+    assert run.counts == {"passed": 1}
+    assert "Warning" not in run.log
+
+
 def test_watch(project, tmp_path):
     with terminal([*JAXCI, "-s", "watch"], project.path, project.env) as screen:
 

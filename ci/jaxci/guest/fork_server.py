@@ -18,6 +18,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.machinery import ModuleSpec
+from importlib.metadata import distribution
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -155,7 +156,9 @@ def main(address: str, places: str) -> int:
     os.close(os.pidfd_open(os.getpid()))
     # As under the `pytest` script.
     sys.path[0] = str(Path(sys.executable).parent)
-    import pytest
+    run_pytest = distribution("pytest").entry_points["pytest"].load()
+    # The entry point alone leaves pytest's own plugins for each fork to import.
+    __import__("pytest")
 
     tracker = usage.start(json.loads(places))
     hidden = HiddenModules(tracker)
@@ -178,7 +181,7 @@ def main(address: str, places: str) -> int:
     sys.argv = request["argv"]
     imports.reload()
     tracker.doubt = doubt
-    return pytest.console_main()
+    return int(run_pytest())
 
 
 if __name__ == "__main__":
