@@ -51,8 +51,7 @@ def commits(arena, tests, options):
     git(arena.project, "checkout", "-q", f"{chosen[0]}^")
     tests = tests or _smallest(arena, "tests/*_test.py", 40)
     seconds = defaultdict(list)
-    for name, run in _selective(arena, tests).items():
-        print(f"first run, {name:<12}{run.seconds:7.1f} s  {run.counts}", flush=True)
+    _show("first run", _selective(arena, tests))
     for commit in chosen:
         git(arena.project, "checkout", "-q", commit)
         runs = _selective(arena, tests)
@@ -74,7 +73,8 @@ def commits(arena, tests, options):
 
 def one_test(arena, tests, options):
     """`-k` for one test and `--lf` for one failure, in the whole suite, each after an edit."""
-    path, tests = arena.project / _smallest(arena, "tests/*_test.py", 1)[0], tests or ["tests"]
+    tests = tests or ["tests"]
+    path = arena.project / _smallest(arena, "tests/*_test.py", 1)[0]
     text, keyword, agreed = path.read_text(), ("-k", "test_the_one"), True
 
     def after_edit(passes, *args):
@@ -82,8 +82,7 @@ def one_test(arena, tests, options):
         path.write_text(f"{text}\ndef test_the_one():\n  assert {check}\n")
         return _selective(arena, args) | {"pytest": arena.peer("pytest", *args)}
 
-    for name, run in after_edit(True, *tests, *keyword).items():
-        print(f"the first -k, {name:<12}{run.seconds:7.1f} s  {run.counts}", flush=True)
+    _show("the first -k", after_edit(True, *tests, *keyword))
     for passes, args in ((True, keyword), (False, ("--lf",))):
         if not passes:
             after_edit(passes, path, *keyword)
@@ -106,7 +105,7 @@ def light(arena, tests, options):
         _add_statement(module, _functions(ast.parse(module.read_text()))[0])
 
     arena.jaxci(test)
-    peers = ["pytest", *({"testmon"} & {*arena.peers})]
+    peers = ["pytest", "testmon"] if "testmon" in arena.peers else ["pytest"]
     for peer in peers:
         arena.peer(peer, test)
     for _ in range(max(options.rounds, 7)):
@@ -215,12 +214,13 @@ def _first_runs(arena, tests):
     runs["a plain cell"] = arena.jaxci(*tests)
     arena.forget()
     runs |= _selective(arena, tests)
-    for name, run in runs.items():
-        print(
-            f"first run of {len(tests)} files, {name:<14}{run.seconds:7.1f} s  {run.counts}",
-            flush=True,
-        )
+    _show(f"first run of {len(tests)} files", runs)
     return runs["pytest"]
+
+
+def _show(title, runs):
+    for name, run in runs.items():
+        print(f"{title}, {name:<14}{run.seconds:7.1f} s  {run.counts}", flush=True)
 
 
 def _selective(arena, tests, workers=""):
