@@ -5,11 +5,12 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxci.system import Command, Runner
+from jaxci.system import Command, Runner, files
 
 # Set inside git hooks, where they would aim every git command at the hook's own repository.
 LOCATING_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 _NAMES_AT_ONCE = 2000
+_SHARED_BY_WORKTREES = ("config", "info", "packed-refs", "refs", "reftable", "shallow")
 
 
 @dataclass(frozen=True)
@@ -56,39 +57,26 @@ def list_files(runner: Runner, folder: Path) -> tuple[list[str], list[str]] | No
     return tracked, [entry[2:].rstrip("/") for entry in entries if entry[0] == "?"]
 
 
-def ignore_uncopied(runner: Runner, checkout: Checkout, copy: Path) -> None:
-    """The files that were not copied must not look deleted, and so make the version dirty."""
-    absent = _listed(runner, copy, "--deleted")
-    _mark(runner, copy, "--skip-worktree", [n for n in absent if os.path.lexists(checkout.top / n)])
+def copy_history(runner: Runner, checkout: Checkout, copy: Path) -> None:
+    """Makes `copy` a repository like the checkout, so that a build there can use git.
 
-
-def assume_unchanged(runner: Runner, checkout: Checkout, copy: Path) -> None:
-    """Git would otherwise read every file of the copy, to learn what the checkout can tell it."""
-    unchanged = {*_listed(runner, copy, "--cached")} - {
-        *_listed(runner, checkout.top, "--modified")
-    }
-    _mark(runner, copy, "--assume-unchanged", sorted(unchanged))
-
-
-def _listed(runner: Runner, folder: Path, kind: str) -> list[str]:
-    return (ask(runner, folder, "ls-files", "-z", kind) or "").split("\0")[:-1]
-
-
-def _mark(runner: Runner, copy: Path, flag: str, names: list[str]) -> None:
-    for start in range(0, len(names), _NAMES_AT_ONCE):
-        batch = names[start : start + _NAMES_AT_ONCE]
-        ask(runner, copy, "-c", "core.splitIndex=false", "update-index", flag, "--", *batch)
-
-
-def share_history(checkout: Checkout, copy: Path) -> None:
-    """Lets a build in `copy` ask git for its version, as it could in the checkout.
-
-    This is a linked worktree that the repository is not told of. Its HEAD and its index, which
-    `git describe --dirty` rewrites, are its own.
+    It borrows the objects, and has its own of everything that git writes to.
     """
     private = copy / ".git"
-    private.mkdir()
-    (private / "commondir").write_text(f"{checkout.common_dir}\n")
-    for path in (checkout.git_dir / "HEAD", *checkout.git_dir.glob("*index*")):
-        if path.is_file() and path.suffix != ".lock":
+    files.remove_tree(private)
+    files.write(private / "objects/info/alternates", f"{checkout.common_dir / 'objects'}\n")
+    shared = [checkout.common_dir / name for name in _SHARED_BY_WORKTREES]
+    for path in (*shared, checkout.git_dir / "HEAD", *checkout.git_dir.glob("*index*")):
+        if path.is_dir():
+            shutil.copytree(path, private / path.name)
+        elif path.is_file() and path.suffix != ".lock":
             shutil.copyfile(path, private / path.name)
+    config = ["git", "config", "--file", str(private / "config")]
+    for change in (["--unset", "core.worktree"], ["core.bare", "false"]):
+        runner.query(Command([*config, *change], Path("/"), dict.fromkeys(LOCATING_VARIABLES)))
+    # The files that were not copied must not look deleted, and so make the version dirty.
+    absent = (ask(runner, copy, "ls-files", "-z", "--deleted") or "").split("\0")[:-1]
+    uncopied = [name for name in absent if os.path.lexists(checkout.top / name)]
+    for start in range(0, len(uncopied), _NAMES_AT_ONCE):
+        batch = uncopied[start : start + _NAMES_AT_ONCE]
+        ask(runner, copy, "update-index", "--skip-worktree", "--", *batch)

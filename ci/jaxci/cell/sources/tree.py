@@ -3,7 +3,7 @@
 import os
 import shutil
 import stat
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -31,14 +31,13 @@ class Tree:
     root: Path
     files: Sequence[SourceFile]
     checkout: git.Checkout | None = None
-    described: str = ""
-    """HEAD by its nearest tag, from which many projects take their version."""
+    history: str = ""
+    """A digest of the refs and of what is staged: a version can come from any of them."""
     dirty: bool = False
-    refs: str = ""
-    """A digest of the branch's name and of every tag: a version can come from any of them."""
     untracked: frozenset[str] = frozenset()
     """Some build backends ship only the files that git tracks."""
-    has_tracked_changes: bool = False
+    submodules: Mapping[str, git.Checkout] = field(default_factory=dict)
+    """By their folders. A nested repository counts as one."""
 
     @property
     def top(self) -> Path:
@@ -51,19 +50,10 @@ class Tree:
     @property
     def identity(self) -> object:
         """All that a build can learn from it."""
-        return self.digest, *self._of_git
-
-    @property
-    def layout(self) -> object:
-        """The same, less what is in the files."""
-        listed = [(file.name, file.mode or file.content) for file in self.files]
-        return files.digest(listed), *self._of_git
-
-    @property
-    def _of_git(self) -> tuple[object, ...]:
         commit = self.checkout and self.checkout.commit
         untracked = [file.name for file in self.files if file.name in self.untracked]
-        return commit, self.described, self.refs, files.digest(untracked)
+        submodules = tuple((name, each.commit) for name, each in self.submodules.items())
+        return self.digest, commit, self.history, files.digest(untracked), submodules
 
     @property
     def epoch(self) -> int:
@@ -88,9 +78,16 @@ class Tree:
                 continue
             self.copy_file(file, root)
             os.utime(root / file.name, (self.epoch, self.epoch), follow_symlinks=False)
-        if self.checkout:
-            git.share_history(self.checkout, scratch)
         return root
+
+    def copy_history(self, scratch: Path, runner: Runner) -> None:
+        """Gives a copy the history of the checkout, and that of each submodule in it."""
+        root = self.place_in(scratch)
+        for name, checkout in self.submodules.items():
+            if (root / name).is_dir():
+                git.copy_history(runner, checkout, root / name)
+        if self.checkout:
+            git.copy_history(runner, self.checkout, scratch)
 
     def copy_file(self, file: SourceFile, root: Path) -> None:
         target = root / file.name
@@ -134,21 +131,18 @@ def read(
     if checkout and checkout.top != root and git.ask(runner, root, "check-ignore", ".") is not None:
         checkout = None
     scan = _Scan(root, runner, outputs, Hashes(cache, root))
-    questions = (
-        ("describe", "--tags", "--always"),
-        ("status", "--porcelain", "."),
-        ("show-ref", "--tags"),
-    )
+    questions = (("status", "--porcelain", "."), ("show-ref",))
     with ThreadPoolExecutor() as pool:
         answers = pool.map(lambda argv: checkout and git.ask(runner, root, *argv), questions)
         found = list(scan.folder("", use_git=bool(checkout), ancestors=()))
-        described, changed, tags = answers
+        changed, refs = answers
     scan.hashes.save()
-    refs = files.digest([tags, checkout and files.read_end(checkout.git_dir / "HEAD", 1000)])
+    # The files themselves show what is edited or new.
+    staged = [line for line in (changed or "").splitlines() if line[:2] not in (" M", "??")]
+    branch = checkout and files.read_end(checkout.git_dir / "HEAD", 1000)
+    history = files.digest([refs, branch, staged])
     untracked = frozenset(scan.untracked)
-    is_edited = any(not line.startswith("??") for line in (changed or "").splitlines())
-    described = (described or "").strip()
-    return Tree(root, found, checkout, described, bool(changed), refs, untracked, is_edited)
+    return Tree(root, found, checkout, history, bool(changed), untracked, scan.submodules)
 
 
 def describe(name: str, tree: Tree) -> SourceRecord:
@@ -164,6 +158,7 @@ class _Scan:
     outputs: Collection[Path]
     hashes: Hashes
     untracked: set[str] = field(default_factory=set)
+    submodules: dict[str, git.Checkout] = field(default_factory=dict)
 
     def folder(
         self, prefix: str, *, use_git: bool, ancestors: tuple[Path, ...]
@@ -194,5 +189,7 @@ class _Scan:
             elif stat.S_ISDIR(found.st_mode):
                 # A submodule, a nested repository, or a link to a folder elsewhere.
                 is_repository = Path(path, ".git").exists()
+                if is_repository and (checkout := git.inspect(self.runner, Path(path).resolve())):
+                    self.submodules[name] = checkout
                 deeper = (*ancestors, folder)
                 yield from self.folder(f"{name}/", use_git=is_repository, ancestors=deeper)
