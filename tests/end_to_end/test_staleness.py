@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import zipfile
 
 import pytest
 
@@ -52,43 +53,26 @@ def test_a_signal_before_the_first_step_supersedes_the_record(project):
     assert project.finish(process, TEST).record["outcome"] == "interrupted"
 
 
-@pytest.mark.parametrize(
-    "reading",
-    [
-        "os.environ.get('demo_flavour', '')",
-        "os.getenv('_'.join(['demo', 'flavour']), '')",
-        "os.environ.copy().get('demo_flavour', '')",
-        "''.join(v for k, v in os.environ.items() if k.startswith('demo_'))",
-        "os.popen('sh tools/flavour.sh').read()",
-    ],
-)
-def test_a_variable_that_a_helper_of_the_build_reads(project, reading):
+def test_a_build_sees_only_variables_that_are_in_its_key(project):
     setup = """\
-        import pathlib, runpy, setuptools
-        pathlib.Path("demo/flavour.py").write_text(runpy.run_path("tools/helper.py")["FLAVOUR"])
+        import os, pathlib, setuptools
+        pathlib.Path("demo/seen.py").write_text(os.popen("env | grep sweet | sort").read())
         setuptools.setup()
         """
     project.write({"pyproject.toml": SETUPTOOLS, "setup.py": setup})
-    project.write({"tools/helper.py": f"import os\nFLAVOUR = {reading}"})
-    project.write({"tools/flavour.sh": "echo $demo_flavour"})
 
     def build(**env):
         run = project.run(BUILD, **env).passed()
-        return run.wheel("demo")["sha256"], "build demo" in run.worked
+        with zipfile.ZipFile(project.path / "dist" / run.wheel("demo")["filename"]) as wheel:
+            return wheel.read("demo/seen.py").decode().split(), "build demo" in run.worked
 
-    plain, _ = build()
-    sweet, is_built = build(demo_flavour="sweet")
-    assert is_built
-    assert sweet != plain
-    assert (build(UNREAD="1"), build(demo_flavour="sweet")) == ((plain, False), (sweet, False))
-
-
-def test_a_variable_that_setup_py_takes_from_a_copy_of_them_all(project):
-    setup = "import os, setuptools\nsetuptools.setup(version=dict(os.environ).get('release', '1'))"
-    dynamic = SETUPTOOLS.replace('version = "1.0"', 'dynamic = ["version"]')
-    project.write({"pyproject.toml": dynamic, "setup.py": setup})
-    for release in ("2", "3"):
-        assert project.run(BUILD, release=release).passed().wheel("demo")["version"] == release
+    assert build() == ([], True)
+    assert build(flavour="sweet", WINDOWID="sweet") == (["flavour=sweet"], True)
+    assert build(flavour="sweet", WINDOWID="2") == (["flavour=sweet"], False)
+    assert build() == ([], False)
+    project.configure('[tool.jaxci]\nbuild-inputs-env = ["WINDOW*"]')
+    assert build(WINDOWID="2") == ([], True)
+    assert build(WINDOWID="sweet") == (["WINDOWID=sweet"], True)
 
 
 def test_the_systems_rocm_release_is_an_input_of_a_build(project, tmp_path):
@@ -169,14 +153,22 @@ def test_bytecode_follows_a_file_whose_size_and_time_stay(project, name):
     commit_all(project.path)
     project.run(TEST).passed()
     [compiled] = project.cache.glob(f"*/bytecode/*{project.path}/{name[:-3]}.*.pyc")
-    made = compiled.stat().st_mtime_ns
-    project.run(TEST).passed()
-    assert compiled.stat().st_mtime_ns == made
+    with compiled.open("rb") as held:
+        project.run(TEST).passed()
+        assert compiled.stat().st_ino == os.fstat(held.fileno()).st_ino
 
     was = (project.path / name).stat()
     project.write({name: "VALUE = 2"})
     os.utime(project.path / name, ns=(was.st_atime_ns, was.st_mtime_ns))
     project.run(TEST).failed("assert 2 == 1")
+
+
+@pytest.mark.parametrize("name", ["demo/escape.py", "tests/escape.py", "tests/test_escape.py"])
+def test_bytecode_hides_no_warning(project, name):
+    module = "demo.escape" if name.startswith("demo") else name[6:-3]
+    project.write({name: 'DOT = "\\cdot"', "tests/test_uses.py": f"import {module}"})
+    project.run(TEST).passed()
+    project.run(TEST, "-W", "error").failed("invalid escape sequence")
 
 
 @pytest.mark.parametrize("workers", [1, 2])

@@ -4,18 +4,32 @@ Python keeps bytecode under PYTHONPYCACHEPREFIX by its source's path, and trusts
 time and size. Compiling what JAX's tests import takes several seconds.
 """
 
+import json
 import os
+import struct
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from jaxci.system import files
+from jaxci.system import Cache, Command, Runner, files
 from jaxci.system.files import YEAR_1980
 
 _SMALLEST_BLOCK = 1024
 _SIGNATURES = "vouched.json"
+_LIST_WARNING_SOURCES = """\
+import json, sys, warnings
+warnings.simplefilter("error")
+def warns(path):
+    try:
+        with open(path, "rb") as file:
+            compile(file.read(), path, "exec")
+    except Exception:
+        return True
+    return False
+print(json.dumps(list(filter(warns, json.load(sys.stdin)))))
+"""
 
 
 def variables(prefix: Path, environ: Mapping[str, str]) -> dict[str, str | None]:
@@ -32,30 +46,74 @@ def following_content(prefix: Path, checkout: Path, cache: Path) -> Iterator[Non
     """
     mirror = prefix / checkout.relative_to(checkout.anchor)
     known = files.read_json_object(mirror / _SIGNATURES)
-    for path, signature, _ in _compiled(mirror, checkout, cache):
-        if known.get(str(path)) != signature:
-            path.unlink(missing_ok=True)
+    for path, signature in _signatures(prefix, checkout, cache).items():
+        if known.get(path) != signature:
+            Path(path).unlink(missing_ok=True)
     began = time.time_ns()
     try:
         yield
     finally:
-        found = _compiled(mirror, checkout, cache)
+        found = _signatures(prefix, checkout, cache)
         # Of a file that was edited during the run, nobody knows which text was compiled.
-        current = {str(path): signature for path, signature, changed in found if changed < began}
+        current = {path: signature for path, signature in found.items() if signature[2] < began}
         if current != known:
             with suppress(OSError):
                 files.write_json(mirror / _SIGNATURES, current)
 
 
-def _compiled(mirror: Path, checkout: Path, cache: Path) -> Iterator[tuple[Path, list[int], int]]:
-    """Each file of bytecode, with its source's signature and time of change."""
-    for parent, folders, names in os.walk(mirror):
-        place = checkout / os.path.relpath(parent, mirror)
-        folders[:] = [name for name in folders if place / name != cache]
-        for name in (name for name in names if name.endswith(".pyc")):
+def _compiled(prefix: Path, folder: Path, cache: Path) -> Iterator[tuple[str, str]]:
+    """Each file of bytecode for the sources in `folder`, with its source."""
+    mirror = str(prefix / folder.relative_to(folder.anchor))
+    for parent, folders, names in os.walk(mirror, followlinks=True):
+        place = f"{folder}{parent.removeprefix(mirror)}"
+        folders[:] = [name for name in folders if f"{place}/{name}" != str(cache)]
+        for name in names:
+            if name.endswith(".pyc"):
+                yield f"{parent}/{name}", f"{place}/{name.partition('.cpython-')[0]}.py"
+
+
+def _signatures(prefix: Path, checkout: Path, cache: Path) -> dict[str, list[int]]:
+    """For each file of bytecode, the signature of its source."""
+    found = {}
+    for path, source in _compiled(prefix, checkout, cache):
+        with suppress(OSError):
+            found[path] = files.signature(Path(source))
+    return found
+
+
+def drop_if_warns(
+    prefix: Path, folders: Iterable[Path], python: Path, cache: Cache, runner: Runner
+) -> None:
+    """Removes the bytecode of each module that compiles with a warning, which it would hide.
+
+    Python ignores the time of the bytecode's own file, so that marks the ones found clean.
+    """
+    unchecked = {}
+    for folder in folders:
+        for path, source in _compiled(prefix, folder, cache.root):
             with suppress(OSError):
-                signature = files.signature(place / f"{name.partition('.cpython-')[0]}.py")
-                yield Path(parent, name), signature, signature[2]
+                if os.lstat(path).st_mtime != YEAR_1980 and _is_for(path, source):
+                    unchecked[path] = source
+    if not unchecked:
+        return
+    with cache.scratch("bytecode") as scratch:
+        listing = runner.write(scratch / "sources.json", json.dumps([*unchecked.values()]))
+        command = Command([python, "-IS", "-c", _LIST_WARNING_SOURCES], scratch, stdin=listing)
+        finished = runner.query(command, timeout=600)
+    warning = set(unchecked.values() if finished.status else json.loads(finished.stdout))
+    for path, source in unchecked.items():
+        with suppress(FileNotFoundError):
+            if source in warning:
+                Path(path).unlink()
+            else:
+                os.utime(path, (YEAR_1980, YEAR_1980))
+
+
+def _is_for(path: str, source: str) -> bool:
+    """Whether Python would use it. Its header has the source's time and size (PEP 552)."""
+    found = Path(source).stat()
+    with Path(path).open("rb") as file:
+        return file.read(16)[8:] == struct.pack("<II", int(found.st_mtime) % 2**32, found.st_size)
 
 
 def drop_all(folder: Path) -> None:

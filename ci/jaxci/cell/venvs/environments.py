@@ -3,7 +3,7 @@
 import csv
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -131,11 +131,15 @@ class VenvCache:
     @contextmanager
     def running_in(self, venv: Venv, checkout: Path) -> Iterator[dict[str, str | None]]:
         """The variables for commands that use `venv`, and import files of `checkout`."""
-        with ExitStack() as held:
-            if not self.runner.dry_run:
-                prefix = self._bytecode_folder()
-                held.enter_context(bytecode.following_content(prefix, checkout, self.cache.root))
-            yield {**venv.activated(self.runner.environ), **self.bytecode_variables()}
+        env = {**venv.activated(self.runner.environ), **self.bytecode_variables()}
+        if self.runner.dry_run:
+            yield env
+            return
+        prefix = self._bytecode_folder()
+        with bytecode.following_content(prefix, checkout, self.cache.root):
+            places = [venv.site, checkout]
+            bytecode.drop_if_warns(prefix, places, venv.python, self.cache, self.runner)
+            yield env
 
     def _bytecode_folder(self) -> Path:
         return self.cache.folder("bytecode", self.installer.interpreter)
