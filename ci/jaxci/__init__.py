@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from jaxci.system.errors import JaxciError
 
 __all__ = ["CellSpec", "JaxciError", "Record", "register", "run_cell"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, since every command starts here and most need none of them.
 _MODULES = {

@@ -11,47 +11,112 @@ import pytest
 from hypothesis import HealthCheck, Phase, seed, settings, strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
-from support.running import PYPROJECT, TEST, Workspace, commit_all, git, wait_for, write
+from support.running import BUILD, PYPROJECT, TEST, Workspace, commit_all, git, wait_for, write
 from support.wheels import make_wheel
 
 PROJECT = {
-    "pyproject.toml": """\
-        [build-system]
-        requires = ["setuptools"]
-        build-backend = "setuptools.build_meta"
-        """,
-    "setup.py": """\
-        import pathlib, runpy, setuptools
-        facts = runpy.run_path("tools/facts.py")
-        pathlib.Path("demo/built.py").write_text(f"FLAVOUR = {facts['flavour']!r}")
-        requires = pathlib.Path("requires.txt").read_text().splitlines()
-        setuptools.setup(
-            name="demo", version=facts["version"], packages=["demo"], install_requires=requires
-        )
-        """,
-    "tools/facts.py": """\
-        import os, subprocess
-        flavour = os.environ.get("flavour")
-        version = max(subprocess.check_output(["git", "tag", "-l", "v*"], text=True).split())
+    "tools/steps.py": """\
+        import os, pathlib, shutil, subprocess, sys, tempfile
+
+        def stage(folder):
+            copy = pathlib.Path(shutil.copy("demo/__init__.py", folder / "staged.py"))
+            copy.write_text(copy.read_text().replace("VALUE", "STAGED"))
+
+        def generate(folder):
+            script = f'(echo "# $flavour"; cat demo/__init__.py) >{folder}/generated.py'
+            subprocess.run(script, shell=True, check=True)
+
+        def archive(folder):
+            made = shutil.make_archive(tempfile.mkdtemp() + "/a", "zip", "demo", "__init__.py")
+            shutil.move(made, folder / "archived.zip")
+
+        def version():
+            return max(subprocess.check_output(["git", "tag", "-l", "v*"], text=True).split())[1:]
+
+        def run(folder):
+            for name in ("staged.py", "generated.py", "archived.zip"):
+                (folder / name).touch()
+            for step in pathlib.Path("tools/steps.txt").read_text().split():
+                globals()[step](folder)
+
+        if __name__ == "__main__":
+            folder = sys.argv[1:] and pathlib.Path(sys.argv[1]).resolve()
+            os.chdir(pathlib.Path(__file__).parent.parent)
+            run(folder) if folder else print(version())
         """,
     "demo/__init__.py": "VALUE = 0\n",
     "tests/helper.py": "VALUE = 0\n",
     "tests/test_demo.py": """\
-        import branch, demo.built, folder, helper, json, linked, os
+        import branch, demo, folder, helper, json, linked, os, pathlib, zipfile
         def test_notes_what_it_sees():
             seen = [module.VALUE for module in (demo, helper, folder, branch, linked)]
+            package = pathlib.Path(demo.__file__).parent
+            seen += [(package / name).read_text() for name in ("staged.py", "generated.py")]
+            if zipfile.is_zipfile(package / "archived.zip"):
+                seen.append(zipfile.Path(package / "archived.zip", "__init__.py").read_text())
             with open(os.environ["SEEN"], "w") as file:
-                json.dump([*seen, demo.built.FLAVOUR], file)
+                json.dump(seen, file)
             assert demo.VALUE != 3
         """,
 }
+BUILD_SYSTEM = """\
+[build-system]
+requires = ["{}"]
+build-backend = "{}"
+"""
+BACKENDS = {
+    "setuptools": {
+        "pyproject.toml": BUILD_SYSTEM.format("setuptools", "setuptools.build_meta"),
+        "setup.py": """\
+            import pathlib, runpy, setuptools
+            steps = runpy.run_path("tools/steps.py")
+            steps["run"](pathlib.Path("demo"))
+            setuptools.setup(
+                version=steps["version"](), packages=["demo"], package_data={"demo": ["*.zip"]}
+            )
+            """,
+    },
+    "hatchling": {
+        "pyproject.toml": BUILD_SYSTEM.format("hatchling", "hatchling.build")
+        + "[tool.hatch.build.hooks.custom]\n"
+        + '[tool.hatch.version]\nsource = "code"\npath = "tools/steps.py"\n'
+        + 'expression = "version()"\n',
+        "hatch_build.py": """\
+            import pathlib, runpy, tempfile
+            from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+            class Hook(BuildHookInterface):
+                def initialize(self, version, data):
+                    made = pathlib.Path(tempfile.mkdtemp())
+                    runpy.run_path("tools/steps.py")["run"](made)
+                    data["force_include"] |= {str(p): f"demo/{p.name}" for p in made.iterdir()}
+            """,
+    },
+    "meson-python": {
+        "pyproject.toml": BUILD_SYSTEM.format("meson-python", "mesonpy"),
+        "meson.build": """\
+            project(
+                'demo',
+                version: run_command('python', 'tools/steps.py', check: true).stdout().strip(),
+            )
+            py = import('python').find_installation()
+            py.install_sources('demo/__init__.py', subdir: 'demo')
+            custom_target(
+                output: ['staged.py', 'generated.py', 'archived.zip'],
+                command: [py, files('tools/steps.py'), '@OUTDIR@'],
+                install: true,
+                install_dir: py.get_install_dir() / 'demo',
+            )
+            """,
+    },
+}
+STEPS = ("stage", "generate", "archive")
 EDITED = ("project/demo/__init__.py", "project/tests/helper.py", "folder/folder.py")
 
 
 class Runs(RuleBasedStateMachine):
     """Each change counts up, so that every one of them shows in what the test sees."""
 
-    def __init__(self, parent):
+    def __init__(self, parent, backend):
         super().__init__()
         self.top = top = Path(tempfile.mkdtemp(dir=parent))
         self.count, self.project = 0, Workspace(top / "project", top / "used")
@@ -64,7 +129,9 @@ class Runs(RuleBasedStateMachine):
             f"branch @ git+{(top / 'branch').as_uri()}",
             "jaxci-test-linked",
         ]
-        self.project.write(PROJECT | {"requires.txt": "\n".join(requires)})
+        self.project.write(PROJECT | BACKENDS[backend] | {"tools/steps.txt": " ".join(STEPS)})
+        table = f'[project]\nname = "demo"\ndynamic = ["version"]\ndependencies = {requires}'
+        self.project.configure(table)
         commit_all(self.project.path)
         git(self.project.path, "tag", "v10")
         git(self.project.path, "tag", "-am", "git describes the commit by this one", "deployed")
@@ -85,6 +152,12 @@ class Runs(RuleBasedStateMachine):
         was = (self.top / name).stat()
         write(self.top, {name: self.next_value()})
         os.utime(self.top / name, ns=(was.st_atime_ns, was.st_mtime_ns))
+
+    @rule(steps=st.sets(st.sampled_from(STEPS), min_size=1))
+    def change_the_build_and_then_a_module(self, steps):
+        self.project.write({"tools/steps.txt": " ".join(sorted(steps))})
+        self.project.run(BUILD).passed()
+        write(self.top, {EDITED[0]: self.next_value()})
 
     @rule()
     def tag(self):
@@ -140,13 +213,14 @@ class Runs(RuleBasedStateMachine):
 
 
 @pytest.mark.slow
-def test_seeded_sequences(tmp_path):
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_seeded_sequences(tmp_path, backend):
     limits = settings(
         max_examples=int(os.environ.get("SELFTEST_SEQUENCES", "2")),
-        stateful_step_count=8,
+        stateful_step_count=5,
         deadline=None,
         database=None,
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(seed(13)(lambda: Runs(tmp_path)), settings=limits)
+    run_state_machine_as_test(seed(backend)(lambda: Runs(tmp_path, backend)), settings=limits)

@@ -1,15 +1,12 @@
-"""An edit redoes only the part of a build that it reaches, and gives a clean build's wheel."""
+"""A wheel is reused only if nothing that its build could see has changed."""
 
 import zipfile
 
 import pytest
 
-from support.running import BUILD, PYPROJECT, SETUPTOOLS, commit_all
+from support.running import BUILD, SETUPTOOLS, commit_all
 from support.stack import program
 
-HATCH = PYPROJECT.replace("flit_core>=3.9,<4", "hatchling").replace(
-    "flit_core.buildapi", "hatchling.build"
-)
 SCM = SETUPTOOLS.replace('"setuptools"]', '"setuptools", "setuptools-scm"]').replace(
     'version = "1.0"', 'dynamic = ["version"]\n[tool.setuptools_scm]'
 )
@@ -44,26 +41,17 @@ def project(project, request):
     return project
 
 
-@pytest.mark.parametrize(
-    "pyproject", [PYPROJECT, SETUPTOOLS, HATCH, SCM], ids=["flit", "setuptools", "hatch", "scm"]
-)
-def test_edits_to_tests_docs_and_modules_need_no_build(project, pyproject):
-    project.write(
-        {"pyproject.toml": pyproject, "NOTES.md": "Clean, as committed", ".gitignore": "dist\n"}
-    )
-    project.write({"demo/a.py": "", "demo/b.py": ""})
-    commit_all(project.path)
-    project.write({"NOTES.md": "Dirty"})
+def test_any_edit_builds_again_unless_inputs_leave_the_file_out(project):
+    assert [build(project).has_built for _ in range(2)] == [True, False]
+    project.write({"tests/test_demo.py": "# Nothing"})
     assert build(project).has_built
 
-    project.write({"NOTES.md": "More of it", "tests/test_demo.py": "# Nothing"})
-    assert "build demo" not in build(project).worked
-
-    project.write({"demo/a.py": "A = 1\n"})
-    run = build(project)
-    assert not run.has_built
-    assert [member(project, run, f"demo/{name}.py") for name in "ab"] == ["A = 1\n", ""]
-    assert equals_a_clean_build(project, run)
+    project.configure('[[tool.jaxci.wheels]]\ninputs = ["pyproject.toml", "demo"]')
+    build(project)
+    project.write({"tests/test_demo.py": "# Still nothing"})
+    assert not build(project).has_built
+    project.write({"demo/__init__.py": "ANSWER = 43\n"})
+    assert member(project, build(project), "demo/__init__.py") == "ANSWER = 43\n"
 
 
 def test_the_first_edit_changes_a_version_that_comes_from_git(project):
@@ -76,38 +64,43 @@ def test_the_first_edit_changes_a_version_that_comes_from_git(project):
     assert build(project).wheel("demo")["version"].startswith(f"{clean}.d")
 
 
-AFTER_COPYING = """\
-import pathlib, shutil, subprocess, setuptools
-from setuptools.command.build_py import build_py
+def test_a_module_that_the_build_copies_and_then_patches(project):
+    setup = """\
+        import pathlib, shutil, setuptools
+        from setuptools.command.build_py import build_py
 
-class Build(build_py):
-    def run(self):
-        {before}
-        super().run()
-        made = pathlib.Path(self.build_lib, "demo")
-        {after}
+        class Build(build_py):
+            def run(self):
+                super().run()
+                made = pathlib.Path(shutil.copy("demo/a.py", f"{self.build_lib}/demo/b.py"))
+                made.write_text(made.read_text().lower())
 
-setuptools.setup(cmdclass=dict(build_py=Build))
-"""
-
-
-@pytest.mark.parametrize(
-    ("before", "after"),
-    [
-        ("", "(made / 'b.py').write_text(open('demo/a.py').read().lower())"),
-        ("", "(made / 'b.py').write_text((made / 'a.py').read_text().lower())"),
-        ("", "subprocess.run(f'tr A-Z a-z <demo/a.py >{made}/b.py', shell=True)"),
-        ("subprocess.run('tr A-Z a-z <demo/a.py >demo/b.py', shell=True)", ""),
-        ("", "shutil.copyfile('demo/a.py', made / 'b.py')"),
-    ],
-    ids=["read", "its-copy-read", "by-a-program", "by-a-program-first", "copied-twice"],
-)
-def test_a_module_that_the_build_also_uses_otherwise(project, before, after):
-    setup = AFTER_COPYING.format(before=before, after=after)
+        setuptools.setup(cmdclass=dict(build_py=Build))
+        """
     project.write({"pyproject.toml": SETUPTOOLS, "setup.py": setup, "demo/a.py": "A = 1\n"})
     build(project)
     project.write({"demo/a.py": "A = 2\n"})
-    assert member(project, build(project), "demo/b.py").lower() == "a = 2\n"
+    assert member(project, build(project), "demo/b.py") == "a = 2\n"
+
+
+def test_a_requirement_that_the_backend_adds_is_an_input(project, tmp_path):
+    backend = """\
+        import pathlib
+        from setuptools.build_meta import build_wheel as build
+
+        def get_requires_for_build_wheel(config_settings=None): return ["six"]
+        def build_wheel(*args, **options):
+            import six
+            pathlib.Path("demo/six.txt").write_text(six.__version__)
+            return build(*args, **options)
+        """
+    pyproject = SETUPTOOLS.replace('"setuptools.build_meta"', '"backend"\nbackend-path = ["."]')
+    pyproject += 'package-data = { demo = ["*.txt"] }'
+    project.write({"pyproject.toml": pyproject, "backend.py": backend})
+    project.env["UV_BUILD_CONSTRAINT"] = project.env["UV_CONSTRAINT"] = str(tmp_path / "limits.txt")
+    for version in ("1.15.0", "1.16.0"):
+        (tmp_path / "limits.txt").write_text(f"six=={version}")
+        assert member(project, build(project), "demo/six.txt") == version
 
 
 def test_a_module_that_the_build_imports(project):
@@ -134,14 +127,8 @@ def test_a_native_build_compiles_only_what_an_edit_reaches(project, tmp_path):
         return run, [entry.split()[0] for entry in entries if "\ncache_miss" in entry]
 
     assert compiled(NATIVE)[1] == ["a.c", "b.c"]
-    assert not compiled({"demo/__init__.py": "ANSWER = 43\n"})[0].has_built
+    assert compiled({"demo/__init__.py": "ANSWER = 43\n"})[1] == []
     assert compiled({"b.c": "int b(void) { return 3; }"})[1] == ["b.c"]
     run, names = compiled({"a.h": "#define A 2\n"})
     assert names == ["a.c"]
     assert equals_a_clean_build(project, run)
-
-
-def test_a_release_is_always_built(project):
-    build(project, "--env", "release")
-    project.write({"tests/test_demo.py": "# Nothing"})
-    assert build(project, "--env", "release").has_built

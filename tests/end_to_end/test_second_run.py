@@ -44,6 +44,52 @@ def test_programs_are_kept_over_an_edit_and_never_for_other_flags(project):
     assert programs(project.run(TEST, JAXCI_COMPILE_CACHE=0)) is None
 
 
+def test_only_a_test_that_has_passed_as_it_stands_gets_cached_programs(project):
+    tests = """\
+        import demo, jax, os, test_other, test_utils
+        def compiles(): return jax.jit(lambda x: x * demo.ANSWER)(1)
+        def test_a(): compiles()
+        def test_b(): assert compiles() is not None and not os.path.exists("broken")
+        """
+    other = "def test_nothing(): pass\n"
+    project.write({"tests/test_demo.py": tests, "tests/test_other.py": other})
+    project.write({"tests/test_utils.py": "", "tests/test_apart.py": other})
+
+    def hits(edits):
+        project.write(edits)
+        return project.run(TEST).record["compilation_cache"]["hits"]
+
+    each = hits({"broken": ""}) or hits({})
+    assert each, "test_a has passed"
+    (project.path / "broken").unlink()
+    both = hits({}), hits({"tests/test_apart.py": f"{other}# edited"})
+    assert both == (each, each + 1), "test_b gets its program once it has passed"
+    project.write({"broken": ""})
+    project.run(TEST, JAXCI_COMPILE_CACHE=0).failed()
+    (project.path / "broken").unlink()
+    assert hits({}) == each
+    for name in ("test_demo", "test_other", "test_utils", "conftest"):
+        path = project.path / f"tests/{name}.py"
+        text = path.read_text() if path.exists() else ""
+        assert hits({path: f"{text}\n# {name}"}) == 0, name
+
+
+def test_what_a_test_could_observe_is_compiled_every_time(project):
+    tests = """\
+        import demo, jax, numpy, pytest
+        def compiles(n): return jax.jit(lambda x: x * demo.ANSWER + n)(numpy.ones(2))
+        @pytest.fixture(scope="module")
+        def shared(): return compiles(1)
+        def test_shared_fixture(shared): pass
+        def test_capfd(capfd): compiles(2)
+        def test_capfd_later(request): request.getfixturevalue("capfdbinary"), compiles(3)
+        def test_twice(): compiles(4), compiles(4)
+        """
+    project.write({"tests/test_demo.py": tests})
+    assert programs(project.run(TEST)) == {"hits": 0, "misses": 2}
+    assert programs(project.run(TEST)) == {"hits": 1, "misses": 1}
+
+
 MINDS_THE_CACHE = """\
     import demo, jax, os
     from jax._src import compilation_cache
@@ -120,8 +166,7 @@ def test_a_failure_that_only_an_empty_cache_causes_is_overturned(project):
 def test_the_order_and_the_command_are_the_same_after_a_failure(project):
     tests = "import demo\ndef test_fine(): assert demo\ndef test_last(): assert not demo\n"
     project.write({"tests/test_demo.py": tests})
-    project.configure('[dependency-groups]\ntest = ["pytest-xdist"]')
-    first, second = (project.run(TEST, JAXCI_WORKERS="").failed() for _ in range(2))
+    first, second = (project.run(TEST, JAXCI_WORKERS=2).failed() for _ in range(2))
     assert first.record["phases"] == second.record["phases"]
 
     def order(run):

@@ -1,74 +1,109 @@
-"""Gives JAX a compilation cache, test by test. JAX's variables for one would reach every test."""
+"""Compiled programs on disk, and for each test the ones that it has passed with."""
 
+import hashlib
 import os
 import sys
 import time
 import zlib
-from collections.abc import Generator, Iterable
+from collections.abc import Collection
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
 from types import FrameType
-from typing import Any
 
-import pytest
-
-from . import UNCACHED_MARKER
 from .events import EventWriter
-from .protocol import CachePlan, CacheTotals, CacheUse
+from .protocol import CacheUse
 
-_MINIMUM_TIME = "jax_persistent_cache_min_compile_time_secs"
+# A test's programs differ with the code under test, and with which tests ran before it.
+_OLD_PROGRAMS_KEPT = 1000
 
 
 class Store:
-    """A store of compiled programs. JAX's own can be left with half an entry by a killed writer."""
+    """One test's view of the programs, in the form of JAX's own cache.
 
-    def __init__(
-        self, folder: Path, events: EventWriter, *, reads: bool, hidden: Iterable[str] = ()
-    ) -> None:
-        self._hidden = set(hidden)
+    It gives only the `allowed` ones, and each of them once, so a test that compiles a program
+    twice still pays for it.
+    """
+
+    def __init__(self, folder: Path, events: EventWriter, allowed: Collection[str]) -> None:
         self._path = folder
         self._events = events
-        self._reads = reads
+        self._allowed = set(allowed)
         self._missed: dict[str, float] = {}
+        self.pauses = 0
+        """While there are any, JAX compiles as if it had no cache."""
+        self.compiled: list[str] = []
         self.hits = self.misses = 0
 
     def get(self, key: str) -> bytes | None:
-        if _is_ahead_of_time():
+        if self.pauses or _is_ahead_of_time():
             return None
-        with suppress(OSError):
-            path = self._file(key)
-            stored = path.read_bytes() if self._reads and key not in self._hidden else b""
-            if len(stored) > 4 and stored[:4] == _checksum(stored[4:]):
-                if not self.hits:
-                    self._events.send(CacheUse(has_hit=True))
-                self.hits += 1
-                # The time is what eviction goes by.
-                os.utime(path)
-                return stored[4:]
-        self.misses += 1
-        self._hidden.discard(key)
-        self._events.send(CacheUse(missed_key=key))
-        self._missed[key] = time.monotonic()
-        return None
+        name = _name_of(key)
+        is_allowed = name in self._allowed
+        self._allowed.discard(name)
+        program = _read(self._path / name) if is_allowed else None
+        if program is None:
+            self.misses += 1
+            self._missed[key] = time.monotonic()
+            return None
+        if not self.hits:
+            self._events.send(CacheUse(has_hit=True))
+        self.hits += 1
+        return program
 
     def put(self, key: str, value: bytes) -> None:
-        if _is_ahead_of_time():
+        missed = self._missed.pop(key, None)
+        if missed is None:
             return
-        partial = self._path / f"{os.urandom(8).hex()}.partial"
-        try:
-            partial.write_bytes(_checksum(value) + value)
-            partial.replace(self._file(key))
-            if missed := self._missed.pop(key, None):
-                self._events.send(CacheUse(compile_seconds=time.monotonic() - missed))
-        except OSError:
-            # A full disk costs speed, and fails no test.
-            with suppress(OSError):
-                partial.unlink()
+        self._events.send(CacheUse(compile_seconds=time.monotonic() - missed))
+        self.compiled.append(_name_of(key))
+        _write(self._path / _name_of(key), value)
 
-    def _file(self, key: str) -> Path:
-        """A key is the function's name, which can be anything, and then a hash."""
-        return self._path / key.rpartition("-")[2]
+
+class PassedPrograms:
+    """The programs that the real compiler has made for one test, in runs that the test passed."""
+
+    def __init__(self, folder: Path, scope: str, test: str) -> None:
+        name = hashlib.sha256(ascii([scope, test]).encode()).hexdigest()
+        self._path = folder / f"{name}.passed"
+
+    def read(self, version: str) -> list[str]:
+        """Nothing, if the test has had another `version`."""
+        words = (_read(self._path) or b"").decode().split()
+        return words[1:] if words[:1] == [version] else []
+
+    def write(self, version: str, old: list[str], new: list[str], used: int) -> None:
+        programs = [*dict.fromkeys([*new, *old])][: used + _OLD_PROGRAMS_KEPT]
+        _write(self._path, " ".join([version, *programs]).encode())
+
+    def forget(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+
+def _name_of(key: str) -> str:
+    """A key is the function's name, which can be anything, and then a hash."""
+    return key.rpartition("-")[2]
+
+
+def _read(path: Path) -> bytes | None:
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if len(stored) > 4 and stored[:4] == _checksum(stored[4:]):
+            # The time is what eviction goes by.
+            os.utime(path)
+            return stored[4:]
+    return None
+
+
+def _write(path: Path, content: bytes) -> None:
+    """In one step, since JAX's own cache can be left with half an entry by a killed writer."""
+    partial = path.with_name(f"{os.urandom(8).hex()}.partial")
+    try:
+        partial.write_bytes(_checksum(content) + content)
+        partial.replace(path)
+    except OSError:
+        # A full disk costs speed, and fails no test.
+        with suppress(OSError):
+            partial.unlink()
 
 
 def _checksum(content: bytes) -> bytes:
@@ -84,52 +119,3 @@ def _is_ahead_of_time() -> bool:
             return True
         frame = frame.f_back
     return False
-
-
-class CompilationCache:
-    def __init__(self, plan: CachePlan | None, events: EventWriter) -> None:
-        self._store = plan and Store(
-            Path(plan["folder"]), events, reads=plan["reads"], hidden=plan["hidden"]
-        )
-        self._patterns: list[str] = plan["uncached"] if plan else []
-        self._known = set(plan["failed_with_it"]) if plan else set()
-        self._events = events
-
-    def pytest_configure(self, config: pytest.Config) -> None:
-        text = "examines compilation, so jaxci runs it without the compilation cache"
-        config.addinivalue_line("markers", f"{UNCACHED_MARKER}: {text}")
-
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
-        """Switches the cache on around the whole test: JAX's test class objects to changes."""
-        module: Any = sys.modules.get("jax._src.compilation_cache")
-        if not (self._store and module and self._may_use(item, module)):
-            yield
-            return
-        import jax
-
-        minimum = jax.config.values[_MINIMUM_TIME]
-        jax.config.update(_MINIMUM_TIME, 0)
-        module._cache = self._store
-        self._events.send(CacheUse())
-        yield
-        if module._cache is self._store:
-            module._cache = None
-        if jax.config.values[_MINIMUM_TIME] == 0:
-            jax.config.update(_MINIMUM_TIME, minimum)
-
-    def _may_use(self, item: pytest.Item, module: Any) -> bool:
-        values = getattr(getattr(sys.modules.get("jax"), "config", None), "values", {})
-        # A project with a cache of its own keeps it, and an unknown JAX gets none.
-        is_free = getattr(module, "_cache", self) is None and _MINIMUM_TIME in values
-        return (
-            is_free
-            and not values.get("jax_compilation_cache_dir")
-            and item.nodeid not in self._known
-            and item.get_closest_marker(UNCACHED_MARKER) is None
-            and not any(fnmatchcase(item.nodeid, pattern) for pattern in self._patterns)
-        )
-
-    def pytest_sessionfinish(self) -> None:
-        if self._store:
-            self._events.send(CacheTotals(self._store.hits, self._store.misses))

@@ -53,8 +53,11 @@ class CachePlan(TypedDict):
     uncached: list[str]
     """Patterns for the tests that do not get it."""
     failed_with_it: list[str]
-    hidden: list[str]
-    """Keys that miss once, so that a test meets the cache as it was before an earlier run."""
+    scope: str
+    """A pass counts only for the same project, variables and options."""
+    test_files: dict[str, str]
+    helpers: str
+    """These two are those of `TestCode`."""
 
 
 class FilePlan(TypedDict):
@@ -229,7 +232,6 @@ class CacheUse(NamedTuple):
     """The test that has begun has the compilation cache."""
 
     has_hit: bool = False
-    missed_key: str = ""
     compile_seconds: float = 0.0
     """What a program took that has now gone into the cache."""
 

@@ -53,26 +53,37 @@ class Cache:
     def scratch(self, purpose: str, key: object = None) -> Iterator[Path]:
         """A folder that lasts for the block, on the same file system as the entries.
 
-        With a `key`, it has the same path each time, and runs take turns.
+        With a `key`, runs take turns, and it has the same path each time until one is killed.
         """
         if self.journal.dry_run:
             yield self.root / _SCRATCH / purpose
             return
-        name = files.digest(key)[:8] if key else os.urandom(4).hex()
-        path = self.root / _SCRATCH / f"{purpose}-{name}"
-        self._prepare(path)
-        with (
-            self.entry("turns", name).locked() if key else nullcontext(),
-            self.lock(path, "use") as lock,
-        ):
-            lock.acquire(lambda: None)
+        with self._turn(key) if key else nullcontext(os.urandom(4).hex()) as name:
+            path = self.root / _SCRATCH / f"{purpose}-{name}"
+            self._prepare(path)
+            with self.lock(path, "use") as lock:
+                lock.acquire(lambda: None)
+                try:
+                    files.remove_tree(path)
+                    path.mkdir()
+                    yield path
+                finally:
+                    files.remove_tree(path)
+                    self._lock_path(path, "use").unlink(missing_ok=True)
+
+    @contextmanager
+    def _turn(self, key: object) -> Iterator[str]:
+        """A folder's name. That of a killed run is not used again: its children may live on."""
+        entry = self.entry("turns", key)
+        next_name = entry.path / "name"
+        with entry.locked():
+            name = files.read_end(next_name, 8) or entry.path.name[:8]
+            files.write(next_name, os.urandom(4).hex())
             try:
-                files.remove_tree(path)
-                path.mkdir()
-                yield path
+                yield name
             finally:
-                files.remove_tree(path)
-                self._lock_path(path, "use").unlink(missing_ok=True)
+                with suppress(OSError):
+                    files.write(next_name, name)
 
     def lock(self, path: Path, purpose: str) -> Lock:
         return Lock(self._lock_path(path, purpose))

@@ -59,6 +59,12 @@ def test_the_digest_follows_content_and_mode_but_not_time(root, read, monkeypatc
     assert len({first, edited, read(root).digest}) == 3
 
 
+def with_history(found, folder):
+    copy = found.copy_to(folder)
+    found.copy_history(folder, Runner(Journal(), os.environ))
+    return copy
+
+
 def test_submodules_and_links(root, read, tmp_path):
     write(tmp_path, {"sub/c.py": "3", "outside/d.py": "4"})
     commit_all(tmp_path / "sub")
@@ -84,11 +90,34 @@ def test_the_copy_has_the_history_and_leaves_it_alone(root, read, tmp_path, kind
     elif kind == "shallow":
         git(root, "clone", "--depth=1", root.as_uri(), str(checkout))
     before = snapshot(root) | snapshot(checkout)
-    copy = read(checkout).copy_to(tmp_path / "copy")
+    copy = with_history(read(checkout), tmp_path / "copy")
     assert git(copy, "describe", "--tags", "--dirty") == "v1\n"
     (copy / "a.py").write_text("changed")
     assert git(copy, "describe", "--tags", "--dirty") == "v1-dirty\n"
+    git(copy, "tag", "v2")
+    git(copy, "config", "build.was", "here")
     assert snapshot(root) | snapshot(checkout) == before
+
+
+def test_a_build_can_update_its_submodules_and_leaves_the_users_alone(root, read, tmp_path):
+    write(tmp_path, {"inner/i.h": "1", "outer/o.h": "2"})
+    commit_all(tmp_path / "inner")
+    for parent, child in ((tmp_path / "outer", "inner"), (root, "outer")):
+        commit_all(parent)
+        git(parent, "submodule", "add", str(tmp_path / child), child)
+        commit_all(parent)
+    git(root, "submodule", "update", "--init", "--recursive")
+    write(root, {"outer/inner/i.h": "edited"})
+    before = snapshot(root)
+    copy = with_history(read(root), tmp_path / "copy")
+    git(copy, "submodule", "update", "--init", "--recursive")
+    assert (copy / "outer/inner/i.h").read_text() == "edited"
+    assert git(copy / "outer", "rev-parse", "HEAD") == git(root / "outer", "rev-parse", "HEAD")
+    assert snapshot(root) == before
+
+    identity = read(root).identity
+    git(root / "outer", "commit", "--allow-empty", "-m", "The same files")
+    assert read(root).identity != identity
 
 
 def test_the_identity_has_all_that_a_build_can_ask_git(root, read):

@@ -2,33 +2,59 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from jaxci.guest.compilation_cache import Store
 from jaxci.guest.events import EventWriter
+from jaxci.guest.program_store import PassedPrograms, Store
 
-KEY = "jit_any/name-0123abc"
+NAME = "0123abc"
+KEY = f"jit_any/name-{NAME}"
 
 
 @pytest.fixture
-def store(tmp_path):
+def view(tmp_path):
+    """Makes one test's view of a shared folder."""
     (tmp_path / "programs").mkdir()
-    return Store(tmp_path / "programs", EventWriter(tmp_path), reads=True)
+    events = EventWriter(tmp_path)
+    return lambda *allowed: Store(tmp_path / "programs", events, allowed)
 
 
-def test_a_truncated_program_is_a_miss(store, tmp_path):
-    store.put(KEY, b"program")
-    assert store.get(KEY) == b"program"
+def compile_into(store, program):
+    assert store.get(KEY) is None
+    store.put(KEY, program)
+
+
+def test_a_program_is_given_once_and_only_where_it_is_allowed(view):
+    compile_into(first := view(), b"program")
+    assert first.compiled == [NAME]
+    assert (first.get(KEY), view().get(KEY)) == (None, None)
+    allowed = view(NAME)
+    assert [allowed.get(KEY), allowed.get(KEY)] == [b"program", None]
+
+
+def test_a_truncated_program_is_a_miss(view, tmp_path):
+    compile_into(view(), b"program")
     [path] = (tmp_path / "programs").iterdir()
     path.write_bytes(path.read_bytes()[:-1])
-    assert (store.get(KEY), store.hits, store.misses) == (None, 1, 1)
+    store = view(NAME)
+    assert (store.get(KEY), store.hits, store.misses) == (None, 0, 1)
 
 
-def test_a_reader_among_writers_always_gets_a_whole_program(store):
+def test_a_reader_among_writers_always_gets_a_whole_program(view):
     programs = [bytes([n]) * 300_000 for n in range(4)]
-    store.put(KEY, programs[0])
+    compile_into(view(), programs[0])
 
     def write_and_read(number):
-        store.put(KEY, programs[number % 4])
-        return store.get(KEY)
+        compile_into(view(), programs[number % 4])
+        return view(NAME).get(KEY)
 
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(write_and_read, range(200))) <= set(programs)
+
+
+def test_a_pass_counts_for_one_version_of_one_test_in_one_scope(tmp_path):
+    passed = PassedPrograms(tmp_path, "scope", "test_a")
+    passed.write("v1", ["old"], ["new"], used=1)
+    assert (passed.read("v1"), passed.read("v2")) == (["new", "old"], [])
+    for other in (("other", "test_a"), ("scope", "test_b")):
+        assert PassedPrograms(tmp_path, *other).read("v1") == []
+    passed.forget()
+    assert passed.read("v1") == []

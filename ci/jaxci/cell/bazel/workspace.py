@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from jaxci.cell.sources import git, tree, xla
+from jaxci.cell.sources import tree, xla
 from jaxci.cell.sources.packages import Source
 from jaxci.cell.sources.tree import Tree
 from jaxci.config import Project
@@ -92,9 +92,7 @@ def _synchronised(tree: Tree, cache: Cache, runner: Runner) -> Iterator[tuple[Pa
                 (entry.path / "files.json").unlink(missing_ok=True)
             _update(tree, root, entry.path / "files.json")
             files.remove_tree(top / ".git")
-            if tree.checkout:
-                git.share_history(tree.checkout, top)
-                git.ignore_uncopied(runner, tree.checkout, top)
+            tree.copy_history(top, runner)
         yield root, entry.path / "state"
 
 

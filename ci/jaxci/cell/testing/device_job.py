@@ -94,16 +94,13 @@ class DeviceJob:
             tests.project,
             tests.backend,
             self._settings,
-            self._journal,
-            tests.installation.required,
-            tests.installation.provenance.packages,
             numbers,
             memory or min((device.memory for device in devices), default=0),
         )
         # A failure could not be tried again without it, in all the processes.
         compiled = None
         if tests.group.count < 2:
-            compiled = self._speedups.compilation_cache(devices, self.recorded_variables)
+            compiled = self._speedups.compilation_cache(devices, self.recorded_variables, args)
 
         def plan(env: Variables) -> list[PytestCall]:
             calls = planner.calls(args, {**env, **self.variables})

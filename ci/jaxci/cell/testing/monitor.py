@@ -26,16 +26,6 @@ _OUTSIDE_TESTS_SECONDS = 120
 _KEPT_OF_EACH_FILE = 16 << 10
 
 
-@dataclass(frozen=True)
-class Failure:
-    """What is needed to tell whether a test fails in the same way when it runs again."""
-
-    place: str
-    """The file and line. Empty after a crash or a timeout."""
-    missed: list[str]
-    """The programs that it asked the compilation cache for in vain."""
-
-
 @dataclass
 class _Process:
     pid: int
@@ -44,7 +34,6 @@ class _Process:
     current: str = ""
     since: float = field(default_factory=time.monotonic)
     cached: bool = False
-    missed: list[str] = field(default_factory=list)
     sequence: list[str] = field(default_factory=list)
     has_hit: bool = False
     finished: bool = False
@@ -64,7 +53,7 @@ class Monitor:
         self.narrowed = False
         self.compiled: Counter[str] = Counter()
         self.compiling: dict[str, float] = defaultdict(float)
-        self.failures: dict[str, Failure] = {}
+        self.failed_at: dict[str, str] = {}
         self.facts = SessionFacts()
         self.selections: set[str] = set()
         self.unproved: set[str] = set()
@@ -183,7 +172,7 @@ class Monitor:
             self.counts[case.outcome] += 1
         if case.is_bad:
             self.first_failure = self.first_failure or case
-            self.failures.setdefault(case.id, Failure(place, process.missed))
+            self.failed_at.setdefault(case.id, place)
         cases.add(self.cases, case)
 
     def _end_test(self, process: _Process, case: Case, place: str) -> None:
@@ -213,11 +202,10 @@ class Monitor:
             case protocol.Began(name):
                 # Past its deadline but not yet killed, a process may still move on.
                 process.current, process.since, process.overdue_at = name, self._last_event, 0.0
-                process.cached, process.missed = False, []
-            case protocol.CacheUse(has_hit, missed_key, compile_seconds):
+                process.cached = False
+            case protocol.CacheUse(has_hit, compile_seconds):
                 process.cached = True
                 process.has_hit |= has_hit
-                process.missed += [missed_key] if missed_key else []
                 self.compiling[process.current] += compile_seconds
             case protocol.Result(report, True, place):
                 self._end_test(process, msgspec.convert(report, Case), place)

@@ -146,7 +146,7 @@ class _Process:
         if not self._watched:
             return False
         monitor, own = self._watched[0], f"{self.result.rank}.failed"
-        if (failed := list(monitor.failures)) != self._told:
+        if (failed := list(monitor.failed_at)) != self._told:
             self._told = failed
             files.write_json(self._folder / own, failed)
         others = (self._folder / name for name in names if name.endswith(".failed") and name != own)

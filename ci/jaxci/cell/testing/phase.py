@@ -9,7 +9,7 @@ from jaxci.results.cases import Case
 from jaxci.results.coverage import Coverage
 from jaxci.results.record import PhaseRecord
 from jaxci.system import Finished, JaxciError, TestsFailedError
-from .monitor import Failure, Monitor
+from .monitor import Monitor
 from .pytest_runner import PytestCall, PytestRunner
 
 # All passed; and none collected, which is judged over all the phases together.
@@ -41,7 +41,8 @@ class PhaseResult:
     sequences: list[list[str]] = field(default_factory=list)
     """The tests that each process ran, in order."""
     seeds: list[str] = field(default_factory=list)
-    failures: dict[str, Failure] = field(default_factory=dict)
+    failed_at: dict[str, str] = field(default_factory=dict)
+    """The file and line of each failure. Empty after a crash or a timeout."""
     compiled: Counter[str] = field(default_factory=Counter)
     compiling: dict[str, float] = field(default_factory=dict)
     """For each test, the seconds that went into programs which are now cached."""
@@ -128,7 +129,7 @@ def _take_in(monitor: Monitor, call: PytestCall, result: PhaseResult) -> None:
     result.unproved |= monitor.unproved
     result.sequences += monitor.sequences
     result.seeds = result.seeds or list(facts.seeds)
-    result.failures |= monitor.failures
+    result.failed_at |= monitor.failed_at
     result.compiled.update(monitor.compiled)
     result.compiling |= monitor.compiling
 

@@ -5,7 +5,7 @@ All of it follows from the user's arguments, the project and the machine, and no
 
 import glob
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,17 +13,10 @@ from pathlib import Path
 from jaxci.config import Backend, Project, Settings, declared
 from jaxci.config.backends.schema import Phase
 from jaxci.guest.protocol import ShardPlan
-from jaxci.system import Journal, ProjectError, SettingsError, resources
+from jaxci.system import ProjectError, SettingsError, resources
 from . import arguments, history, reruns, workers
 from .arguments import Arguments
 from .pytest_runner import PytestCall
-
-# Under xdist, each of these switches itself off or loses the order that it is there for.
-_ONE_PROCESS_PLUGINS = (
-    *("inline-snapshot", "pytest-benchmark"),
-    *("pytest-dependency", "pytest-order", "pytest-ordering"),
-)
-_NO_BENCHMARKS = {"--benchmark-disable", "--benchmark-skip"}
 
 
 @dataclass(frozen=True)
@@ -31,10 +24,6 @@ class PhasePlanner:
     project: Project
     backend: Backend
     settings: Settings
-    journal: Journal
-    required: Collection[str]
-    """The packages that the project itself asks for, for its tests too."""
-    installed: Collection[str]
     numbers: Sequence[str]
     """They select the devices."""
     memory: int
@@ -56,12 +45,12 @@ class PhasePlanner:
 
     def tip(self, call: PytestCall) -> str:
         """The advice for a long run that has no workers only because nobody has asked for them."""
-        is_unready = call.workers is None and not self._is_ready
+        is_unready = call.workers is None and not self.project.profile.is_parallel_safe
         if not is_unready or self._fitting < 2:
             return ""
         return (
             f"tip: if the tests can run side by side, `-- -n auto` uses {self._fitting} cores; "
-            "pytest-xdist among the test requirements makes that the default"
+            "`-n auto` in pytest's addopts makes that the default"
         )
 
     def _call(
@@ -109,23 +98,12 @@ class PhasePlanner:
     def _is_cpu(self) -> bool:
         return self.backend.platform == "cpu"
 
-    @property
-    def _is_ready(self) -> bool:
-        """Whether the tests are known to be fit to run in several processes."""
-        return self.project.profile.is_parallel_safe or "pytest-xdist" in self.required
-
     def _gains_from_workers(self, parsed: Arguments) -> bool:
+        """Workers can hide state that leaks between files, so a library has to ask for them."""
         functions = [path for path in parsed.paths if path.rpartition("::")[2].startswith("test")]
         are_named = all("::" in path for path in parsed.paths) and functions == [*parsed.paths]
-        if not self._is_ready or (are_named and 0 < len(functions) <= reruns.FEW):
-            return False
-        is_off = _NO_BENCHMARKS & {*parsed.unknown} and "--benchmark-enable" not in parsed.unknown
-        excused = ["pytest-benchmark"] if is_off else []
-        for name in _ONE_PROCESS_PLUGINS:
-            if name in self.installed and name not in excused:
-                self.journal.note(f"{name} needs one process, so jaxci starts no workers unasked")
-                return False
-        return True
+        are_few = are_named and 0 < len(functions) <= reruns.FEW
+        return self.project.profile.is_parallel_safe and not are_few
 
     @property
     def _fitting(self) -> int:

@@ -68,19 +68,14 @@ def _blame_cache(pytest: PytestRunner, call: PytestCall, result: PhaseResult) ->
     before = {earlier for name in dependent for earlier in _before(name, result) or ()}
     blamed = []
     for names, others in ((passing, set()), (dependent, before)):
-        # As the cache was then: the first run has since stored what these tests missed.
-        hidden = [key for name in names for key in result.failures[name].missed]
-        as_it_was = call.compiled and call.compiled | {"hidden": hidden}
         # A flaky test, or one that writes the file it has lacked, does not fail that way again.
-        control = _run_alone(
-            pytest, replace(call, compiled=as_it_was, workers=0), {*names, *others}
-        )
+        control = _run_alone(pytest, replace(call, workers=0), {*names, *others})
         blamed += [name for name in names if _fails_alike(name, control, result)]
     return blamed
 
 
 def _fails_alike(name: str, again: PhaseResult, first: PhaseResult) -> bool:
-    return name in again.failures and again.failures[name].place == first.failures[name].place
+    return again.failed_at.get(name) == first.failed_at[name]
 
 
 def _repeat_uncached(

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from jaxci.cell.wheels import buildenv
 from jaxci.config import declared
+from jaxci.guest.program_store import PassedPrograms
 from jaxci.guest.protocol import CachePlan
 from jaxci.results.record import DeviceRecord
-from jaxci.system import Command, Runner
-from . import arguments, history
+from jaxci.system import Command, Runner, files
+from . import arguments, history, testcode
 from .environment import TestEnvironment
 from .phase import PhaseResult
 from .pytest_runner import PytestCall
@@ -23,6 +24,7 @@ class Speedups:
     def __init__(self, tests: TestEnvironment) -> None:
         self._tests, self.settings, self.cache = tests, tests.context.settings, tests.context.cache
         self.uses_compilation_cache = False
+        self._passes: tuple[Path, str] | None = None
         key = [tests.project.root, tests.session]
         self._state = self.cache.entry("history", key)
         self._path = self.cache.folder("history", key) / "tests.json"
@@ -42,6 +44,10 @@ class Speedups:
         return replace(call, compiled=compiled, durations=durations)
 
     def learn(self, results: Sequence[PhaseResult]) -> None:
+        for result in results:
+            for case in result.cases.values():
+                if self._passes and (case.is_bad or case.earlier):
+                    PassedPrograms(*self._passes, case.id).forget()
         with self._state.locked():
             # Again, since another shard may have ended meanwhile.
             known = history.load(self._path)
@@ -55,15 +61,11 @@ class Speedups:
                 history.write_shared(self.settings[declared.DURATIONS], durations)
 
     def compilation_cache(
-        self, found: Sequence[DeviceRecord], test_env: Mapping[str, str]
+        self, found: Sequence[DeviceRecord], test_env: Mapping[str, str], args: Sequence[str]
     ) -> CachePlan | None:
         settings, made = self.settings, self._tests.installation.provenance
         variables = {**settings.environ, **test_env}
         flags = {name: variables.get(name, "") for name in _COMPILER_VARIABLES}
-        # A release is tested as users will run it, and a cached program would not be dumped.
-        is_off = settings[declared.ARTIFACT_TYPE] == "release" or "_dump_" in flags["XLA_FLAGS"]
-        if is_off or not settings[declared.COMPILE_CACHE]:
-            return None
         # Development builds of jaxlib share a version string, so the key takes the wheel's hash.
         native = [
             (w.name, w.version, w.sha256) for w in made.wheels if _could_compile(w.name, w.filename)
@@ -82,14 +84,34 @@ class Speedups:
             devices,
             _processor(self._tests.context.runner),
         ]
+        folder, project = self.cache.folder("compiled", key), self._tests.project
+        # The project's own options can switch on what a test checks.
+        options = [word for word in arguments.parse(args).unknown if word.startswith("-")]
+        scope = files.digest([project.name, project.suite_name, test_env, options])
+        # Also where the cache is off, since a failure there counts too.
+        self._passes = folder, scope
+        # A release is tested as users will run it, and a cached program would not be dumped.
+        is_off = settings[declared.ARTIFACT_TYPE] == "release" or "_dump_" in flags["XLA_FLAGS"]
+        if is_off or not settings[declared.COMPILE_CACHE]:
+            return None
         self.uses_compilation_cache = True
+        code = self._test_code()
         return {
-            "folder": str(self.cache.folder("compiled", key)),
-            "hidden": [],
+            "folder": str(folder),
             "reads": not self.cache.fresh,
-            "uncached": self._tests.project.config.uncached,
+            "uncached": project.config.uncached,
             "failed_with_it": sorted(self._history.failed_with_cache),
+            "scope": scope,
+            "test_files": code.test_files,
+            "helpers": code.helpers,
         }
+
+    def _test_code(self) -> testcode.TestCode:
+        installation, shipped = self._tests.installation, set[str]()
+        for wheel in installation.provenance.wheels:
+            if wheel.name in installation.own or wheel.origin == "source":
+                shipped.update(installation.venv.files_of(wheel.name).values())
+        return testcode.find(installation.tree, shipped)
 
 
 def _could_compile(name: str, filename: str) -> bool:

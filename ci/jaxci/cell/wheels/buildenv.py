@@ -1,20 +1,27 @@
-"""The part of the environment that a build depends on, for its cache key."""
+"""What a build gets from this machine: variables, compilers and system packages."""
 
 import os
 import platform
-import re
 import shlex
 import shutil
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from jaxci.config import Settings, declared
 from jaxci.system import files
 
-_TOOL_VARIABLES = re.compile(
-    r"CC|CXX|AR|LD|LDSHARED|FC|(C|CXX|CPP|LD|F|RUST|NVCC_\w+_)FLAGS|CPATH|\w*_INCLUDE_PATH"
-    r"|LIBRARY_PATH|PKG_CONFIG_PATH|SOURCE_DATE_EPOCH|(CUDA|ROCM|HIP)_(HOME|PATH)|CUDA(CXX|ARCHS)"
-    r"|(CMAKE|SKBUILD|MESON|MATURIN|SETUPTOOLS|HATCH|PDM_BUILD|FLIT)_\w+"
+# These differ from one command, terminal or job to the next, so no wheel would ever be reused.
+_HIDDEN = (
+    *("_", "_JAXCI_*", "PWD", "OLDPWD", "SHLVL", "HOSTNAME", "COLUMNS", "LINES", "WINDOWID"),
+    *("TERM_*", "TMUX*", "STY", "SSH_CLIENT", "SSH_CONNECTION", "SSH_TTY", "XDG_SESSION_*"),
+    *("GITHUB_ACTION", "GITHUB_ACTION_*", "GITHUB_ENV", "GITHUB_OUTPUT", "GITHUB_PATH"),
+    *("GITHUB_STATE", "GITHUB_STEP_SUMMARY", "SLURM_*", "SLURMD_*", "PYTEST_*"),
+)
+# Installing or upgrading a system header or library changes one of these.
+_PACKAGE_DATABASES = (
+    *("/var/lib/dpkg/status", "/var/lib/rpm/rpmdb.sqlite", "/var/lib/rpm/Packages"),
+    *("/var/lib/pacman/local", "/lib/apk/db/installed"),
 )
 # For each toolkit: the variables that can name its folder, its usual one, and its file of versions.
 _TOOLKITS = (
@@ -22,23 +29,43 @@ _TOOLKITS = (
     (("CUDA_HOME", "CUDA_PATH"), "usr/local/cuda", "version.json"),
     (("ONEAPI_ROOT",), "opt/intel/oneapi", "compiler/latest/env/vars.sh"),
 )
-SCRIPTS = (
-    *("pyproject.toml", "setup.py", "setup.cfg", "hatch_build.py", "build.py"),
-    *("CMakeLists.txt", "meson.build", "Makefile", "build.rs"),
-)
 
 
-def fingerprint(environ: Mapping[str, str], patterns: Collection[str]) -> object:
-    """The variables and compilers that count in a build's key. The build sees the whole
-    environment, most of which differs from run to run to no effect.
+@dataclass(frozen=True)
+class BuildEnvironment:
+    """Each variable is either hidden from a build or a part of its key."""
 
-    What compilers and build backends read always counts, as does what `patterns` match. `observed`
-    has the variables that a build turns out to read.
-    """
-    names = (n for n in environ if _TOOL_VARIABLES.fullmatch(n) or files.matches(n, *patterns))
-    compilers = (environ.get("CC") or "cc", environ.get("CXX") or "c++")
-    programs = [_identity(word, environ) for command in compilers for word in command.split()]
-    return {name: environ[name] for name in names}, platform.libc_ver(), programs
+    hidden: Mapping[str, None]
+    key: str
+
+    @classmethod
+    def of(
+        cls, environ: Mapping[str, str], wanted: Collection[str], settings: Settings
+    ) -> "BuildEnvironment":
+        """The variables that match `wanted`, and those of env files, are never hidden."""
+        hidden, visible = [], {}
+        for name, value in environ.items():
+            is_wanted = name in settings.exported or files.matches(name, *wanted)
+            if files.matches(name, *_HIDDEN) and not is_wanted:
+                hidden.append(name)
+            else:
+                visible[name] = value
+        tools = [compilers(environ), toolkits(settings), _system_packages(environ)]
+        return cls(dict.fromkeys(sorted(hidden)), files.digest([visible, tools]))
+
+
+def compilers(environ: Mapping[str, str]) -> object:
+    """The C and C++ compilers, and the C library."""
+    commands = (environ.get("CC") or "cc", environ.get("CXX") or "c++")
+    programs = [_identity(word, environ) for command in commands for word in command.split()]
+    return platform.libc_ver(), programs
+
+
+def _system_packages(environ: Mapping[str, str]) -> object:
+    databases = [Path(name) for name in _PACKAGE_DATABASES]
+    if prefix := environ.get("CONDA_PREFIX"):
+        databases.append(Path(prefix, "conda-meta/history"))
+    return [path.stat().st_mtime for path in databases if os.access(path, os.F_OK)]
 
 
 def toolkits(settings: Settings) -> object:
@@ -51,8 +78,8 @@ def toolkits(settings: Settings) -> object:
         # Path's own method raises where a folder above it cannot be searched.
         found.append(os.path.isdir(home) and (home.resolve().name, versions_text))  # noqa: PTH112
     asked = (declared.ROCM_VERSION, declared.CUDA_VERSION, declared.ONEAPI_VERSION)
-    compilers = [_identity(name, environ) for name in ("nvcc", "hipcc")]
-    return found, compilers, [settings[setting] for setting in asked]
+    programs = [_identity(name, environ) for name in ("nvcc", "hipcc")]
+    return found, programs, [settings[setting] for setting in asked]
 
 
 def without_paths(environ: Mapping[str, str], folders: Mapping[Path, str]) -> str:

@@ -18,9 +18,13 @@ from jaxci.config.projects.project import WheelSource
 from jaxci.system import BuildError, Command, SettingsError
 from jaxci.system.files import matches
 from . import buildenv, output_dir, wheel_cache
-from .wheel_cache import Inputs
+from .buildenv import BuildEnvironment
 
-_COMPILERS = ("CC", "CXX", "PATH")
+# What JAX's repository rules read. Bazel keeps the other variables from its actions.
+_READ_BY_JAX = (
+    *("CC", "CXX", "BAZEL_*", "HERMETIC_*", "LOCAL_*_PATH", "ML_WHEEL_*", "*_COMPILER_PATH"),
+    *("TF_NEED_*", "TF_CUDA_*", "TF_ROCM_*", "TF_NCCL_*", "TF_SYSTEM_LIBS"),
+)
 
 MakeCommand = Callable[[Path, Path, Path], Command]
 """From the workspace, the folder for the wheels, and the Bazel to run."""
@@ -63,15 +67,14 @@ class NativeBuilder:
 
         sample = command("", Path(), Path(), Path())
         inputs = [f for f in workspace.tree.files if not matches(f.name, *table.not_inputs)]
+        read = [*_READ_BY_JAX, *workspace.project.config.build_inputs_env]
         key = [
             replace(workspace.tree, files=inputs).digest,
             sample.argv[1:],
             sample.env,
             xla and xla.record.digest,
-            # Bazel keeps the other variables from its actions.
-            buildenv.fingerprint(
-                {n: v for n, v in settings.environ.items() if n in _COMPILERS}, ()
-            ),
+            {n: value for n, value in settings.environ.items() if matches(n, *read)},
+            buildenv.compilers(settings.environ),
             None if name == "jaxlib" else buildenv.toolkits(settings),
         ]
         version = workspace.blanks["python_version"]
@@ -90,26 +93,22 @@ class NativeBuilder:
             configs = workspace.configs(table, table.wheel_options)
             configs += options.override_xla(workspace.xla.folder) if workspace.xla else []
 
+        context = workspace.client.context
+        wanted = workspace.project.config.build_inputs_env
+        environment = BuildEnvironment.of(context.runner.environ, wanted, context.settings)
+
         def command(root: Path, output: Path, bazel: Path) -> Command:
             if source.bazel:
                 python = f"--repo_env=HERMETIC_PYTHON_VERSION={workspace.blanks['python_version']}"
-                return Command([bazel, "build", *configs, python, "--", source.bazel], root)
-            values = {"output": str(output), "python": str(self.interpreter.executable)}
-            return Command(options.fill(source.command, workspace.blanks | values), root)
+                argv = [str(bazel), "build", *configs, python, "--", source.bazel]
+            else:
+                values = {"output": str(output), "python": str(self.interpreter.executable)}
+                argv = options.fill(source.command, workspace.blanks | values)
+            return Command(argv, root, environment.hidden)
 
-        settings = workspace.client.context.settings
-        variables = [*workspace.project.config.build_inputs_env, *settings.exported]
-        environment = buildenv.fingerprint(settings.environ, variables), buildenv.toolkits(settings)
         xla = workspace.xla and workspace.xla.record.digest if source.bazel else None
-        key = [tree.identity, source, configs, environment, xla]
-        name = source.bazel or Path(source.command[0]).name
-
-        def read() -> set[str]:
-            # Bazel's actions see only the variables that its options name.
-            listed = [file.name for file in tree.files] if source.command else []
-            return wheel_cache.named_in_scripts(tree.root, listed, source.command)
-
-        return self._build(name, key, table, command, read=read)
+        key = [tree.identity, source, configs, environment.key, xla]
+        return self._build(source.bazel or Path(source.command[0]).name, key, table, command)
 
     def _build(
         self,
@@ -118,16 +117,8 @@ class NativeBuilder:
         table: BazelConfig,
         command: MakeCommand,
         only: str = "",
-        read: Callable[[], set[str]] = set,
     ) -> list[Wheel]:
         bazel = self.workspace.client
-        inputs = Inputs(bazel.context.settings.environ)
-
-        def make(to: Path) -> None:
-            self._make(name, table, command, only, to)
-            if not bazel.context.runner.dry_run:
-                inputs.store(read(), to)
-
         personal = [
             bazel.context.settings[declared.BAZEL_OPTIONS],
             self.workspace.personal_options(table),
@@ -139,8 +130,7 @@ class NativeBuilder:
                 name,
                 [key, personal, table.startup_options, self.interpreter.platform],
                 self.interpreter.name,
-                inputs,
-                make,
+                lambda to: self._make(name, table, command, only, to),
             )
             actions = [f"({client.in_words(counts)})" for counts in bazel.counts[reported:]]
             step.detail = " ".join([*(wheel.path.name for wheel in wheels), *actions])

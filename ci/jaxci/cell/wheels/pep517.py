@@ -2,7 +2,7 @@
 
 import json
 import tomllib
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,14 +13,14 @@ from jaxci.cell.sources.tree import Tree
 from jaxci.cell.venvs.environments import Venv, VenvCache
 from jaxci.cell.venvs.request import Request, Wheel, name_in
 from jaxci.cell.venvs.resolver import Resolver
-from jaxci.system import BuildError, Cache, Command, ProjectError, Runner, console, files
-from jaxci.system.cache import Entry
-from . import buildenv, ccache, consistency, metadata, source_reads, verbatim, wheel_cache
-from .wheel_cache import Inputs
+from jaxci.system import BuildError, Cache, Command, ProjectError, Runner, files
+from . import buildenv, ccache, consistency, metadata, wheel_cache
+from .buildenv import BuildEnvironment
 
 # What PEP 517 prescribes for a project with no [build-system].
 _LEGACY_REQUIRES = ["setuptools>=40.8.0"]
 _JSON = "answer.json"
+_SCRIPTS = ("pyproject.toml", "setup.py")
 _LONG_SECONDS = 10
 _ASK_BACKEND = (
     "import build, json, pathlib, sys; "
@@ -48,65 +48,54 @@ class Pep517Builder:
     environments: VenvCache
     cache: Cache
     runner: Runner
-    declared_variables: Collection[str]
-    toolkits: object
+    environment: BuildEnvironment
     with_sdists: bool = False
     is_release: bool = False
 
     def build(self, build: Pep517Build, jax: JaxForBuild) -> Wheel:
+        interpreter = self.resolver.installer.interpreter
+        python = [interpreter.version, interpreter.build]
         with self.runner.journal.step(f"build {build.name}") as step:
-            scripts = self._scripts(build)
-            request = self._request(_static_requires(scripts, build), jax)
-            pins = self.resolver.resolve(request)
-            local = {wheel.name: wheel.sha256 for wheel, _ in request.wheels}
-            tools = sorted(local.get(name) or pin.identity for name, pin in pins.items())
-            interpreter = self.resolver.installer.interpreter
-            variables = buildenv.fingerprint(self.runner.environ, self.declared_variables)
-            conditions = [tools, interpreter.platform, build.env, variables, self.toolkits]
-            conditions += self._kinds(build)[:-1]
-            source = build.source
-            identity = source.identity if isinstance(source, Tree) else source.digest
-            tree = self._by_reads(build)
-            key = [tree.layout if tree else identity, build.path, conditions]
-            listed = source.files if isinstance(source, Tree) else ()
-            contents = {file.name: file.content for file in listed}
-            if tree:
-                contents[source_reads.DIRTY] = f"{tree.dirty} {tree.has_tracked_changes}"
-            inputs = Inputs(self.runner.environ, contents)
-
-            def make(folder: Path) -> None:
-                of_sdist = None if listed else source.digest
-                asked = [scripts, build.path, of_sdist, conditions, interpreter.version]
-                asked_key = inputs.key_for(asked, lambda each: [self._requires(each)])
-                self._make(build, request, jax, self._requires(asked_key), inputs, folder)
-
-            python = [interpreter.version, interpreter.build]
+            requires = _static_requires(self._scripts(build), build)
+            request = self._request(requires, jax)
+            asked = self.cache.entry("build-requires", [self._key(build, request), python])
+            is_known = asked.ensure(lambda to: self._ask_backend(build, request, to))
+            if is_known or not self.runner.dry_run:
+                requires += json.loads((asked.path / _JSON).read_bytes())
+            request = self._request(requires, jax)
             [wheel], step.cached = wheel_cache.build_once(
-                self.cache, build.name, key, python, inputs, make
+                self.cache,
+                build.name,
+                self._key(build, request),
+                python,
+                lambda to: self._make(build, request, to),
             )
             sdist = next(wheel.path.parent.glob("*.tar.gz"), None)
             step.detail = wheel.path.name + (f", from {sdist.name}" if sdist else "")
-            if tree:
-                wheel, edited = verbatim.updated(wheel, tree, self.cache)
-                step.cached &= not edited
-                step.detail += f", with {console.plural(edited, 'edited file')}" if edited else ""
         is_slow = step.seconds > _LONG_SECONDS and not wheel.path.name.endswith("-any.whl")
-        if tree and is_slow and not ccache.find(self.runner.environ):
+        if is_slow and not self.is_release and not ccache.find(self.runner.environ):
             self.runner.journal.note(ccache.TIP)
         return replace(wheel, sdist=sdist)
 
-    def _by_reads(self, build: Pep517Build) -> Tree | None:
-        """Its tree, if only an edit to a file that the build has read is to build it again."""
-        is_whole = self.is_release or self.with_sdists
-        return build.source if isinstance(build.source, Tree) and not is_whole else None
+    def _key(self, build: Pep517Build, request: Request) -> object:
+        """All that the build can see, but for its Python."""
+        local = {wheel.name: wheel.sha256 for wheel, _ in request.wheels}
+        pins = self.resolver.resolve(request)
+        source = build.source
+        return [
+            source.identity if isinstance(source, Tree) else source.digest,
+            build.path,
+            build.env,
+            self._kinds(build),
+            self.is_release,
+            sorted(local.get(name) or pin.identity for name, pin in pins.items()),
+            self.resolver.installer.interpreter.platform,
+            self.environment.key,
+        ]
 
     def _kinds(self, build: Pep517Build) -> list[str]:
         makes_sdist = self.with_sdists and isinstance(build.source, Tree)
         return ["sdist", "wheel"] if makes_sdist else ["wheel"]
-
-    def _requires(self, key: object) -> Entry:
-        """Has the requirements that the build backend adds to the stated ones."""
-        return self.cache.entry("build-requires", key)
 
     def _scripts(self, build: Pep517Build) -> dict[str, str]:
         source = build.source
@@ -115,8 +104,8 @@ class Pep517Builder:
         # Kept, since finding them means unpacking the whole archive.
         entry = self.cache.entry("build-scripts", source.digest)
         if self.runner.dry_run:
-            return source.read_top(buildenv.SCRIPTS)
-        entry.ensure(lambda to: files.write_json(to / _JSON, source.read_top(buildenv.SCRIPTS)))
+            return source.read_top(_SCRIPTS)
+        entry.ensure(lambda to: files.write_json(to / _JSON, source.read_top(_SCRIPTS)))
         return dict(json.loads((entry.path / _JSON).read_bytes()))
 
     def _request(self, requires: Sequence[str], jax: JaxForBuild) -> Request:
@@ -139,84 +128,58 @@ class Pep517Builder:
         local = [(wheel, ()) for wheel in wheels]
         return Request(own.requirements, constraints, local, for_build=True)
 
+    def _ask_backend(self, build: Pep517Build, request: Request, folder: Path) -> None:
+        """Writes down the requirements that the build backend adds to the stated ones."""
+        with self._prepared(build, request) as (python, project):
+            argv = [*python.argv, "-c", _ASK_BACKEND, project, folder / _JSON, *self._kinds(build)]
+            finished = self.runner.run(replace(python, argv=argv))
+        finished.check(BuildError, f"building {build.name}", _hint(build.source))
+
+    def _make(self, build: Pep517Build, request: Request, folder: Path) -> None:
+        # Unless it is told which, `build` makes the sdist, and the wheel from that.
+        flags = [] if "sdist" in self._kinds(build) else ["--wheel"]
+        flags += ["--no-isolation", "--skip-dependency-check"]
+        with self._prepared(build, request) as (python, project):
+            argv = [*python.argv, "-m", "build", *flags, "--outdir", folder, project]
+            finished = self.runner.run(replace(python, argv=argv))
+        doing = f"building {build.name}"
+        finished.check(BuildError, doing, _hint(build.source))
+        if self.runner.dry_run:
+            return
+        made = sorted(folder.glob("*.whl"))
+        if len(made) != 1:
+            message = f"{doing} ended without an error, and left {len(made) or 'no'} wheels"
+            raise BuildError(message, output=finished.tail)
+        metadata.read(made[0], "source")
+
     @contextmanager
-    def _venv(self, request: Request) -> Iterator[Venv]:
+    def _prepared(self, build: Pep517Build, request: Request) -> Iterator[tuple[Command, Path]]:
+        """The Python of a venv with the build's requirements, and a clean copy of the project."""
+        source = build.source
         pins = self.resolver.resolve(request)
         wheels = [wheel for wheel, _ in request.wheels if wheel.name in pins]
-        with self.environments.use(
-            "build", pins.values(), wheels, wheel_cache.for_site_packages()
-        ) as venv:
-            yield venv
-
-    def _make(
-        self,
-        build: Pep517Build,
-        request: Request,
-        jax: JaxForBuild,
-        asked: Entry,
-        inputs: Inputs,
-        folder: Path,
-    ) -> None:
-        source, tree = build.source, self._by_reads(build)
         # ccache goes by the files' paths.
-        place = tree and [tree.root, build.path, self.resolver.installer.interpreter]
-        with self.cache.scratch("build", place) as scratch:
+        place = None
+        if isinstance(source, Tree):
+            place = [source.root, build.path, self.resolver.installer.interpreter]
+        with (
+            self.cache.scratch("build", place) as scratch,
+            self.environments.use("build", pins.values(), wheels) as venv,
+        ):
             copy = scratch / "source"
             for spelt in {scratch, scratch.resolve()}:
                 self.environments.forget_bytecode(spelt)
-            root = (
-                source.place_in(copy) if self.runner.dry_run else source.copy_to(copy, self.cache)
-            )
-            log = scratch / "inputs.log"
-            listed = inputs.contents or [str(path.relative_to(root)) for path in root.rglob("*")]
-            if isinstance(source, Tree) and source.checkout and not self.runner.dry_run:
-                git.ignore_uncopied(self.runner, source.checkout, copy)
-                if tree:
-                    git.assume_unchanged(self.runner, source.checkout, copy)
-                    source_reads.prepare(copy, source.epoch)
-            compilers = ccache.variables(self.runner.environ, self.cache, scratch) if tree else {}
-            doing, kinds = f"building {build.name}", self._kinds(build)
-
-            def command(venv: Venv, *argv: str | Path) -> Command:
-                env = self._variables(build, venv, copy, compilers) | wheel_cache.watching(
-                    log, root
-                )
-                # File modes end up in the wheel, which must not differ with the caller's mask.
-                return Command([venv.python, *argv], scratch, env, umask=0o022)
-
-            def ask(answer: Path) -> None:
-                with self._venv(request) as venv:
-                    argv = ("-c", _ASK_BACKEND, root / build.path, answer / _JSON)
-                    self.runner.run(command(venv, *argv, *kinds)).check(BuildError, doing)
-                if not self.runner.dry_run:
-                    read = wheel_cache.InputLog(log, root)
-                    inputs.store(read.files | read.variables(listed), answer)
-
-            known = asked.ensure(ask) or not self.runner.dry_run
-            if more := json.loads((asked.path / _JSON).read_bytes()) if known else []:
-                request = self._request([*request.requirements[1:], *more], jax)
-            with self._venv(request) as venv:
-                # Unless it is told which, `build` makes the sdist, and the wheel from that.
-                flags = [] if "sdist" in kinds else ["--wheel"]
-                flags += ["--no-isolation", "--skip-dependency-check"]
-                places = ("--outdir", scratch / "out", root / build.path)
-                finished = self.runner.run(command(venv, "-m", "build", *flags, *places))
-            finished.check(BuildError, doing, _hint(source))
-            if self.runner.dry_run:
-                return
-            made = sorted((scratch / "out").glob("*.whl"))
-            if len(made) != 1:
-                message = f"{doing} ended without an error, and left {len(made) or 'no'} wheels"
-                raise BuildError(message, output=finished.tail)
-            metadata.read(made[0], "source")
-            for path in (*made, *(scratch / "out").glob("*.tar.gz")):
-                path.rename(folder / path.name)
-            read = wheel_cache.InputLog(log, root)
-            # First, since looking for variables reads the scripts.
-            used = (
-                source_reads.inputs_of(folder / made[0].name, tree, copy, read) if tree else set()
-            )
-            inputs.store(used | read.variables(listed) | wheel_cache.stored_inputs(asked), folder)
+            root = source.place_in(copy)
+            if not self.runner.dry_run:
+                source.copy_to(copy, self.cache)
+                if isinstance(source, Tree):
+                    source.copy_history(copy, self.runner)
+            compilers = {}
+            if not self.is_release:
+                compilers = ccache.variables(self.runner.environ, self.cache, scratch)
+            env = self._variables(build, venv, copy, compilers)
+            # File modes end up in the wheel, which must not differ with the caller's mask.
+            yield Command([venv.python], scratch, env, umask=0o022), root / build.path
 
     def _variables(
         self, build: Pep517Build, venv: Venv, copy: Path, compilers: Mapping[str, str]
@@ -224,6 +187,7 @@ class Pep517Builder:
         environ = {**self.runner.environ, **compilers}
         epoch = build.source.epoch if isinstance(build.source, Tree) else files.YEAR_1980
         return {
+            **self.environment.hidden,
             **{name: None for name in git.LOCATING_VARIABLES if name in environ},
             **compilers,
             **venv.activated(environ),
@@ -238,9 +202,9 @@ class Pep517Builder:
 
 
 def _scripts_in(folder: Path) -> dict[str, str]:
-    paths = [folder / name for name in buildenv.SCRIPTS]
+    paths = [folder / name for name in _SCRIPTS]
     scripts = {p.name: p.read_text("utf-8-sig", "replace") for p in paths if p.is_file()}
-    if not scripts.keys() & {"pyproject.toml", "setup.py"}:
+    if not scripts:
         raise ProjectError(
             f"{folder} has no pyproject.toml or setup.py to build from",
             hint="Check `wheels` under [tool.jaxci].",
@@ -257,7 +221,7 @@ def _static_requires(scripts: Mapping[str, str], build: Pep517Build) -> list[str
     requires = system.get("requires", _LEGACY_REQUIRES)
     if not isinstance(requires, list) or not all(isinstance(line, str) for line in requires):
         raise ProjectError(f"build-system.requires of {build.name} must be a list of strings")
-    return requires
+    return [*requires]
 
 
 def _hint(source: Tree | Sdist) -> str:

@@ -1,7 +1,7 @@
 """A cell's wheels, from its sources to a verified venv or to the output folder."""
 
 import copy
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -26,7 +26,6 @@ from jaxci.config.projects.requirements import TestRequirements
 from jaxci.results.record import BazelRecord, SourceRecord, WheelRecord
 from jaxci.system import BuildError, Cache, InstallError, Runner, SettingsError, background, console
 from . import (
-    buildenv,
     consistency,
     jax_set,
     locking,
@@ -37,6 +36,7 @@ from . import (
     project_needs,
 )
 from .audit import Auditor
+from .buildenv import BuildEnvironment
 from .collector import LocalWheels, NativeTools, WheelCollector
 from .jax_set import JaxPackage
 from .jax_solver import JaxSolver, Solution, Wanted
@@ -67,8 +67,6 @@ class Installation:
     """The variables that make a command use it."""
     own: Sequence[str]
     """The wheels that the project's tests are about."""
-    required: Collection[str]
-    """The packages that the project itself asks for, for its tests too."""
     provenance: Provenance
     stated: Sequence[str]
     """The test requirements, as `test-requires` would have them."""
@@ -112,9 +110,8 @@ class WheelProvider:
             runner.journal.note(f"the index is taken as it was on {installer.as_of[:10]}")
         self._resolver = resolver.Resolver(installer, cache, runner, pins, self._installed)
         self._solver = JaxSolver(session, wanted, self._resolver)
-        variables = [*project.config.build_inputs_env, *settings.exported]
-        toolkits = buildenv.toolkits(settings)
-        builder = Pep517Builder(self._resolver, self._venvs, cache, runner, variables, toolkits)
+        environment = BuildEnvironment.of(runner.environ, project.config.build_inputs_env, settings)
+        builder = Pep517Builder(self._resolver, self._venvs, cache, runner, environment)
         builder.is_release = settings[declared.ARTIFACT_TYPE] == "release"
         self._bazel = BazelClient(context)
         self._xla: list[SourceRecord] = []
@@ -242,8 +239,6 @@ class WheelProvider:
         interpreter = self._resolver.installer.interpreter
         consistency.check_python(found.wheels, interpreter)
         own = [wheel for wheel in found.wheels if wheel.name in found.own]
-        stated = metadata.requirements_of(own, needs.extras, needs.lines, interpreter)
-        required = {canonicalize_name(requirement.name) for requirement in stated}
         with ExitStack() as held:
             with self._runner.journal.step("environment") as step:
                 asked = self._resolver.asked
@@ -270,7 +265,6 @@ class WheelProvider:
                 venv,
                 env,
                 found.own,
-                required,
                 made,
                 needs.stated,
                 offers,
