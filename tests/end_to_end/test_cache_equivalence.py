@@ -78,6 +78,7 @@ BACKENDS = {
     },
     "hatchling": {
         "pyproject.toml": BUILD_SYSTEM.format("hatchling", "hatchling.build")
+        + "[tool.hatch.metadata]\nallow-direct-references = true\n"
         + "[tool.hatch.build.hooks.custom]\n"
         + '[tool.hatch.version]\nsource = "code"\npath = "tools/steps.py"\n'
         + 'expression = "version()"\n',
