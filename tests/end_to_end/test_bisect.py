@@ -173,9 +173,11 @@ def test_a_command_and_a_commit_on_a_merged_branch(project):
 
 def test_uncommitted_changes_need_no_good_end(project):
     head = commit(project, {})
-    project.write({SOURCE: "ANSWER = 0"})
+    project.write({SOURCE: "ANSWER = 0", "data.csv": "1,2"})
     project.run(TEST).failed()
     run = bisect(project).passed()
+    [note] = run.answer["notes"]
+    assert note.startswith("in the bad run, the change to data.csv was not saved")
     assert run.answer["culprits"] == [
         {"kind": "commit", "name": "demo", "good": head, "bad": head, "uncommitted": True}
     ]

@@ -40,8 +40,8 @@ def ci(tmp_path_factory, shared_cache):
     git(root, "clone", "-q", "--bare", "job", "origin.git")
     git(job.path, "remote", "add", "origin", f"file://{root}/origin.git")
     job.write({"demo/__init__.py": "ANSWER = 43\n", "new é.bin": b"\0\xff"})
-    job.write({"creds.json": "{}", "notes.txt": SECRET, "dump": f"\0{SECRET}", "gone": ""})
-    git(job.path, "add", "creds.json")
+    job.write({"creds.json": "{}", "notes.py": f"# {SECRET}", "dump": f"\0{SECRET}", "gone": ""})
+    git(job.path, "add", "new é.bin", "dump")
     git(job.path, "add", "--intent-to-add", "gone")
     (job.path / "gone").unlink()
     (job.path / "old.txt").unlink()
@@ -94,9 +94,10 @@ def test_a_failure_is_the_same_after_the_branch_and_the_index_have_moved_on(lapt
     assert "using the run's own demo-1.0" in run.output
     assert "build demo" not in run.output
     assert [line for line in run.stdout.splitlines() if line.startswith("differs:")] == [
-        "differs: the change to creds.json was not saved: it is named like a file of credentials",
+        "differs: the change to creds.json was not saved: it is not source code, and `git add` had "
+        "not been run on it",
         "differs: the change to dump was not saved: its changes hold a secret",
-        "differs: the change to notes.txt was not saved: its changes hold a secret",
+        "differs: the change to notes.py was not saved: its changes hold a secret",
         "differs: the files of demo are not the same",
     ]
 

@@ -204,6 +204,7 @@ def test_a_replay_keeps_line_ends(project, tmp_path, setting, attributes):
     git(project.path, "config", "core.autocrlf", setting)
     commit_all(project.path)
     project.write({"edited": b"b\r\na\r\n", "new": b"a\r\n"})
+    git(project.path, "add", "--intent-to-add", "new")
     replay = project.run("reproduce", project.run(TEST).passed().folder).passed()
     assert "nothing that the record holds differs" in replay.stdout
 

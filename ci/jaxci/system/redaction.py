@@ -29,6 +29,7 @@ _SHORTEST = 8
 _SHORTEST_END, _SHORTEST_CUT_END = 16, 4
 # A path, an address or a sentence. Base64 has slashes too, and no dot, hyphen or underscore.
 _HAS_COMMON_ENDS = re.compile(r" |/.*[._-]|[._-].*/")
+_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----")
 _ELLIPSIS = re.compile(r"(\.\.\.|…|\[\d+ chars\])")
 
 
@@ -89,6 +90,13 @@ class Redactor:
         if "?" in text or "&" in text:
             text = _URL_TOKEN.sub(rf"\g<1>{MASK}", text)
         return without_logins(text)
+
+    def finds_secret(self, text: str) -> bool:
+        """For what a mask would spoil, and so is left out whole. Pytest lowers keywords' case."""
+        lowered = text.lower()
+        if any(form.lower() in lowered for form in self._forms):
+            return True
+        return self(text) != text or bool(_PRIVATE_KEY.search(text))
 
     def _update(self) -> None:
         secrets = (s for s in self._secrets if not any(s in text for text in self._public))

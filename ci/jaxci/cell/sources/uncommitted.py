@@ -21,11 +21,12 @@ from .hashes import Hashes
 
 LARGEST_CHANGES = 16 << 20
 _HAS_SECRET = "its changes hold a secret"
-# Records are uploaded, and CI actions leave such files in the checkout.
-_LIKE_CREDENTIALS = re.compile(
-    r"(\.env(\.[^/]*)?|\.(netrc|pypirc|npmrc)|id_[a-z\d]+|[^/]*\.(pem|key|p12|pfx)"
-    r"|[^/]*(?<![a-z])(creds?|credentials?|secrets?|token)(?![a-z])[^/]*(?<!\.py))",
-    re.IGNORECASE,
+# The patch is uploaded with the record, and any other untracked file may hold credentials.
+# Shell scripts are not listed, since that is where people export them.
+_SOURCE_CODE = (
+    *("*.py", "*.pyi", "*.pyx", "*.pxd", "py.typed", "*.rs", "*.f90", "*.proto", "*.mlir"),
+    *("*.c", "*.cc", "*.cpp", "*.cxx", "*.h", "*.hh", "*.hpp", "*.cu", "*.cuh", "*.hip"),
+    *("CMakeLists.txt", "*.cmake", "meson.build", "BUILD", "BUILD.bazel", "*.bzl"),
 )
 _DESCRIPTION = "description.json"
 # The objects are thrown away, and the patch is to have the files' own line ends.
@@ -59,18 +60,19 @@ def save(home: Path, path: Path, context: Context) -> CheckoutRecord | None:
     record.line_ends = line_ends.converted(found.top, home, config, runner)
     changed = git.ask(runner, found.top, "status", "--porcelain", "-z", "--no-renames", "-uall")
     entries = (changed or "").split("\0")[:-1]
-    untracked = (entry[3:].rstrip("/") for entry in entries if entry[0] == "?")
-    new = {*file_list.without_leftovers(found.top, untracked, context.settings.outputs)}
-    new |= {entry[3:] for entry in entries if "A" in entry[:2]}
-    if names := sorted({entry[3:] for entry in entries if entry[0] != "?"} | new):
-        _save_changes(found, names, new, record, path, context.cache, runner)
+    tracked = {entry[3:] for entry in entries if entry[0] != "?"}
+    unknown = (entry[3:].rstrip("/") for entry in entries if entry[0] == "?")
+    untracked = {*file_list.without_leftovers(found.top, unknown, context.settings.outputs)}
+    if names := sorted(tracked | untracked):
+        _save_changes(found, names, untracked, record, path, context.cache, runner)
+    record.left_out = {redact(name): reason for name, reason in record.left_out.items()}
     return record
 
 
 def _save_changes(
     found: git.Checkout,
     names: list[str],
-    new: set[str],
+    untracked: set[str],
     record: CheckoutRecord,
     path: Path,
     cache: Cache,
@@ -78,7 +80,7 @@ def _save_changes(
 ) -> None:
     """The patch is kept in the cache, since git takes long over thousands of new files."""
     stats = {name: _stat(f"{found.top}/{name}") for name in names}
-    record.left_out = _unfit(found.top, stats, new)
+    record.left_out = _unfit(found.top, stats, untracked)
     kept = [name for name in names if name not in record.left_out]
     hashes = Hashes(cache, [found.top, CHANGES])
     contents = [_content(f"{found.top}/{name}", stats[name], hashes) for name in kept]
@@ -112,15 +114,17 @@ def _content(path: str, found: os.stat_result | None, hashes: Hashes) -> str:
     return str(Path(path).readlink()) if found and stat.S_ISLNK(found.st_mode) else ""
 
 
-def _unfit(top: Path, stats: Mapping[str, os.stat_result | None], new: set[str]) -> dict[str, str]:
+def _unfit(
+    top: Path, stats: Mapping[str, os.stat_result | None], untracked: set[str]
+) -> dict[str, str]:
     sizes = {name: found.st_size if found else 0 for name, found in stats.items()}
     reasons, total = {}, 0
-    for name in sorted(sizes, key=lambda name: (name in new, sizes[name])):
+    for name in sorted(sizes, key=lambda name: (name in untracked, sizes[name])):
         found = stats[name]
         if found and stat.S_ISDIR(found.st_mode) and (top / name / ".git").exists():
             reasons[name] = "it is a repository of its own"
-        elif name in new and _LIKE_CREDENTIALS.fullmatch(name.rpartition("/")[2]):
-            reasons[name] = "it is named like a file of credentials"
+        elif name in untracked and not files.matches(Path(name).name, *_SOURCE_CODE):
+            reasons[name] = "it is not source code, and `git add` had not been run on it"
         elif total + sizes[name] > LARGEST_CHANGES:
             reasons[name] = f"the changed files come to more than {LARGEST_CHANGES >> 20} MiB"
         else:
@@ -186,7 +190,7 @@ def _without_secrets(patch: bytes, record: CheckoutRecord) -> bytes:
     """Masking one would spoil the patch, so the whole file is left out."""
     kept = []
     for part in re.split(rb"(?m)^(?=diff --git )", patch):
-        if _has_secret(text := part.decode(errors="replace")):
+        if redact.finds_secret(text := part.decode(errors="replace")):
             name = text.partition("\n")[0].replace('"', "").rpartition(" b/")[2]
             record.left_out[name] = _HAS_SECRET
         else:
@@ -197,8 +201,4 @@ def _without_secrets(patch: bytes, record: CheckoutRecord) -> bytes:
 def _is_binary_with_secret(content: bytes) -> bool:
     """The patch has such a file encoded, where no secret would show."""
     texts = (content.decode(encoding, "replace") for encoding in ("utf-8", "utf-16"))
-    return b"\0" in content and any(map(_has_secret, texts))
-
-
-def _has_secret(text: str) -> bool:
-    return redact(text) != text or bool(re.search("-----BEGIN [A-Z ]*PRIVATE KEY-----", text))
+    return b"\0" in content and any(map(redact.finds_secret, texts))

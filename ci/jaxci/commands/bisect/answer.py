@@ -44,6 +44,7 @@ def as_json(found: Investigation | None, error: JaxciError | None) -> dict[str, 
         "culprits": [culprit.as_json() for culprit in found.culprits] if found else [],
         "pins": found.pins if found else [],
         "green_with_pins": bool(found and found.is_green),
+        "notes": [redact(note) for note in found.notes] if found else [],
         "trials": trials,
         "error": error and redact(error.message),
     }

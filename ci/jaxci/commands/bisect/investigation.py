@@ -55,7 +55,7 @@ class Investigation:
         if not every:
             raise JaxciError(
                 "nothing that a record holds differs between a run that passes and one that fails",
-                hint="It is flaky, or depends on a file that git ignores.",
+                hint="It is flaky, or depends on a file that is ignored or was not saved.",
             )
         old, new = factors.values_of(good), factors.values_of(bad)
 

@@ -8,7 +8,7 @@ import msgspec
 
 from jaxci.cell import last_green
 from jaxci.cell.context import Context
-from jaxci.commands.reproduce import environment, plan
+from jaxci.commands.reproduce import differences, environment, plan
 from jaxci.commands.reproduce.checkout import CheckoutRestorer
 from jaxci.config import declared
 from jaxci.results import record as records
@@ -58,8 +58,9 @@ def investigation(
     settings, cache = context.settings, context.cache
     restorer = CheckoutRestorer(here, settings.outputs, cache, context.runner)
     history = History(bad, restorer.restore(bad, beside), context)
-    for difference in restorer.differences:
-        context.journal.note(difference)
+    notes = [f"in the bad run, {difference}" for difference in restorer.differences]
+    for note in notes:
+        context.journal.note(note)
     folder = cache.folder("bisections", files.digest(msgspec.to_builtins(bad)))
     if not cache.take(folder):
         raise RecordError("another `bisect` is at work on this record")
@@ -79,7 +80,7 @@ def investigation(
     failure = Failure.of(bad)
     history.keep_if_new(failure.files)
     replayer = Replayer(history, kept, settings, train, _baseline(bad, history.home, kept))
-    return Investigation(Trials(replayer, failure, folder, repeat), history)
+    return Investigation(Trials(replayer, failure, folder, repeat), history, notes=notes)
 
 
 def _baseline(bad: Record, home: Path, kept: Path) -> Path | None:
@@ -131,6 +132,8 @@ def good_end(named: str | None, bad: Record, here: Path, history: History) -> Go
 def _of_record(good: Record, beside: Path, history: History, *, is_guess: bool) -> GoodEnd:
     if good.checkout and history.bad.checkout:
         history.require(good.checkout.commit)
+        for difference in differences.unsaved(good.checkout):
+            history.context.journal.note(f"in the good run, {difference}")
         if changes := good.checkout.changes:
             if not (beside / CHANGES).is_file() or files.sha256(beside / CHANGES) != changes:
                 raise RecordError(f"the good run had uncommitted changes, which {beside} lacks")

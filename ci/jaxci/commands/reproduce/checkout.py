@@ -12,6 +12,7 @@ from jaxci.config.settings.urlref import UrlRef, is_url, without_login
 from jaxci.results.record import CheckoutRecord, Record
 from jaxci.results.recorder import CHANGES
 from jaxci.system import Cache, RecordError, Runner, SourceError, files
+from .differences import unsaved
 
 _STATE = "state.json"
 
@@ -78,9 +79,7 @@ class CheckoutRestorer:
         return top
 
     def _patch(self, wanted: CheckoutRecord, path: Path) -> Path | None:
-        self.differences += [
-            f"the change to {name} was not saved: {why}" for name, why in wanted.left_out.items()
-        ]
+        self.differences += unsaved(wanted)
         if not wanted.changes:
             return None
         if not path.is_file() or files.sha256(path) != wanted.changes:

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping
 
 from jaxci.cell.testing import device_proof
 from jaxci.config.settings.declared import SETTINGS
-from jaxci.results.record import Record
+from jaxci.results.record import CheckoutRecord, Record
 from jaxci.system import console
 from .environment import moved
 
 _INCIDENTAL = re.compile(r"/[^:\"'\n]*/|0x[0-9a-f]+|\btmp\w{8}|\b[\d.]+ ?m?s\b")
+_MOST_NAMED = 20
 
 
 def between(run: Record, replay: Record, *, narrowed: bool) -> Iterator[str]:
@@ -44,6 +45,16 @@ def between(run: Record, replay: Record, *, narrowed: bool) -> Iterator[str]:
         is_other = before.sha256 and wheel.sha256 and before.sha256 != wheel.sha256
         if is_other and run.packages.get(wheel.name) == replay.packages.get(wheel.name):
             yield f"the wheel of {wheel.name} has another hash"
+
+
+def unsaved(checkout: CheckoutRecord) -> list[str]:
+    """The run's changes that no replay has. A folder of data can be thousands of files."""
+    left_out = sorted(checkout.left_out.items())
+    lines = [f"the change to {name} was not saved: {why}" for name, why in left_out[:_MOST_NAMED]]
+    if more := len(left_out) - len(lines):
+        count = console.plural(more, "more file")
+        lines.append(f"nor were those to {count}: the record names them under checkout.left_out")
+    return lines
 
 
 def verdict(run: Record, replay: Record) -> str:
