@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import NoReturn
 
 # Resolutions are left out, or CI would never see a new release, and so are venvs, for their size.
-CACHED = ("wheels", "audits", "build-requires", "compiled", "history", "changed")
+# Any pull request can read these, so a build's requirements, whose URLs can have logins, stay out.
+CACHED = ("wheels", "audits", "compiled", "history", "changed")
 RECORDED = r"(test|check|build|bazel|run|images|perf)\b"
 NEEDED = Path("test-artifacts", "needed")
 

@@ -402,3 +402,26 @@ def test_watch_sees_an_edit_to_a_package_that_jax_itself_imports(project):
         assert "2 passed, 1 failed" in screen.screen
         screen.type("\x03")
         assert screen.status() == 0
+
+
+def test_no_secret_is_among_the_notes_and_each_test_still_counts(project):
+    secrets = {"A_TOKEN": "made-up-0123456789", "B_TOKEN": "made-up-9876543210"}
+    test = """\
+        import demo, os, pytest
+        @pytest.mark.parametrize("token", [os.environ["A_TOKEN"], os.environ["B_TOKEN"]])
+        def test_login(token): assert demo
+        """
+    project.write({"tests/test_hub.py": test, ".gitignore": "local.py\n"})
+    project.write({"tests/test_local.py": "import demo, local\ndef test_it(): assert local.WORD"})
+    project.write({"tests/local.py": "WORD = 'unknown_to_jaxci'"})
+    commit_all(project.path)
+    assert changed(project, **secrets).passed().counts == {"passed": 5}
+    edit(project, "WORD", "OTHER = WORD", "tests/local.py")
+    run = changed(project, **secrets).passed()
+    assert run.counts == {"passed": 5}
+    assert run.reasons == {
+        "hub": "its results hold a secret, so they were not kept",
+        "local": "tests/local.py changed",
+    }
+    kept = [*project.notes().iterdir(), *project.history(TEST).iterdir()]
+    assert not [path for path in kept if re.search(b"made-up|unknown_to", path.read_bytes())]

@@ -8,6 +8,7 @@ import msgspec
 
 from jaxci.results.cases import Case
 from jaxci.system import SettingsError, files
+from jaxci.system.redaction import redact
 
 
 class History(msgspec.Struct):
@@ -39,7 +40,10 @@ def load(path: Path) -> History:
 
 
 def save(history: History, path: Path) -> None:
-    files.write(path, msgspec.json.encode(history))
+    """Without the tests whose ids hold a secret, since CI publishes the file."""
+    public = History(_without_secrets(history.durations))
+    public.failed_with_cache = history.failed_with_cache - _secret_ids(history.failed_with_cache)
+    files.write(path, msgspec.json.encode(public))
 
 
 def read_shared(path: Path) -> dict[str, float]:
@@ -54,5 +58,19 @@ def read_shared(path: Path) -> dict[str, float]:
 
 def write_shared(path: Path, durations: Mapping[str, float]) -> None:
     """Adds to the file, a test to a line, so that it can be committed."""
-    merged = {**(read_shared(path) if path.exists() else {}), **durations}
+    known = read_shared(path) if path.exists() else {}
+    merged = _without_secrets({**known, **durations})
     files.write(path, msgspec.json.format(msgspec.json.encode(merged, order="sorted")) + b"\n")
+
+
+def _without_secrets(durations: Mapping[str, float]) -> dict[str, float]:
+    """A mask could give two tests one id. A test with no duration counts as an average one."""
+    secret = _secret_ids(durations)
+    return {name: seconds for name, seconds in durations.items() if name not in secret}
+
+
+def _secret_ids(ids: Collection[str]) -> set[str]:
+    # One look at them all is much quicker, and nearly always enough.
+    if not redact.finds_secret("\n".join(ids)):
+        return set()
+    return set(filter(redact.finds_secret, ids))

@@ -80,7 +80,7 @@ class NoteTaker:
     def _keep(self, name: str) -> str:
         """Keeps the file's text, to tell later what has changed in it."""
         content = self._now.content(name)
-        if content and not self._store.has(content):
+        if content and self._now.is_public(name) and not self._store.has(content):
             text = self._now.text(name)
             if hashlib.sha256(text).hexdigest() == content:
                 self._store.write(content, text)

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from jaxci.results.cases import Case
 from jaxci.system import files
+from jaxci.system.redaction import redact
 
 T = TypeVar("T")
 Kind = Literal["read", "listed", "probed", "searched", "variable"]
@@ -71,8 +72,27 @@ class Note(Struct):
         return is_named or f"\n{path}/" in self.order or f"\n{path}.py" in self.order
 
 
+def _withheld(note: Note) -> Note:
+    """Says only why the file has to run again."""
+    return Note(
+        conditions={},
+        modules={},
+        inputs=[],
+        data_files="",
+        order="",
+        names=set(),
+        reads_docs=False,
+        is_coarse=False,
+        doubt="its results hold a secret, so they were not kept",
+        has_passed=note.has_passed,
+    )
+
+
 class Store:
-    """Notes, and the texts and lists that they name by digest. A damaged file counts as missing."""
+    """Notes, and the texts and lists that they name by digest. A damaged file counts as missing.
+
+    CI publishes the folder, so what holds a secret is not kept. That can only make more tests run.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -90,11 +110,17 @@ class Store:
         return None
 
     def save(self, name: str, value: object) -> None:
-        self.write(name, msgspec.msgpack.encode(value))
+        is_kept = self.write(name, msgspec.msgpack.encode(value))
+        if not is_kept and isinstance(value, Note):
+            self.write(name, msgspec.msgpack.encode(_withheld(value)))
 
-    def write(self, name: str, content: bytes) -> None:
+    def write(self, name: str, content: bytes) -> bool:
         self._used.add(name)
+        if redact.finds_secret(content.decode(errors="replace")):
+            self.remove(name)
+            return False
         files.write(self._folder / name, content)
+        return True
 
     def has(self, name: str) -> bool:
         was_used = name in self._used

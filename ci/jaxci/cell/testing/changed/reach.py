@@ -141,7 +141,8 @@ class Reach:
         text = self._text(file) if file else self._store.read(content)
         if text is None or hashlib.sha256(text).hexdigest() != content:
             return None
-        if made := outline.of(text):
+        made = outline.of(text)
+        if made and (not file or self._now.is_public(file)):
             self._store.save(name, made)
         return made
 

@@ -169,6 +169,10 @@ class Snapshot:
         found |= {INSTALLED + n: h for n, h in self.installed.items() if ".dist-info/" not in n}
         return {name: "" if name.endswith(".py") else content for name, content in found.items()}
 
+    def is_public(self, name: str) -> bool:
+        """Whether its text may be kept. One that git ignores, or from elsewhere, may be private."""
+        return name in self.data_files
+
     def save(self) -> None:
         self._hashes.save()
 
