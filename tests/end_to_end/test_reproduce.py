@@ -124,6 +124,8 @@ def test_a_shell_and_another_backend(laptop):
     laptop.replay("--backend", "cpu", "--failed").failed(FAILURE)
     [work] = laptop.workspace.cache.glob("*/replays/*/project/work.txt")
     assert work.read_text() == "mine\n"
+    said = f"Kept {work.parents[1]}"
+    assert said in laptop.workspace.run("clean", "--dry-run").passed().stdout
 
 
 def test_a_shard_that_was_killed_outright(project):

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from jaxci.cli import registry
+from jaxci.system import Cache, Journal
 from support import PYTHON
 from support.running import BUILD, JAXCI, TEST, snapshot
 
@@ -151,7 +152,11 @@ def test_clean_removes_only_what_jaxci_made(project, tmp_path):
     project.run(BUILD).passed()
     project.run("clean", "--dry-run", "--artifacts").passed()
     assert list(project.path.glob("cache/jaxci-1/wheels/*/*.whl"))
+    with Cache(project.path / "cache", Journal()) as cache:
+        cache.keep(edited := cache.folder("replays", "key"))
     project.run("clean", "--artifacts").passed()
+    assert list(project.path.glob("cache/jaxci-1/*/*/")) == [edited]
+    project.run("clean", "--replays").passed()
     assert not list(project.path.glob("cache/jaxci-1/*/*/"))
     assert not (project.path / "test-artifacts" / BUILD).exists()
     assert all((project.path / name).exists() for name in theirs)

@@ -45,6 +45,11 @@ def reproduce(session: nox.Session, folder: Path, description: str) -> bool:
         _show_as_command(planned.spec)
         replay = None
         if not options.dry_run:
+            if asked.shell:
+                restorer.keep(home)
+                journal.note(
+                    f"{home} is kept until {console.as_typed('nox -s clean -- --replays')}"
+                )
             planned.lay_out(run)
             replay = dispatch.run_cell(planned.spec)
         _conclude(run, replay, known, asked)

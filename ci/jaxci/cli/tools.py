@@ -52,16 +52,23 @@ def doctor(session: nox.Session, folder: Path, description: str) -> bool:
 def clean(session: nox.Session, folder: Path, description: str) -> bool:
     parser = flags.Parser(session.name, description)
     parser.switch("--artifacts", "also remove the records, JUnit files and logs of past runs")
+    parser.switch("--replays", "also remove the copies that `reproduce --shell` opened")
     parser.switch("--dry-run", "say what would be removed, and change nothing")
     options = parser.parse_args(session.posargs)
     _, loaded = loader.load(folder, options.env)
     cache = Cache(loaded[declared.CACHE_DIR], Journal())
-    sizes = {path: files.tree_size(path) for path in cache.contents()}
-    removed = [path for path in sizes if options.dry_run or cache.remove(path)]
+    entries = cache.contents()
+    kept = [] if options.replays else list(filter(cache.is_kept, entries))
+    sizes = files.tree_sizes(path for path in entries if path not in kept)
+    removed = list(sizes)
+    if not options.dry_run:
+        removed = [path for path in sizes if cache.remove(path, even_kept=options.replays)]
     verb = "Would remove" if options.dry_run else "Removed"
     console.say(f"{verb} {console.size(sum(map(sizes.__getitem__, removed)))} from {cache.root}")
     if len(removed) < len(sizes):
         console.say(f"Kept {len(sizes) - len(removed)} entries that a running job is using")
+    for path in kept:
+        console.say(f"Kept {path}, which may hold your edits. --replays removes it")
     if options.artifacts:
         artifacts = loaded[declared.ARTIFACTS_DIR]
         if not options.dry_run:

@@ -16,6 +16,7 @@ from .journal import Journal
 from .locks import Lock
 
 _STAMP = "stamp.json"
+_KEPT = "kept-by-jaxci"
 _LOCKS = "locks"
 _SCRATCH = "scratch"
 _TAG = "Signature: 8a477f597d28d172789f06886806bc55\n# jaxci's cache: `jaxci -s clean` frees it.\n"
@@ -106,11 +107,20 @@ class Cache:
             return self._lock_path(path, "use").stat().st_mtime
         return 0
 
-    def remove(self, path: Path) -> bool:
-        """Removes an entry, unless a run is using it."""
+    def keep(self, path: Path) -> None:
+        """Marks an entry as holding the user's own work, which nothing could make again."""
+        (path / _KEPT).touch()
+
+    def is_kept(self, path: Path) -> bool:
+        return (path / _KEPT).is_file()
+
+    def remove(self, path: Path, *, even_kept: bool = False) -> bool:
+        """Removes an entry, unless a run is using it or it is kept."""
         self._prepare(path)
         with self.lock(path, "use") as lock:
             if not lock.try_acquire():
+                return False
+            if self.is_kept(path) and not even_kept:
                 return False
             (path / _STAMP).unlink(missing_ok=True)
             files.remove_tree(path)

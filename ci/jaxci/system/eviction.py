@@ -12,23 +12,32 @@ from .cache import Cache
 _TRUSTED_SECONDS = 3600
 # Its files are independent of each other, so the oldest can go while it is in use.
 _DIVISIBLE = "compiled"
+# Or a full cache would be measured whole after every run.
+_SHARE_LEFT = 0.9
+_MEMO = "sizes.json"
 
 
 def enforce(cache: Cache, limit: int) -> None:
-    """Removes entries until the cache is within `limit` bytes. Those in use stay."""
-    used = {
-        path: cache.last_used(path) for path in cache.contents() if path.parent.name != "scratch"
-    }
-    sizes = _sizes(cache, used)
-    excess = sum(sizes.values()) - limit
+    """Removes entries until the cache is within `limit` bytes. Those in use or kept stay."""
+    used = {}
+    for path in cache.contents():
+        if path.parent.name != "scratch" and not cache.is_kept(path):
+            used[path] = cache.last_used(path)
+    if _estimate(cache, used) <= limit:
+        return
+    # A shared file counts for its latest user, since only removing that one frees it.
+    sizes = files.tree_sizes(sorted(used, key=used.__getitem__, reverse=True))
+    total = sum(sizes.values())
+    target = limit * _SHARE_LEFT if total > limit else limit
     kinds: Counter[str] = Counter()
-    left = excess
-    for path in sorted(used, key=used.__getitem__):
-        if left > 0 and cache.remove(path):
-            left -= sizes[path]
-            kinds[path.parent.name] += sizes[path]
-    if left > 0:
-        kinds[_DIVISIBLE] += _remove_oldest_programs(cache, left)
+    for path in reversed(list(sizes)):
+        if total > target and cache.remove(path):
+            total -= sizes[path]
+            kinds[path.parent.name] += sizes.pop(path)
+    now = time.time()
+    files.write_json(cache.root / _MEMO, {_name(path): [sizes[path], now] for path in sizes})
+    if total > limit:
+        kinds[_DIVISIBLE] += _remove_oldest_programs(cache, total - limit)
     if freed := kinds.total():
         largest = ", ".join(kind for kind, _ in (+kinds).most_common(3))
         cache.journal.note(
@@ -37,22 +46,31 @@ def enforce(cache: Cache, limit: int) -> None:
         )
 
 
-def _sizes(cache: Cache, used: dict[Path, float]) -> dict[Path, int]:
-    memo, now = cache.root / "sizes.json", time.time()
-    known = files.read_json_object(memo)
-    current = {}
+def _name(path: Path) -> str:
+    return f"{path.parent.name}/{path.name}"
+
+
+def _estimate(cache: Cache, used: dict[Path, float]) -> int:
+    """The cache's size, from remembered ones. A new entry's shared files count again here."""
+    known, now = files.read_json_object(cache.root / _MEMO), time.time()
+    if not known.keys() <= set(map(_name, used)):
+        # An entry that has gone may have stood for files that others still share.
+        known = {}
+    current: dict[str, list[float]] = {}
+    stale = []
     for path, when in used.items():
-        name = f"{path.parent.name}/{path.name}"
-        match known.get(name):
+        match known.get(_name(path)):
             case [int(size), float(measured)] if (
                 when < measured or now - measured < _TRUSTED_SECONDS
             ):
-                current[name] = [size, measured]
+                current[_name(path)] = [size, measured]
             case _:
-                current[name] = [files.tree_size(path), now]
+                stale.append(path)
+    for path, size in files.tree_sizes(stale).items():
+        current[_name(path)] = [size, now]
     if current != known:
-        files.write_json(memo, current)
-    return {cache.root / name: int(size) for name, (size, _) in current.items()}
+        files.write_json(cache.root / _MEMO, current)
+    return int(sum(size for size, _ in current.values()))
 
 
 def _remove_oldest_programs(cache: Cache, excess: int) -> int:
@@ -64,5 +82,5 @@ def _remove_oldest_programs(cache: Cache, excess: int) -> int:
         if freed < excess:
             path.unlink(missing_ok=True)
             freed += size
-    (cache.root / "sizes.json").unlink(missing_ok=True)
+    (cache.root / _MEMO).unlink(missing_ok=True)
     return freed

@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -142,10 +142,21 @@ def remove_tree(path: Path) -> None:
         shutil.rmtree(path)
 
 
-def tree_size(path: Path) -> int:
-    total = 0
+def tree_sizes(paths: Iterable[Path]) -> dict[Path, int]:
+    """The size of each folder. A file with several hard links counts once, in the first."""
+    sizes = dict.fromkeys(paths, 0)
+    seen: set[tuple[int, int]] = set()
+    for path in sizes:
+        for found in _stats_under(path):
+            inode = (found.st_dev, found.st_ino)
+            if inode not in seen:
+                seen.add(inode)
+                sizes[path] += found.st_size
+    return sizes
+
+
+def _stats_under(path: Path) -> Iterator[os.stat_result]:
     for folder, _, names in os.walk(path):
         for name in names:
             with suppress(OSError):
-                total += os.lstat(f"{folder}/{name}").st_size
-    return total
+                yield os.lstat(f"{folder}/{name}")

@@ -123,6 +123,36 @@ def test_the_least_recently_used_entries_go_first(tmp_path):
         assert [name for name, path in paths.items() if path.exists()] == ["d"]
 
 
+def test_a_file_with_several_hard_links_counts_once(tmp_path):
+    (tmp_path / "package").write_bytes(bytes(10_000))
+    venvs = []
+    for number in range(5):
+        with Cache(tmp_path, Journal()) as cache:
+            venvs.append(cache.folder("venvs", number))
+            (venvs[-1] / "package").hardlink_to(tmp_path / "package")
+        eviction.enforce(Cache(tmp_path, Journal()), 15_000)
+    assert all(path.exists() for path in venvs)
+
+    # The file still counts when the entry that it was counted in has gone.
+    assert cache.remove(venvs.pop())
+    eviction.enforce(cache, 5_000)
+    assert not any(path.exists() for path in venvs)
+
+
+def test_a_kept_entry_goes_only_when_asked_and_crowds_out_no_other(tmp_path):
+    other = ensure(tmp_path, [])
+    with Cache(tmp_path, Journal()) as cache:
+        kept = cache.folder("replays", "key")
+        (kept / "work").write_bytes(bytes(10_000))
+        cache.keep(kept)
+    eviction.enforce(cache, 5_000)
+    assert other.exists()
+    assert not cache.remove(kept)
+    assert (kept / "work").exists()
+    assert cache.remove(kept, even_kept=True)
+    assert not kept.exists()
+
+
 def test_processes_are_found_without_proc(tmp_path, monkeypatch):
     """As on macOS."""
     monkeypatch.setattr(processes, "_PROC", tmp_path)

@@ -14,6 +14,7 @@ from jaxci.results.recorder import CHANGES
 from jaxci.system import Cache, RecordError, Runner, SourceError, files
 from .differences import unsaved
 
+_KIND = "replays"
 _STATE = "state.json"
 
 
@@ -56,6 +57,15 @@ class CheckoutRestorer:
                 self._stamp(top)
             return top / wanted.folder
 
+    def keep(self, home: Path) -> None:
+        """Keeps the copy from `clean` and eviction, whether or not it comes to be edited.
+
+        Work can be where no comparison of sources would see it: a stash, a branch, an ignored file.
+        """
+        for entry in self.cache.contents(_KIND):
+            if home.is_relative_to(entry):
+                self.cache.keep(entry)
+
     def _copy(self, record: Record) -> Path:
         is_bundled = record.project.get("kind") == "bundled"
         if not is_bundled and not any(source.kind == "folder" for source in record.sources[:1]):
@@ -93,12 +103,14 @@ class CheckoutRestorer:
     def _place(self, key: object) -> tuple[Path, bool]:
         """An earlier copy, unless someone has worked in it: that one is left as it is."""
         for number in itertools.count():
-            entry = self.cache.entry("replays", [key, number])
+            entry = self.cache.entry(_KIND, [key, number])
             # A replay that is running has its copy to itself.
             if not (self.runner.dry_run or self.cache.take(entry.path)):
                 continue
             top = entry.path / "project"
             state = files.read_json_object(entry.path / _STATE)
+            if not state and self.cache.is_kept(entry.path):
+                continue
             if not state and not self.runner.dry_run:
                 files.remove_tree(entry.path)
                 entry.path.mkdir()
