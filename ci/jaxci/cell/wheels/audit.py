@@ -14,10 +14,12 @@ from msgspec import structs
 from jaxci.cell.venvs.request import Wheel
 from jaxci.config.projects.project import AuditPolicy
 from jaxci.system import AuditError, Cache, Command, Runner, files
-from . import audit_excluding, audit_policy, metadata
+from . import audit_contents, audit_excluding, audit_policy, audit_run_paths, metadata
 from .audit_policy import Abi3Report, AuditVerdict, AuditwheelReport
 
 _VERDICT = "verdict.json"
+# Raise it with any change to the checks or the repair, so that cached results are made again.
+_REVISION = "2"
 
 
 @dataclass
@@ -38,6 +40,7 @@ class Auditor:
         if not wheel.sha256:
             self.runner.journal.note("a wheel with native code then goes through auditwheel")
             return wheel
+        audit_contents.check_lfs_pointers(wheel.path)
         if sys.platform != "linux":
             if any(tag.platform != "any" for tag in metadata.tags(wheel.path)):
                 self.runner.journal.note(f"{wheel.name} is not audited: auditwheel is for Linux")
@@ -62,7 +65,9 @@ class Auditor:
                 # The libraries that go into the wheel are inputs as much as the wheel is.
                 copied = [files.sha256(Path(path)) for path in hosted if Path(path).is_file()]
                 repaired = self.cache.entry("wheels", [key, copied])
-                step.cached &= repaired.ensure(lambda to: self._repair(wheel.path, verdict, to))
+                step.cached &= repaired.ensure(
+                    lambda to: self._repair(wheel.path, verdict, hosted, to)
+                )
                 if self.runner.dry_run and not step.cached:
                     return wheel
                 [(path, sha256)] = repaired.hashes().items()
@@ -78,6 +83,7 @@ class Auditor:
         metadata.verify_record(wheel)
         finished.check(AuditError, f"auditing {wheel.name}", finished.stdout.strip())
         self._check_stable_abi(wheel)
+        self._check_stacks(wheel)
         report = msgspec.json.decode(finished.stdout, type=AuditwheelReport)
         report = self._without_external_needs(wheel, report)
         verdict = audit_policy.judge(
@@ -111,7 +117,11 @@ class Auditor:
             )
         finished.check(AuditError, f"checking the abi3 tag of {wheel.name}")
 
-    def _repair(self, wheel: Path, verdict: AuditVerdict, folder: Path) -> None:
+    def _check_stacks(self, wheel: Path) -> None:
+        with self.cache.scratch("audit") as scratch:
+            audit_contents.check_stacks(wheel, scratch)
+
+    def _repair(self, wheel: Path, verdict: AuditVerdict, hosted: list[str], folder: Path) -> None:
         excludes = [f"--exclude={name}" for name in verdict.external]
         command = self._auditwheel("repair", "--plat=auto", *excludes, "-w", folder, wheel)
         hint = "A library to bundle must be installed here, or be on LD_LIBRARY_PATH."
@@ -119,6 +129,12 @@ class Auditor:
         if self.runner.dry_run:
             return
         [repaired] = folder.glob("*.whl")
+        if verdict.bundle:
+            # A bundled library can need its own run path only to reach an external one.
+            libraries = hosted if verdict.external else []
+            command = self._python(audit_run_paths.__file__, wheel, repaired, *libraries)
+            self.runner.run(command).check(AuditError, f"repairing {wheel.name}")
+            self._check_stacks(repaired)
         metadata.verify_record(repaired)
         with zipfile.ZipFile(wheel) as before, zipfile.ZipFile(repaired) as after:
             added = {*after.namelist()} - {*before.namelist()}
@@ -134,25 +150,26 @@ class Auditor:
     def _linked_by(self, wheel: Path) -> set[str]:
         from auditwheel.elfutils import elf_file_filter, elf_read_dt_needed
 
-        with self.cache.scratch("audit") as scratch, zipfile.ZipFile(wheel) as archive:
-            archive.extractall(scratch)
-            binaries = elf_file_filter(path for path in scratch.rglob("*") if path.is_file())
+        with self.cache.scratch("audit") as scratch:
+            binaries = elf_file_filter(audit_contents.unpack(wheel, scratch))
             return {name for path, _ in binaries for name in elf_read_dt_needed(path)}
 
     def _auditwheel(self, *argv: str | Path) -> Command:
+        return self._python("-m", "auditwheel", *argv)
+
+    def _python(self, *argv: str | Path) -> Command:
         # patchelf lies beside jaxci's own scripts, which need not be on PATH.
         search = os.pathsep.join(
             [sysconfig.get_path("scripts"), self.runner.environ.get("PATH", "")]
         )
         env = {"PATH": search, "SOURCE_DATE_EPOCH": str(files.YEAR_1980)}
-        argv = (sys.executable, "-P", "-m", "auditwheel", *argv)
-        return Command(argv, Path.cwd(), env, umask=0o022)
+        return Command([sys.executable, "-P", *argv], Path.cwd(), env, umask=0o022)
 
 
 def _version() -> list[str]:
     from importlib.metadata import version
 
-    return [version("auditwheel"), version("abi3audit")]
+    return [_REVISION, version("auditwheel"), version("abi3audit")]
 
 
 def _describe(wheel: Path, verdict: AuditVerdict) -> str:

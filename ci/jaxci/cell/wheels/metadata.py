@@ -23,7 +23,7 @@ _SHARED_LIBRARY = re.compile(r"\.so(\.\d+)*$")
 
 
 def read(path: Path, origin: str, sha256: str = "") -> Wheel:
-    with _opened(path) as archive:
+    with opened(path) as archive:
         name, version, _, _ = parse_wheel_filename(path.name)
         fields, _ = parse_email(archive.read(dist_info_member(archive, "METADATA")))
     return Wheel(
@@ -80,7 +80,7 @@ def suits_any_python(path: Path) -> bool:
 def is_native(path: Path) -> bool:
     """Whether it holds ELF files, whatever its tag says."""
     claims_pure = all(tag.platform == "any" for tag in tags(path))
-    with _opened(path) as archive:
+    with opened(path) as archive:
         for member in archive.infolist():
             if _SHARED_LIBRARY.search(member.filename) or not claims_pure:
                 with archive.open(member) as file:
@@ -90,7 +90,7 @@ def is_native(path: Path) -> bool:
 
 
 def verify_record(path: Path) -> None:
-    with _opened(path) as archive:
+    with opened(path) as archive:
         record = dist_info_member(archive, "RECORD")
         listed = {
             row[0]: row[1] for row in csv.reader(archive.read(record).decode().splitlines()) if row
@@ -109,7 +109,7 @@ def verify_record(path: Path) -> None:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
+def opened(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
             yield archive

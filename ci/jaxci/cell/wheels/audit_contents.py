@@ -1,0 +1,50 @@
+"""Finds files in a wheel that users could not use, and that auditwheel lets pass."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from jaxci.system import AuditError
+from . import metadata
+
+_POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/v1\r?\n(.*\n)*oid sha256:")
+# By Git LFS's specification.
+_LARGEST_POINTER = 1024
+_EXECUTABLE = 1
+
+
+def check_lfs_pointers(wheel: Path) -> None:
+    with metadata.opened(wheel) as archive:
+        for member in archive.infolist():
+            if member.file_size < _LARGEST_POINTER and _POINTER.match(archive.read(member)):
+                raise AuditError(
+                    f"{member.filename} in {wheel.name} is a Git LFS pointer, and not the data",
+                    hint="Install Git LFS, and run `git lfs pull` before the build.",
+                )
+
+
+def check_stacks(wheel: Path, scratch: Path) -> None:
+    """From 2.41 on, glibc does not load a library that asks for an executable stack."""
+    from auditwheel.elfutils import elf_file_filter
+
+    for path, binary in elf_file_filter(unpack(wheel, scratch)):
+        if _has_executable_stack(binary):
+            raise AuditError(
+                f"{path.relative_to(scratch)} in {wheel.name} asks for an executable stack, "
+                "which glibc 2.41 and later refuse to a library",
+                hint="Link it with -Wl,-z,noexecstack. The usual cause is an assembly file "
+                "without a .note.GNU-stack section.",
+            )
+
+
+def unpack(wheel: Path, scratch: Path) -> list[Path]:
+    with metadata.opened(wheel) as archive:
+        archive.extractall(scratch)
+    return sorted(path for path in scratch.rglob("*") if path.is_file())
+
+
+def _has_executable_stack(binary: Any) -> bool:
+    for segment in binary.iter_segments("PT_GNU_STACK"):
+        return bool(segment["p_flags"] & _EXECUTABLE)
+    # On x86, that is what a library gets by saying nothing. A GPU's code says nothing either.
+    return binary["e_type"] == "ET_DYN" and binary["e_machine"] in ("EM_X86_64", "EM_386")
