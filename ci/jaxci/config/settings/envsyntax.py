@@ -15,12 +15,14 @@ _STARTS_ASSIGNMENT = re.compile(rf"{_NAME}=")
 _FOREIGN = re.compile(rf"(set\s+\"?{_NAME}\s*=|setenv\s|\$env:|{_NAME}:\s|[\w.-]*[.-][\w.-]*\s*=)")
 _HERE_DOCUMENT = re.compile(r"<<-?\s*(['\"]?)(\w+)\1")
 _NEXT_COMMAND = re.compile(r";;?(?=\s|$)|(?<=\s)(&&|\|\|)(?=\s)")
-# A builtin that gets the variable for its own run, a pipe, a redirection or a background job.
-_BASH_GOES_ON = re.compile(
-    r"^\S*\s+(source|\.|eval|exec|export|read|mapfile|declare)\s|\s(\||\d?>>?|<)\s|\s&$"
-)
+# A pipe, a redirection or a background job.
+_BASH_GOES_ON = re.compile(r"\s(\||\d?>>?|<)\s|\s&$")
+_END_OF_WORD = re.compile(r"[\s;]|&&|\|\|")
+# No program is named like an option or a number, and a bracket there is an error to Bash.
+_NO_COMMAND = re.compile(r"(?:[\s;&|]|\\\n)*(?:[-(#]|[\d.]*\d(?!\S)|$)")
 _OPENERS = (("$(", ")"), ("${", "}"), ("`", "`"), ('"', '"'), ("$'", "$'"), ("'", "'"))
 _NO_BREAK_SPACE = "\u00a0"
+_BLANKS = " \t" + _NO_BREAK_SPACE
 _CURLY_QUOTES = "\u201c\u201d\u2018\u2019"
 _QUOTE_IT = "Put the whole value in single quotes to take it as it is."
 
@@ -63,6 +65,7 @@ def _statement(source: str, start: int) -> tuple[str, int]:
         value = _scan(source, assignment.end(), comment_first=bool(assignment["gap"]))
         # `export` is dropped: every variable is exported anyway, and it hides a failed $(...).
         text = _value(assignment["name"], value, exported=bool(assignment["export"]))
+        _refuse_command(assignment, value, is_quoted_here=text != value.text.rstrip(_BLANKS))
         return f"{assignment['name']}{assignment['op']}{text}", _after_documents(source, value)
     if _FOREIGN.match(source, start):
         raise _AmbiguousError(
@@ -79,7 +82,7 @@ def _value(name: str, value: _ShellText, *, exported: bool) -> str:
     def ambiguous(cause: str, hint: str = _QUOTE_IT) -> _AmbiguousError:
         return _AmbiguousError(f"the value of {name} {cause}", hint)
 
-    text = value.text.rstrip(" \t" + _NO_BREAK_SPACE)
+    text = value.text.rstrip(_BLANKS)
     bare = value.bare[: len(text)]
     starts_plainly = not text.startswith(("'", '"', "$", "`", "("))
     if not value.closed or (starts_plainly and "\n" in text.replace("\\\n", "")):
@@ -112,6 +115,26 @@ def _value(name: str, value: _ShellText, *, exported: bool) -> str:
     if text.startswith("~") or "\\" in text.replace("\\\n", ""):
         raise ambiguous("needs quotes, which would change what its ~ or backslash means")
     return f'"{text}"'
+
+
+def _refuse_command(assignment: re.Match[str], value: _ShellText, *, is_quoted_here: bool) -> None:
+    """To Bash, `CC=clang ./configure` and `CC= ./configure` run a program with that variable."""
+    name = assignment["name"]
+    is_spaced = assignment.end("name") < assignment.start("op")
+    if assignment["export"] or is_spaced:
+        return
+    if assignment["gap"]:
+        rest = value.text
+    elif is_quoted_here and (end := _END_OF_WORD.search(value.bare)):
+        rest = value.text[end.start() :]
+    else:
+        return
+    if not _NO_COMMAND.match(rest):
+        raise _AmbiguousError(
+            f"what follows {name}= could be its value, or the start of a command",
+            f"For a value, write {name}='…' with no space before the quote. "
+            "For a command, start the line with `env`.",
+        )
 
 
 def _scan(source: str, start: int, *, comment_first: bool) -> _ShellText:
