@@ -1,6 +1,7 @@
 import os
 import shutil
 
+import hypothesis
 import pytest
 
 from jaxci.config.backends import registry
@@ -8,6 +9,16 @@ from support import PYTHON, index as index_server
 from support.running import LIBRARY, Workspace
 
 pytest_plugins = ["support.bazel", "support.matrix"]
+
+# Every property test draws the same examples each time, however slow the machine is.
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):

@@ -1,5 +1,7 @@
 """The searches of `bisect`, and what it takes for the same failure."""
 
+import itertools
+
 import pytest
 from hypothesis import given, strategies as st
 
@@ -9,10 +11,7 @@ from jaxci.results.cases import Case
 from jaxci.results.record import Record
 
 
-@given(st.data(), st.integers(2, 3000))
-def test_the_range_holds_the_first_bad_value_and_only_skipped_ones(data, count):
-    first = data.draw(st.integers(1, count - 1))
-    skipped = data.draw(st.sets(st.integers(0, count - 1), max_size=4)) - {0, count - 1}
+def check_search(count, first, skipped):
     tried = []
 
     def judge(value, left):
@@ -22,7 +21,21 @@ def test_the_range_holds_the_first_bad_value_and_only_skipped_ones(data, count):
     good, bad = search.first_bad(range(count), judge)
     assert good < first <= bad
     assert set(range(good + 1, bad)) <= skipped
-    assert len(tried) == len(set(tried)) <= count.bit_length() + 2 * len(skipped)
+    # A skip can split the range in two, and each part is then halved in its turn.
+    parts = 1 + len(skipped.intersection(tried))
+    assert len(tried) == len(set(tried)) <= parts * count.bit_length()
+
+
+@given(st.data(), st.integers(2, 3000))
+def test_the_range_holds_the_first_bad_value_and_only_skipped_ones(data, count):
+    first = data.draw(st.integers(1, count - 1))
+    skipped = data.draw(st.sets(st.integers(0, count - 1), max_size=4)) - {0, count - 1}
+    check_search(count, first, skipped)
+
+
+def test_every_place_of_one_skipped_value():
+    for first, skipped in itertools.product(range(1, 19), range(1, 18)):
+        check_search(19, first, {skipped})
 
 
 @given(st.data(), st.integers(1, 200))
