@@ -108,6 +108,7 @@ def test_files_as_people_save_them(load, save):
         ("A=x &", "start of a command"),
         ("A=~/my tools", "needs quotes"),
         ('A=-k "x y"', "quoted and unquoted"),
+        ("A=--x\u00a0--y", "no-break space"),
         ("A=pa$$word", "$$"),
         ("A=pa$word", "unbound variable"),
         ("A=\u201ccurly\u201d", "curly"),

@@ -93,6 +93,8 @@ def _value(name: str, value: _ShellText, *, exported: bool) -> str:
         return text
     if re.search(r"\\[A-Za-z0-9]", bare):
         raise ambiguous("has a backslash that Bash would drop")
+    if _NO_BREAK_SPACE in bare:
+        raise ambiguous("has a no-break space", "Type a plain space, or put the value in quotes.")
     if "$$" in bare:
         raise ambiguous("has $$, which Bash would replace with a number")
     if following := _NEXT_COMMAND.search(bare):
