@@ -92,9 +92,6 @@ def test_each_signal_at_each_step(helped, index, tmp_path):
                     last = run.record["steps"][-1]
                     assert (run.status, last["name"], last["outcome"]) == (130, step, "interrupted")
                     assert number.name in run.record["error"]["message"]
-                else:
-                    for orphan in marked(f"REACHED={reached}"):
-                        os.kill(orphan, signal.SIGKILL)
                 wait_for(lambda: not marked(f"REACHED={reached}"), 10)
     finally:
         released.set()

@@ -1,6 +1,7 @@
 """A suite in several processes, which `jax.distributed.initialize()` joins."""
 
 import json
+import signal
 
 import pytest
 
@@ -55,11 +56,12 @@ def test_a_command_in_several_processes(joined):
     joined.run(RUN, "sh", "-c", script).failed("failed in process 1 (exit status 3)")
 
 
-def test_an_interrupt_ends_them_all(joined):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_ends_them_all(joined, number):
     script = "echo $$ > $$.new; mv $$.new $$.pid; exec sleep 600"
     process = joined.start(RUN, "sh", "-c", script)
     wait_for(lambda: len(list(joined.path.glob("*.pid"))) == 2 or process.poll() is not None)
-    process.terminate()
+    process.send_signal(number)
     assert joined.finish(process, RUN).record["outcome"] == "interrupted"
     pids = [int(path.stem) for path in joined.path.glob("*.pid")]
     assert len(pids) == 2

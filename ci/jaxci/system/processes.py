@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+MARK_PREFIX = "_JAXCI_OWNER_"
+"""Starts the name of the variable that marks one command. A descendant has each ancestor's."""
 _PROC = Path("/proc")
 
 
@@ -41,6 +43,8 @@ def kill_marked(variable: str, value: str) -> bool:
     """
     found = list(_marked(f"{variable}={value}".encode()))
     for pid in found:
+        # If it leads a group, that has the children which were started with an empty environment.
+        signal_group(pid, signal.SIGKILL)
         signal_process(pid, signal.SIGKILL)
     return bool(found)
 
@@ -64,21 +68,30 @@ def _ps(*argv: str) -> bytes:
     return b""
 
 
-if __name__ == "__main__":
-    # Again, since xdist replaces the workers that it loses.
-    for _ in range(50):
-        if not kill_marked(*sys.argv[1:]):
-            break
-        time.sleep(0.1)
+@contextmanager
+def owned(*, reap: bool) -> Iterator[dict[str, str]]:
+    """A mark for a command. Whatever inherits it is killed if this process dies within the block.
+
+    With `reap`, that also happens when the block ends.
+    """
+    mark = f"{MARK_PREFIX}{os.urandom(12).hex()}"
+    with if_killed([sys.executable, "-IS", __file__, mark], Path("/"), os.environ):
+        try:
+            yield {mark: "1"}
+        finally:
+            if reap:
+                kill_marked(mark, "1")
 
 
 @contextmanager
 def if_killed(argv: Sequence[str | Path], cwd: Path, env: Mapping[str, str]) -> Iterator[None]:
     """Has `argv` run if this process dies within the block, which closes the pipe unwritten."""
+    # An outer jaxci would otherwise kill the watchdog together with this process.
+    unmarked = {name: value for name, value in env.items() if not name.startswith(MARK_PREFIX)}
     with subprocess.Popen(
         ["/bin/sh", "-c", 'read -r _ || exec "$@"', "jaxci-watchdog", *argv],
         cwd=cwd,
-        env=env,
+        env=unmarked,
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
@@ -89,3 +102,12 @@ def if_killed(argv: Sequence[str | Path], cwd: Path, env: Mapping[str, str]) -> 
         finally:
             with suppress(OSError):
                 process.communicate(b"\n")
+
+
+if __name__ == "__main__":
+    kill_marked(sys.argv[1], "1")
+    # Again, since a process shows no mark while it starts, and xdist replaces lost workers.
+    for _ in range(50):
+        time.sleep(0.1)
+        if not kill_marked(sys.argv[1], "1"):
+            break

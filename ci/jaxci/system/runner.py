@@ -6,13 +6,12 @@ import selectors
 import shlex
 import signal
 import subprocess
-import sys
 import textwrap
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
@@ -28,7 +27,6 @@ _CLEANUP_SECONDS = 60
 _TAIL_LINES = 25
 _RECENT_LINES = 2000
 _LONGEST_LINE = 1 << 20
-_OWNER = "_JAXCI_OWNER"
 # With these, a child could import from somewhere other than its own environment.
 _NEVER_INHERITED = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
 
@@ -105,8 +103,8 @@ class Runner:
         """Runs `command` with its output in the log; in a dry run, prints it instead.
 
         `watch` is called several times a second, and returns the progress to show. The process
-        group always ends with the command; with `reap`, so do descendants that left the group,
-        also when jaxci is killed.
+        group always ends with the command. Descendants that have left it, such as Bazel's server,
+        stay unless `reap` is set. If jaxci is killed while any command runs, all of them end.
         With `relay`, the output is shown and not logged, for a child that writes to the log itself.
         """
         if self._announce(command):
@@ -125,12 +123,14 @@ class Runner:
                 raise JaxciError("stopped")
             self.journal.progress(watch() if watch else output.last_line)
 
-        with self._reaping(command, is_on=reap) as marked:
-            return self._execute(marked, output, timeout, tick)
+        with processes.owned(reap=reap) as mark:
+            return self._execute(command, mark, output, timeout, tick)
 
     def query(self, command: Command, *, timeout: float = 60) -> Finished:
         """Runs a command that changes nothing, in a dry run too, and captures what it prints."""
-        return self._execute(command, _Output(lambda _: None, capture=True), timeout, lambda: None)
+        output = _Output(lambda _: None, capture=True)
+        with processes.owned(reap=False) as mark:
+            return self._execute(command, mark, output, timeout, lambda: None)
 
     def interact(self, command: Command, *, reap: bool = False) -> Finished:
         """Hands the terminal to `command`, so its output is not logged and Ctrl-C is its own."""
@@ -139,9 +139,10 @@ class Runner:
         previous = signal.signal(signal.SIGINT, lambda *_: None)
         try:
             argv = [str(word) for word in command.argv]
+            env = self._environment(command)
             with (
-                self._reaping(command, is_on=reap) as marked,
-                subprocess.Popen(argv, cwd=command.cwd, env=self._environment(marked)) as process,
+                processes.owned(reap=reap) as mark,
+                subprocess.Popen(argv, cwd=command.cwd, env=env | mark) as process,
             ):
                 try:
                     return Finished(process.wait())
@@ -165,20 +166,6 @@ class Runner:
             return
         with processes.if_killed(command.argv, command.cwd, self._environment(command)):
             yield
-
-    @contextmanager
-    def _reaping(self, command: Command, *, is_on: bool) -> Iterator[Command]:
-        """Marks the command, and kills whatever has inherited the mark when the block ends."""
-        if not is_on:
-            yield command
-            return
-        owner = os.urandom(12).hex()
-        reaper = [sys.executable, "-IS", processes.__file__, _OWNER, owner]
-        with processes.if_killed(reaper, Path("/"), os.environ):
-            try:
-                yield replace(command, unshown_env={**command.unshown_env, _OWNER: owner})
-            finally:
-                processes.kill_marked(_OWNER, owner)
 
     def stop(self) -> None:
         """Ends the command that is running, and every later one. Another thread calls this."""
@@ -206,6 +193,7 @@ class Runner:
     def _execute(
         self,
         command: Command,
+        mark: dict[str, str],
         output: "_Output",
         timeout: float | None,
         tick: Callable[[], None],
@@ -215,7 +203,7 @@ class Runner:
                 process = subprocess.Popen(
                     [str(word) for word in command.argv],
                     cwd=command.cwd,
-                    env=self._environment(command),
+                    env=self._environment(command) | mark,
                     stdin=stdin,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.PIPE if output.capture else subprocess.STDOUT,

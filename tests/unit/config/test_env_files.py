@@ -4,7 +4,7 @@ import platform
 import pytest
 
 from jaxci.config import declared
-from jaxci.config.settings import values
+from jaxci.config.settings import envfile, values
 from jaxci.config.settings.envfile import Assignment
 from jaxci.system.errors import SettingsError
 from support.running import write
@@ -205,3 +205,9 @@ def test_secrets_are_not_shown(load):
     shown = load({"a.env": text}).shown()
     assert shown["MY_TOKEN"]["value"] == "***"
     assert shown["JAXCI_NIGHTLY_INDEX"]["value"] == "https://***@example.invalid/simple"
+
+
+def test_the_mark_of_jaxcis_children_is_not_taken_for_an_assignment(tmp_path):
+    path = tmp_path / "one.env"
+    path.write_text("ONE=1\n")
+    assert list(envfile.evaluate(path, tmp_path, {"PATH": os.environ["PATH"]})) == ["ONE"]

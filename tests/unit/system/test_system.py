@@ -1,5 +1,6 @@
 import io
 import os
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,16 @@ import pytest
 
 from jaxci.system import Cache, Command, Journal, Runner, eviction, processes
 from jaxci.system.redaction import Redactor
+from support import REPOSITORY
 from support.running import is_alive, wait_for
+
+DAEMON = "import subprocess as s; print(s.Popen(['sleep', '600'], start_new_session=True).pid)"
+# Runs its other arguments with the method that the first names.
+RUNS = """
+import os, pathlib, sys
+from jaxci.system import Command, Journal, Runner
+getattr(Runner(Journal(), os.environ), sys.argv[1])(Command(sys.argv[2:], pathlib.Path.cwd()))
+"""
 
 
 @pytest.fixture
@@ -31,10 +41,47 @@ def test_a_timeout_ends_the_whole_group(runner, tmp_path):
 
 
 def test_reaping_finds_a_child_in_its_own_session(runner, tmp_path):
-    start = "import subprocess as s; print(s.Popen(['sleep', '600'], start_new_session=True).pid)"
-    finished = runner.run(Command([sys.executable, "-c", start], tmp_path), reap=True)
+    finished = runner.run(Command([sys.executable, "-c", DAEMON], tmp_path), reap=True)
     assert finished.status == 0
     wait_for(lambda: not is_alive(int(finished.tail)), 10)
+
+
+def start_runner(folder, *argv):
+    env = {**os.environ, "PYTHONPATH": str(REPOSITORY / "ci")}
+    return subprocess.Popen([sys.executable, "-c", *argv], cwd=folder, env=env)
+
+
+@pytest.mark.parametrize("method", ["run", "query", "interact"])
+def test_no_descendant_outlives_a_runner_that_is_killed(tmp_path, method):
+    script = f'"$0" -c "{DAEMON}" > new; echo $$ >> new; mv new pids; exec sleep 600'
+    with start_runner(tmp_path, RUNS, method, "sh", "-c", script, sys.executable) as process:
+        wait_for((tmp_path / "pids").exists)
+        process.kill()
+    pids = (tmp_path / "pids").read_text().split()
+    assert len(pids) == 2
+    wait_for(lambda: not any(map(is_alive, pids)), 30)
+
+
+def test_nor_does_an_inner_runners_child_that_has_no_variables(tmp_path):
+    script = "env -i sleep 600 & echo $! > new; mv new pid; wait"
+    inner = ["env", f"PYTHONPATH={REPOSITORY / 'ci'}", sys.executable, "-c", RUNS, "run"]
+    with start_runner(tmp_path, RUNS, "run", *inner, "sh", "-c", script) as process:
+        wait_for((tmp_path / "pid").exists)
+        process.kill()
+    wait_for(lambda: not is_alive(int((tmp_path / "pid").read_text())), 30)
+
+
+def test_the_server_that_a_finished_command_has_left_stays(tmp_path):
+    first = f'"$0" -c "{DAEMON}" > server'
+    code = f"{RUNS}\nRunner(Journal(), os.environ).run(Command(['sh', 'second'], pathlib.Path()))"
+    (tmp_path / "second").write_text("echo $$ > new; mv new pid; exec sleep 600")
+    with start_runner(tmp_path, code, "run", "sh", "-c", first, sys.executable) as process:
+        wait_for((tmp_path / "pid").exists)
+        process.kill()
+    wait_for(lambda: not is_alive(int((tmp_path / "pid").read_text())), 30)
+    server = int((tmp_path / "server").read_text())
+    assert is_alive(server)
+    os.kill(server, signal.SIGKILL)
 
 
 def test_the_shown_command_runs_as_it_is(tmp_path):

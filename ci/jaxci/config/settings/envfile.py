@@ -22,7 +22,7 @@ from .envsyntax import normalise
 
 DEEPEST_SOURCE = 16
 _TIMEOUT_SECONDS = 60
-_BASH_OWN = re.compile(r"_|PWD|OLDPWD|SHLVL|BASH.*|SHELLOPTS|__jaxci.*")
+_BASH_OWN = re.compile(r"_|PWD|OLDPWD|SHLVL|BASH.*|SHELLOPTS|__jaxci.*|_JAXCI_OWNER_.*")
 _ASSIGNS = re.compile(r"(?:^|\s)([A-Za-z_]\w*)\+?=|\$\{([A-Za-z_]\w*):?=")
 
 # The DEBUG trap writes file, line and command before each command runs. A sourced file goes
