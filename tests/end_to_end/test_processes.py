@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from support import PYTHON, machines
+from support import PYTHON, machines, stack
 from support.distributed import JOINED
 from support.running import TEST, is_alive, wait_for
 
@@ -24,6 +24,19 @@ def test_they_compute_together_and_each_test_counts_once(joined):
     run = joined.run(TEST).passed()
     assert run.counts == {"passed": 3}
     assert "[1] " in run.log
+
+
+def test_they_meet_behind_a_proxy_and_inside_the_callers_job(joined):
+    conftest = """\
+        import jax, os
+        assert not {"SLURM_JOB_ID", "SLURM_PROCID", "PMIX_RANK"} & set(os.environ)
+        jax.distributed.initialize(initialization_timeout=60)
+        """
+    joined.run(TEST, nox=["--install-only"]).passed()
+    joined.write({"tests/conftest.py": conftest})
+    proxy = {"http_proxy": f"http://127.0.0.1:{stack.free_port()}", "no_proxy": "elsewhere"}
+    job = {"SLURM_JOB_ID": 7, "SLURM_PROCID": 3, "PMIX_RANK": 3, "OMPI_VERSION": "5.0.0"}
+    assert joined.run(TEST, **proxy, **job).passed().counts == {"passed": 3}
 
 
 def test_a_test_passes_only_if_it_passes_in_all(joined):

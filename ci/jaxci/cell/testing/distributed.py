@@ -21,6 +21,7 @@ from jaxci.system import (
     TestsFailedError,
     bundled,
     console,
+    launchers,
 )
 from . import arguments, node
 from .node import ProcessResult
@@ -174,7 +175,11 @@ def _run(
         if nodes > 1:
             spread = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"]
             argv[:0] = ["srun", *spread, "--export=ALL", "--kill-on-bad-exit=1"]
-        env = {setting.name: settings.values[setting.name].value for setting in _FOR_THE_NODE}
+        env: dict[str, str | None] = {}
+        if nodes == 1:
+            # Several nodes are a job of jaxci's own, whose variables srun needs.
+            env |= launchers.without_outer_job(runner.environ)
+        env |= {setting.name: settings.values[setting.name].value for setting in _FOR_THE_NODE}
         env |= {"PYTHONPATH": str(bundled.PACKAGE.parent), declared.ENV_FILES.name: ","}
         finished = runner.run(replace(shown, argv=argv, env=env), echo=echo, reap=True)
         finished.check(JaxciError, f"running {total} processes")

@@ -9,7 +9,7 @@ import os
 import pickle
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -19,7 +19,7 @@ from jaxci.cell.context import Context
 from jaxci.config import Backend, Settings
 from jaxci.config.backends import hardware
 from jaxci.config.settings import values
-from jaxci.system import Command, Finished, JaxciError, Journal, Runner, files, signals
+from jaxci.system import Command, Finished, JaxciError, Journal, Runner, files, launchers, signals
 from . import phase
 from .monitor import Monitor
 from .phase import PhaseResult
@@ -88,10 +88,10 @@ class _Process:
         result, work = self.result, self._job.work
         with suppress(JaxciError):  # The runner's, once it has been stopped.
             if isinstance(work, Command):
-                command = replace(work, env={**work.env, **self._variables()})
+                command = replace(work, env=self._variables(work.env))
                 result.finished = self._context.runner.run(command, reap=True)
             else:
-                call = replace(work[1], env={**work[1].env, **self._variables()})
+                call = replace(work[1], env=self._variables(work[1].env))
                 pytest = PytestRunner(work[0], self._context, is_quiet=True)
                 result.finished = phase.run_once(pytest, call, result.tests, self._watched)
                 result.selections = self._watched[0].selections
@@ -108,17 +108,22 @@ class _Process:
             return finished is None or finished.status != 0
         return bool(tests.problems or tests.not_run or self._watched[0].losses)
 
-    def _variables(self) -> dict[str, str | None]:
+    def _variables(self, given: Mapping[str, str | None]) -> dict[str, str | None]:
         """JAX takes its number and the count only from a launcher that it knows, as Open MPI is."""
         job, rank = self._job, self.result.rank
         env: dict[str, str | None] = {
+            **given,
             "JAX_COORDINATOR_ADDRESS": job.coordinator,
             "JAX_COORDINATOR_BIND_ADDRESS": job.coordinator if job.nodes == 1 else None,
+            # From version 5 on, JAX would ask mpi4py instead.
+            "OMPI_VERSION": None,
             "OMPI_MCA_orte_hnp_uri": f"0.0;tcp://{job.coordinator}",
             "OMPI_COMM_WORLD_SIZE": str(job.count),
             "OMPI_COMM_WORLD_RANK": str(rank),
             "OMPI_COMM_WORLD_LOCAL_RANK": str(rank % (job.count // job.nodes)),
         }
+        host = job.coordinator.rpartition(":")[0]
+        env |= launchers.without_proxy(host, {**self._context.runner.environ, **given})
         if self._devices and job.backend.visible_devices:
             env |= hardware.variables(job.backend, self._devices)
             env["JAX_LOCAL_DEVICE_IDS"] = ",".join(map(str, range(len(self._devices))))

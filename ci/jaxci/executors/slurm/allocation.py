@@ -7,13 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jaxci.config import Settings
-from jaxci.system import Command, Runner, SlurmError
+from jaxci.system import Command, Runner, SlurmError, launchers
 from . import jobs
 from .jobs import SlurmJob
-
-# In a job of the user's own, these would describe that job to srun and to JAX.
-_OF_ANOTHER_JOB = ("SLURM_", "SRUN_")
-_OF_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 
 
 @dataclass(frozen=True)
@@ -30,12 +26,10 @@ class Allocation:
         argv += [f"--ntasks={self.nodes * per_node}", f"--ntasks-per-node={per_node}", *self.gpus]
         argv += ["--export=ALL", "--kill-on-bad-exit=1", *options, *command.argv]
         environ = self.job.runner.environ
-        foreign = {
-            name: None
-            for name in (environ if "SLURM_JOB_ID" in environ else ())
-            if name.startswith(_OF_ANOTHER_JOB) and name not in _OF_THE_CLUSTER
-        }
-        return replace(command, argv=argv, env={**foreign, **command.env})
+        env = {**launchers.without_outer_job(environ), **command.env}
+        for task in self.job.tasks.values():
+            env |= launchers.without_proxy(task.first_node, {**environ, **env})
+        return replace(command, argv=argv, env=env)
 
     def check(self) -> None:
         """Raises if Slurm has ended the job, which would explain a step that has failed."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from jaxci.config import Backend, Settings, declared
-from jaxci.system import Command, Runner, SlurmError
+from jaxci.system import Command, Runner, SlurmError, launchers
 
 FORGOTTEN = "no longer listed"
 _ENDED = (
@@ -36,6 +36,7 @@ class Task:
     state: str
     reason: str = ""
     nodes: str = ""
+    first_node: str = ""
 
     @property
     def has_ended(self) -> bool:
@@ -70,11 +71,14 @@ class SlurmJob:
         return bool(self.tasks) and all(task.has_ended for task in self.tasks.values())
 
     def refresh(self) -> None:
-        options = ["--all", "--array", "--states=all", "--noheader", "--format=%K|%T|%N|%r"]
+        options = ["--all", "--array", "--states=all", "--noheader", "--format=%K|%T|%N|%B|%r"]
         finished = self.runner.query(self.command("squeue", *options))
         finished.check(SlurmError, f"asking Slurm about job {self.id}")
-        rows = (line.split("|", 3) for line in finished.stdout.splitlines() if line.count("|") > 2)
-        listed = {index: Task(state, reason, nodes) for index, state, nodes, reason in rows}
+        listed = {}
+        for line in finished.stdout.splitlines():
+            if line.count("|") >= 4:
+                index, state, nodes, first_node, reason = line.split("|", 4)
+                listed[index] = Task(state, reason, nodes, first_node)
         # The controller forgets a job some minutes after its end.
         known = self.tasks or ({} if listed else {"N/A": Task("")})
         self.tasks = {k: t if t.has_ended else Task(FORGOTTEN) for k, t in known.items()} | listed
@@ -146,11 +150,12 @@ def submitted(
     # A job that Slurm started again would write over its own results.
     argv = ["sbatch", "--no-requeue", "--export=ALL", *options, *settings[declared.SLURM_ARGS]]
     argv += ["--parsable", f"--job-name={job.name}", f"--wrap={script}"]
+    changes = {**launchers.without_outer_job(runner.environ), **(env or {})}
     with ExitStack() as watched:
         watched.enter_context(runner.if_killed(job.command("scancel")))
         try:
             with runner.journal.step("submit") as step:
-                finished = runner.run(Command(argv, Path.cwd(), env or {}), capture=True)
+                finished = runner.run(Command(argv, Path.cwd(), changes), capture=True)
                 hint = "Check JAXCI_SLURM_ARGS. `sinfo` shows what the cluster has."
                 finished.check(SlurmError, "sbatch", hint)
                 found = re.search(r"^(\d+);?(\S*)$", finished.stdout, re.MULTILINE)
