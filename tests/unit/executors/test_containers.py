@@ -10,12 +10,21 @@ from jaxci.config import declared
 from jaxci.config.backends import registry
 from jaxci.config.projects import discovery
 from jaxci.config.settings import values
-from jaxci.executors.container import engines, mounts, passthrough, payload, run_command, users
+from jaxci.executors.container import (
+    devices,
+    engines,
+    mounts,
+    passthrough,
+    payload,
+    run_command,
+    users,
+)
 from jaxci.executors.container.engines import Image
 from jaxci.executors.container.mounts import Mount
 from jaxci.executors.container.run_command import ContainerPlan
 from jaxci.executors.container.users import User
 from jaxci.system.errors import ContainerError
+from support import machines
 from support.running import LIBRARY, write
 
 PROJECT = Mount(Path("/home/me/jax"), Path("/jax"), writable=True)
@@ -190,3 +199,41 @@ def test_every_backend_has_an_image_without_a_registrys_host(tmp_path, name):
     image = registry.load(name, {}, load(tmp_path), "test").container.image
     assert image
     assert "." not in image.rpartition("/")[0]
+
+
+def device_flags(root, name, info=DOCKER, **environ):
+    settings = load(root, JAXCI_DEVICE_ROOT=str(root), **environ)
+    backend = registry.load(name, {}, settings, "test")
+    engine = engines.described("engine", info)
+    flags = devices.flags(engine, backend, devices.files(backend, settings), settings)
+    return [flag for flag in flags if flag.startswith(("--gpus", "--device"))]
+
+
+def deny(node):
+    """As under a cgroup, it is listed and cannot be opened."""
+    node.unlink()
+    node.symlink_to("denied")
+
+
+def test_in_a_slurm_job_a_container_gets_the_jobs_gpus_by_uuid(tmp_path):
+    machines.nvidia_tree(tmp_path, 3)
+    job = {"SLURM_JOB_ID": "7", "CUDA_VISIBLE_DEVICES": "0,1"}
+    with pytest.raises(ContainerError, match="only this Slurm job's GPUs"):
+        device_flags(tmp_path, "cuda", **job)
+    for n in range(3):
+        facts = f"GPU UUID: GPU-{n}\nDevice Minor: {n}\n"
+        write(tmp_path, {f"proc/driver/nvidia/gpus/0000:0{n}:00.0/information": facts})
+    assert device_flags(tmp_path, "cuda") == ["--gpus=all"]
+    deny(tmp_path / "dev/nvidia0")
+    assert device_flags(tmp_path, "cuda", **job) == ['--gpus="device=GPU-1,GPU-2"']
+    by_name = ["--device=nvidia.com/gpu=GPU-1", "--device=nvidia.com/gpu=GPU-2"]
+    assert device_flags(tmp_path, "cuda", PODMAN, **job) == by_name
+    job["CUDA_VISIBLE_DEVICES"] = "MIG-a"
+    assert device_flags(tmp_path, "cuda", **job) == ['--gpus="device=MIG-a"']
+
+
+def test_a_container_gets_no_device_file_that_jaxci_may_not_open(tmp_path):
+    machines.amd_tree(tmp_path, 2)
+    deny(tmp_path / "dev/dri/renderD128")
+    inside = [flag.rpartition(":")[2] for flag in device_flags(tmp_path, "rocm")]
+    assert inside == ["/dev/dri/renderD129", "/dev/kfd"]

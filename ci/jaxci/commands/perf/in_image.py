@@ -10,7 +10,7 @@ from pathlib import Path
 
 from jaxci.cell.context import Context
 from jaxci.config import Backend, Project, declared
-from jaxci.executors.container import engines, passthrough, run_command, users
+from jaxci.executors.container import devices, engines, passthrough, run_command, users
 from jaxci.executors.container.mounts import Mount
 from jaxci.system import Command, ContainerError, PerfError
 
@@ -32,16 +32,17 @@ def with_engine(
     except ContainerError as error:
         error.hint = error.hint.replace("set JAXCI_RUN_DOCKER_CONTAINER=0", "name no image")
         raise
-    root, container = settings[declared.DEVICE_ROOT], f"jaxci-perf-{os.urandom(4).hex()}"
-    devices = run_command.devices_of(backend, root)
-    user = users.within(engine, users.caller(devices))
+    container = f"jaxci-perf-{os.urandom(4).hex()}"
+    device_files = devices.files(backend, settings)
+    user = users.within(engine, users.caller(device_files))
     accounts = [
         Mount(runner.write(scratch / file, text), Path("/etc", file))
         for file, text in users.accounts(user, scratch).items()
     ]
     flags = run_command.start(engine, container, user, [*mounts, *accounts])
-    flags += [*backend.container.flags, *run_command.device_flags(root, devices)]
-    flags += [*backend.container.device_flags, f"--env=HOME={scratch}"]
+    flags += [*backend.container.flags, f"--env=HOME={scratch}"]
+    with runner.journal.unless_dry_run(ContainerError):
+        flags += devices.flags(engine, backend, device_files, settings)
     found = passthrough.variables(project, backend, settings, runner.environ)
     forwarded = {name: value for name, value in found.items() if not name.startswith(_NOT_NEEDED)}
 

@@ -67,7 +67,7 @@ def amd(root: Path) -> ProbeResult:
         hidden = (
             minor
             and (root / "dev/dri").exists()
-            and not _is_usable(root / f"dev/dri/renderD{minor}")
+            and not is_usable(root / f"dev/dri/renderD{minor}")
         )
         if facts.get("simd_count") and not hidden:
             banks = [_properties(path) for path in node.glob("mem_banks/*/properties")]
@@ -94,7 +94,7 @@ def nvidia(root: Path) -> ProbeResult:
     for path in sorted(root.glob("proc/driver/nvidia/gpus/*/information")):
         facts = dict(re.findall(r"(?m)^([^:\n]+):\s*(.*)$", _read(path)))
         uuids[f"nvidia{facts.get('Device Minor')}"] = facts.get("GPU UUID", "")
-    usable = [node.name for node in nodes if _is_usable(node)]
+    usable = [node.name for node in nodes if is_usable(node)]
     names = dict.fromkeys([*(name for name in uuids if name in usable), *usable])
     devices = [Device(name, uuid=uuids.get(name, "")) for name in names]
     return ProbeResult(devices, "this process may open no /dev/nvidiaN", driver=driver)
@@ -120,7 +120,7 @@ def intel_cards(root: Path) -> ProbeResult:
     cards = [
         (node / "device").resolve()
         for node in _in_order(root.glob("sys/class/drm/renderD*"))
-        if _read(node / "device/vendor") == _INTEL and _is_usable(root / "dev/dri" / node.name)
+        if _read(node / "device/vendor") == _INTEL and is_usable(root / "dev/dri" / node.name)
     ]
     discrete = [card for card in cards if card.name != _INTEGRATED_GRAPHICS]
     devices = []
@@ -149,7 +149,7 @@ def _wsl(root: Path, *, obvious: bool) -> ProbeResult | None:
     return ProbeResult([Device("dxg")], counted=False, obvious=obvious) if has_gpu else None
 
 
-def _is_usable(node: Path) -> bool:
+def is_usable(node: Path) -> bool:
     """Not where a cgroup denies it, which is how Slurm confines a job. Drivers number the rest.
 
     A node that only its group may open counts: a container is given that group.

@@ -14,9 +14,9 @@ from jaxci.cell.sources import git
 from jaxci.config import Project, Settings, declared
 from jaxci.results.record import Record
 from jaxci.results.recorder import Recorder
-from jaxci.system import Runner, console, files
+from jaxci.system import ContainerError, Runner, console, files
 from jaxci.system.locks import Lock
-from . import bootstrap, engines, mounts, passthrough, payload, run_command, users
+from . import bootstrap, devices, engines, mounts, passthrough, payload, run_command, users
 from .engines import Engine
 from .mounts import Mount
 from .run_command import ContainerPlan
@@ -32,11 +32,12 @@ def _run(cell: Cell, context: Context, recorder: Recorder) -> None:
     cell.require_hardware(runner.journal)
     engine, image = engines.with_image(declared.DOCKER_IMAGE, backend, cell.spec.python, context)
     recorder.record.container = engines.for_record(engine, image)
-    root = settings[declared.DEVICE_ROOT]
-    devices = run_command.devices_of(backend, root) if on_device else []
-    flags = [*backend.container.flags, *run_command.device_flags(root, devices)]
-    flags += backend.container.device_flags if on_device else []
-    user = users.within(engine, users.caller(devices))
+    device_files = devices.files(backend, settings) if on_device else []
+    flags = list(backend.container.flags)
+    if on_device:
+        with runner.journal.unless_dry_run(ContainerError):
+            flags += devices.flags(engine, backend, device_files, settings)
+    user = users.within(engine, users.caller(device_files))
 
     home = Mount(project.home, Path(settings[declared.DOCKER_WORK_DIR]), writable=True)
     variables = passthrough.variables(project, backend, settings, runner.environ)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from jaxci.cell.halt import server
-from jaxci.config import Backend
 from jaxci.system import Command, ContainerError, Finished
 from . import bootstrap, engines, payload, users
 from .engines import Engine, Image
@@ -60,15 +59,6 @@ def for_cell(engine: Engine, plan: ContainerPlan) -> Command:
     # By id, since the name can move to another image between the record and the run.
     argv += [plan.image.id or plan.image.name, str(RUN / "start.sh")]
     return Command(argv, Path.cwd(), unshown_env=plan.variables)
-
-
-def devices_of(backend: Backend, root: Path) -> list[Path]:
-    patterns = [*backend.container.devices, *backend.device_files]
-    return sorted({path for pattern in patterns for path in root.glob(pattern.lstrip("/"))})
-
-
-def device_flags(root: Path, devices: Sequence[Path]) -> list[str]:
-    return [f"--device={path.resolve()}:/{path.relative_to(root)}" for path in devices]
 
 
 def failure(finished: Finished, image: Image) -> ContainerError:
