@@ -129,7 +129,22 @@ def test_a_retry_does_not_excuse_the_coverage(project):
     flaky = "def test_flaky(): assert open('started').read().count('test_flaky') > 1"
     project.write({"tests/test_demo.py": HEAD + flaky, "demo/unused.py": "X = 1"})
     run = project.run(TEST, "--cov=demo", "--cov-fail-under=90", JAXCI_TEST_RETRIES=1)
-    assert run.failed("a plugin has failed the run").counts == {"passed": 1}
+    assert run.failed("90% not reached").counts == {"passed": 1}
+
+
+def test_nor_a_limit_that_pytest_judges_only_when_all_have_passed(project):
+    project.configure('[dependency-groups]\ntest = ["pytest>=9.1"]')
+    tests = """
+import warnings
+def test_flaky(): assert open("started").read().count("test_flaky") > 1
+def test_warns(): warnings.warn("one too many")
+"""
+    project.write({"tests/test_demo.py": HEAD + tests})
+    run = project.run(TEST, "--max-warnings=0", JAXCI_TEST_RETRIES=1)
+    assert run.failed("maximum allowed warnings exceeded").counts == {"passed": 2}
+    (project.path / "started").unlink()
+    run = project.run(TEST, "--max-warnings=1", "--lf", JAXCI_TEST_RETRIES=1).passed()
+    assert (run.counts, len(run.record["flaky"])) == ({"passed": 2}, 1)
 
 
 @pytest.mark.parametrize("status", [0, 1])

@@ -58,7 +58,7 @@ def pytest_load_initial_conftests(
     if guard is None:
         raise pytest.UsageError("jaxci's import guard is not active in this Python")
     selection = Selection(_PLAN, _EVENTS)
-    reporting = Reporter(_EVENTS, selection, retries=_PLAN["retries"])
+    reporting = Reporter(_EVENTS, selection)
     for plugin in (
         selection,
         reporting,

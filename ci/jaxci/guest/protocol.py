@@ -77,7 +77,6 @@ class PytestPlan(TypedDict):
     expected: Expected
     target: TargetSpec | None
     core_dumps: bool
-    retries: int
     compiled: CachePlan | None
     durations: dict[str, float]
     sequences: list[list[str]]
@@ -147,6 +146,8 @@ class _Listing(TypedDict):
     """Those that pytest took for paths."""
     keywords: list[str]
     """For each test, what `-k` looks in, with tabs between."""
+    limits_warnings: bool
+    """Pytest's `max_warnings` is set."""
 
 
 class FileReport(_Listing, total=False):
@@ -253,8 +254,6 @@ class SessionFacts(NamedTuple):
     """A digest of the tests that the shards are cut from."""
     stopped: str = ""
     """Why a test or the user ended pytest early."""
-    has_objection: bool = False
-    """A plugin has failed the run, apart from any test."""
 
 
 class Problem(NamedTuple):

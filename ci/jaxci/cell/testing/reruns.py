@@ -4,14 +4,13 @@ A failure otherwise stands. Only a run of the same tests in the same order can o
 the user has asked for retries.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
 from jaxci.results.cases import Case
-from jaxci.system import TestsFailedError
 from . import arguments, phase
 from .phase import PhaseResult
 from .pytest_runner import PytestCall, PytestRunner
@@ -25,7 +24,7 @@ _ENOUGH_FAILURES = 10
 def run(pytest: PytestRunner, call: PytestCall, result: PhaseResult) -> None:
     """Runs one phase to its verdict, and fills in `result` as it goes."""
     # What --lf, --ff, --nf and --sw go by, which the first run changes.
-    state = {path: path.read_bytes() for path in _pytest_state(pytest) if call.compiled}
+    state = {path: path.read_bytes() for path in _pytest_state(pytest)}
     phase.run(pytest, call, result)
     if call.automatic and call.workers and result.workers_disagree and not result.yielded:
         pytest.runner.journal.note(
@@ -38,17 +37,21 @@ def run(pytest: PytestRunner, call: PytestCall, result: PhaseResult) -> None:
         return
     call = replace(call, args=arguments.extended(call.args, *result.seeds))
     if blamed := _blame_cache(pytest, call, result):
-        for path in _pytest_state(pytest):
-            path.unlink()
-        for path, content in state.items():
-            path.write_bytes(content)
+        _restore(pytest, state)
         _repeat_uncached(pytest, call, blamed, result)
     for _ in range(pytest.retries):
-        _retry(pytest, replace(call, compiled=None), result)
+        _retry(pytest, replace(call, compiled=None), state, result)
 
 
 def _pytest_state(pytest: PytestRunner) -> list[Path]:
     return [path for path in pytest.state.glob("v/cache/*") if path.is_file()]
+
+
+def _restore(pytest: PytestRunner, state: Mapping[Path, bytes]) -> None:
+    for path in _pytest_state(pytest):
+        path.unlink()
+    for path, content in state.items():
+        path.write_bytes(content)
 
 
 def _blame_cache(pytest: PytestRunner, call: PytestCall, result: PhaseResult) -> list[str]:
@@ -104,7 +107,12 @@ def _before(name: str, result: PhaseResult) -> Sequence[str] | None:
     return next((ran[: ran.index(name)] for ran in result.sequences if name in ran), None)
 
 
-def _retry(pytest: PytestRunner, call: PytestCall, result: PhaseResult) -> None:
+def _retry(pytest: PytestRunner, call: PytestCall, state: Mapping[Path, bytes], result: PhaseResult) -> None:
+    """Tries the failed tests alone, and if they all pass, the whole command again.
+
+    Pytest and its plugins judge a limit, such as `max_warnings`, over all the tests, and some only
+    if none has failed. So only a whole command that passes can make the phase green.
+    """
     # A file that could not be imported has no tests to try.
     failing = [name for name in result.bad if "::" in name]
     if not failing or result.not_run or result.problems:
@@ -115,9 +123,17 @@ def _retry(pytest: PytestRunner, call: PytestCall, result: PhaseResult) -> None:
         # A test that skips itself the second time has not passed.
         if name in again.cases and again.cases[name].outcome != "skipped":
             result.cases[name] = _after(result.cases[name], again.cases[name])
-    if result.has_objection and not result.bad:
-        message = "a plugin has failed the run, as pytest-cov does below its threshold"
-        result.problems.append(TestsFailedError(message, hint="The log has its reason."))
+    if result.bad or result.problems:
+        return
+    pytest.runner.journal.note("the failed tests have passed alone, so all run again for the verdict")
+    _restore(pytest, state)
+    whole = phase.run(pytest, call, PhaseResult())
+    for name, retried in result.cases.items():
+        if retried.earlier and (latest := whole.cases.get(name)):
+            tries = (*retried.earlier, *latest.earlier)
+            whole.cases[name] = msgspec.structs.replace(latest, earlier=tries)
+    whole.compiled = result.compiled
+    result.replace_with(whole)
 
 
 def _run_alone(
