@@ -425,3 +425,14 @@ def test_no_secret_is_among_the_notes_and_each_test_still_counts(project):
     }
     kept = [*project.notes().iterdir(), *project.history(TEST).iterdir()]
     assert not [path for path in kept if re.search(b"made-up|unknown_to", path.read_bytes())]
+
+
+def test_a_limit_on_warnings_holds_for_all_the_files_together(project):
+    project.configure('[dependency-groups]\ntest = ["pytest>=9.1"]')
+    test = "import demo, warnings\ndef test_warns(): warnings.warn(__name__)"
+    project.write({"tests/test_demo.py": test, "tests/test_two.py": test})
+    assert "nothing is carried over" not in changed(project).passed().output
+    changed(project, "--max-warnings=1").failed("maximum allowed warnings exceeded")
+    project.configure('[tool.pytest]\nmax_warnings = "1"')
+    for _ in range(2):
+        changed(project).failed("maximum allowed warnings exceeded", "nothing is carried over")

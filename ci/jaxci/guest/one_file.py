@@ -18,13 +18,22 @@ class OneFile:
         self._path, self._folder, self._pid = plan["path"], folder, os.getpid()
         self._tracker = usage.start(plan["places"])
         self._tracker.is_listing = not self._path
-        self._report: FileReport = {"files": {}, "arguments": [], "keywords": []}
+        self._report: FileReport = {
+            "files": {},
+            "arguments": [],
+            "keywords": [],
+            "limits_warnings": False,
+        }
         self._has_keywords = True
         # Before any other of this pytest, so that it comes after them all.
         atexit.register(self._write)
 
     def pytest_configure(self, config: pytest.Config) -> None:
         self._report["arguments"] = list(config.option.file_or_dir or ())
+        # Pytest has it from 9.1 on.
+        if hasattr(config.option, "max_warnings"):
+            limits = (config.option.max_warnings, config.getini("max_warnings"))
+            self._report["limits_warnings"] = any(limit is not None for limit in limits)
         if config.option.basetemp:
             # Each pytest starts by emptying it.
             Path(config.option.basetemp).mkdir(parents=True, exist_ok=True)

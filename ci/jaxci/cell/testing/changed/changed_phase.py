@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from jaxci.cell.testing import arguments, guest_files
+from jaxci.cell.testing import arguments, guest_files, reruns
 from jaxci.cell.testing.environment import TestEnvironment
 from jaxci.cell.testing.phase import PhaseResult
-from jaxci.cell.testing.pytest_runner import PytestCall, PytestSetup
+from jaxci.cell.testing.pytest_runner import PytestCall, PytestRunner, PytestSetup
 from jaxci.guest import shards
 from jaxci.guest.protocol import FilePlan
 from jaxci.results import cases, coverage
@@ -64,11 +64,17 @@ class _Phase:
         """What this run's pytests have imported without an error."""
         self._typed: Sequence[str] = ()
         self._is_partial = False
+        self._limits_warnings = False
+        self._whole = PytestRunner(setup, context)
 
     def run(self) -> None:
         result = self._result
         result.call, result.files = self._call, Counter(ran=0, carried_over=0)
-        found = self._of_shard(self._list())
+        found = self._list()
+        if self._limits_warnings:
+            self._run_as_one(found)
+            return
+        found = self._of_shard(found)
         # As in pytest, --lf runs everything where it has no failure to go by.
         self._is_partial = "lf" in self._options and any(file.failed for file in found)
         found = [file for file in found if file.failed or not self._is_partial]
@@ -88,6 +94,18 @@ class _Phase:
             result.cases = {name: result.cases[name] for name in ordered}
         self._now.save()
         self._store.remove_unused()
+
+    def _run_as_one(self, found: Sequence[TestFile]) -> None:
+        """Each file alone could stay within a limit that they exceed together."""
+        self._cell.tests.context.journal.note(
+            "nothing is carried over, since pytest's max_warnings counts over all the files"
+        )
+        if self._cell.is_preview:
+            self._result.files["would_run"] = len(found)
+            return
+        self._held.close()
+        self._result.replace_with(PhaseResult())
+        reruns.run(self._whole, self._call, self._result)
 
     def _load(self, key: str) -> Note | None:
         return None if self._cell.tests.context.cache.fresh else self._store.load(key, Note)
@@ -110,7 +128,10 @@ class _Phase:
             note.files = {name: self._now.name_of(path) for name, path in report["files"].items()}
             note.arguments = [self._now.portable(word) for word in report["arguments"]]
             note.doubt = note.doubt if run.has_passed else "it failed"
-            self._store.save(key, note)
+            self._limits_warnings = report["limits_warnings"]
+            # A note does not hold the limit, so the next run has to ask pytest again.
+            if not self._limits_warnings:
+                self._store.save(key, note)
         self._typed = [self._now.local(word) for word in note.arguments]
         self._result.narrowed = bool(self._typed) or self._call.folder != self._call.root
         paths = {name: self._now.path_of(path) for name, path in note.files.items()}
