@@ -141,3 +141,18 @@ def test_a_left_out_module_is_missed_though_a_test_loaded_it_first(project):
 
 def test_a_test_that_was_only_set_up_has_not_passed(project):
     assert project.run(TEST, "--setup-plan").failed("nothing was tested").counts == {}
+
+
+@pytest.mark.parametrize(("code", "status"), [("ANSWER = 42", 0), ("import no_such_module", 1)])
+def test_an_import_in_a_forked_child_counts_if_it_succeeds(project, code, status):
+    test = """\
+        import multiprocessing
+        def test_apart():
+            child = multiprocessing.get_context("fork").Process(target=__import__, args=["demo"])
+            child.start()
+            child.join()
+            assert child.exitcode is not None
+        """
+    project.write({"demo/__init__.py": code, "tests/test_demo.py": test})
+    run = project.run(TEST)
+    assert (run.status, run.counts) == (status, {"passed": 1}), run

@@ -27,6 +27,8 @@ from . import imports, usage
 from .fork_client import LOADED, OWN_VARIABLES, UNFIT
 
 _IMPORT_SECONDS = 120
+# The import guard wraps it in a fork, and a test must find the real one.
+_EXIT = os._exit
 _SET_BY_PYTEST = ("PYTEST_", "COV_CORE_", *OWN_VARIABLES)
 
 
@@ -171,6 +173,7 @@ def main(address: str, places: str) -> int:
     signal.alarm(0)
     request, streams = _serve(server)
 
+    os._exit = _EXIT
     os.setsid()
     for number, stream in enumerate(streams):
         os.dup2(stream, number)

@@ -209,6 +209,19 @@ def _importer_of(name: str) -> FrameType | None:
     return frame
 
 
+def _note_at_exit_of_fork(guard: ImportGuard) -> None:
+    """A forked child ends with `os._exit`, which runs nothing that `atexit` has registered."""
+    real_exit = os._exit
+
+    def note_and_exit(status: int) -> None:
+        try:
+            guard.note_imported()
+        finally:
+            real_exit(status)
+
+    os._exit = note_and_exit  # type: ignore[assignment]
+
+
 def reload() -> None:
     """For a process that was forked from one of an earlier run."""
     if _active:
@@ -233,5 +246,6 @@ def install() -> ImportGuard | None:
 
     PathFinder.find_spec = classmethod(find_spec)  # type: ignore[method-assign, assignment]
     atexit.register(guard.note_imported)
+    os.register_at_fork(after_in_child=lambda: _note_at_exit_of_fork(guard))
     _active = guard
     return guard
