@@ -11,7 +11,7 @@ from typing import Any, cast
 
 import pytest
 
-from . import ONLY_OPTION, PLAN_VARIABLE, imports, isolation
+from . import ONLY_OPTION, PLAN_VARIABLE, imports, isolation, targets
 from .backend_watch import BackendWatch
 from .compilation_cache import CompilationCache
 from .coverage_report import CoverageReport
@@ -23,7 +23,6 @@ from .protocol import PytestPlan, SessionFacts
 from .reporter import Reporter
 from .scheduler import SchedulerPlugin
 from .selection import Selection
-from .targets import TargetFixture
 
 _PLAN: PytestPlan | None = None
 # At import, which is before any conftest: by then, JAX may have looked for its devices.
@@ -57,6 +56,7 @@ def pytest_load_initial_conftests(
     guard = imports.install()
     if guard is None:
         raise pytest.UsageError("jaxci's import guard is not active in this Python")
+    early_config.stash[targets.PLAN] = _PLAN
     selection = Selection(_PLAN, _EVENTS)
     reporting = Reporter(_EVENTS, selection)
     for plugin in (
@@ -75,9 +75,7 @@ def pytest_load_initial_conftests(
     if _PLAN["file"]:
         early_config.pluginmanager.register(_ONE_FILE, "jaxci-OneFile")
     # Projects ask for this name, to tell whether the fixture is there.
-    early_config.pluginmanager.register(
-        TargetFixture(_PLAN["target"], _PLAN["expected"]["platform"]), "jaxci"
-    )
+    early_config.pluginmanager.register(targets, "jaxci")
     outcome = yield
     if outcome.excinfo:
         reporting.failed_to_start(outcome.excinfo[1])

@@ -7,7 +7,9 @@ from typing import Any
 import pytest
 
 from . import COMPILE_MARKER, devices
-from .protocol import TargetSpec
+from .protocol import PytestPlan
+
+PLAN = pytest.StashKey[PytestPlan]()
 
 
 class Target:
@@ -63,22 +65,20 @@ class Target:
         return jax.ShapeDtypeStruct(tuple(shape), dtype, sharding=sharding)
 
 
-class TargetFixture:
-    def __init__(self, described: TargetSpec | None, platform: str) -> None:
-        self._described = described
-        self._platform = platform
+def pytest_configure(config: pytest.Config) -> None:
+    text = "only compiles, so jaxci's check sessions run it without the device"
+    config.addinivalue_line("markers", f"{COMPILE_MARKER}: {text}")
 
-    def pytest_configure(self, config: pytest.Config) -> None:
-        text = "only compiles, so jaxci's check sessions run it without the device"
-        config.addinivalue_line("markers", f"{COMPILE_MARKER}: {text}")
 
-    @pytest.fixture(scope="session")
-    def jaxci_target(self) -> Target:
-        import jax
+@pytest.fixture(scope="session")
+def jaxci_target(pytestconfig: pytest.Config) -> Target:
+    import jax
 
-        if self._described is None:
-            return Target(self._platform, jax.devices())
-        memory = re.search(r"device_memory_size: *(\d+)", self._described["config"])
-        found = devices.of_target(self._described)
-        size = int(memory[1]) if memory else 0
-        return Target(self._described["platform"], found, size, self._described["needs_device"])
+    plan = pytestconfig.stash[PLAN]
+    described = plan["target"]
+    if described is None:
+        return Target(plan["expected"]["platform"], jax.devices())
+    memory = re.search(r"device_memory_size: *(\d+)", described["config"])
+    size = int(memory[1]) if memory else 0
+    found = devices.of_target(described)
+    return Target(described["platform"], found, size, described["needs_device"])

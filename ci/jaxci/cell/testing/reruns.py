@@ -107,7 +107,9 @@ def _before(name: str, result: PhaseResult) -> Sequence[str] | None:
     return next((ran[: ran.index(name)] for ran in result.sequences if name in ran), None)
 
 
-def _retry(pytest: PytestRunner, call: PytestCall, state: Mapping[Path, bytes], result: PhaseResult) -> None:
+def _retry(
+    pytest: PytestRunner, call: PytestCall, state: Mapping[Path, bytes], result: PhaseResult
+) -> None:
     """Tries the failed tests alone, and if they all pass, the whole command again.
 
     Pytest and its plugins judge a limit, such as `max_warnings`, over all the tests, and some only
@@ -125,7 +127,9 @@ def _retry(pytest: PytestRunner, call: PytestCall, state: Mapping[Path, bytes], 
             result.cases[name] = _after(result.cases[name], again.cases[name])
     if result.bad or result.problems:
         return
-    pytest.runner.journal.note("the failed tests have passed alone, so all run again for the verdict")
+    pytest.runner.journal.note(
+        "the failed tests have passed alone, so all run again for the verdict"
+    )
     _restore(pytest, state)
     whole = phase.run(pytest, call, PhaseResult())
     for name, retried in result.cases.items():
