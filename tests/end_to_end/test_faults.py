@@ -19,7 +19,7 @@ from support.running import (
     TEST,
     commit_all,
     git,
-    is_alive,
+    marked,
     snapshot,
     wait_for,
 )
@@ -44,17 +44,6 @@ def helped(project, index, tmp_path):
     project.write({"pyproject.toml": NEEDS_HELPER})
     project.env |= {"UV_INDEX": index.url, "UV_HTTP_RETRIES": "0"}
     return project
-
-
-def marked(variable):
-    """The processes that have inherited it."""
-    found = []
-    for path in Path("/proc").glob("[0-9]*/environ"):
-        try:
-            found += [int(path.parent.name)] * (variable.encode() in path.read_bytes())
-        except OSError:
-            continue
-    return list(filter(is_alive, found))
 
 
 def test_each_signal_at_each_step(helped, index, tmp_path):

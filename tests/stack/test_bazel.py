@@ -8,7 +8,7 @@ import pytest
 
 from support import PYTHON, machines, stack
 from support.bazel import WORKSPACE, stop_servers
-from support.running import BUILD, TEST, snapshot
+from support.running import BUILD, TEST, is_alive, marked, snapshot, wait_for
 
 pytestmark = pytest.mark.xdist_group("stack")
 
@@ -187,3 +187,17 @@ def test_what_a_build_configures_does_not_reach_a_later_session(workspace):
     workspace.write({"checks/BUILD.bazel": TESTS, ".bazelrc": rc})
     workspace.run(BUILD).passed()
     workspace.run(BAZEL).passed()
+
+
+def test_a_killed_run_leaves_the_earlier_server_idle_and_no_credentials(workspace, tmp_path):
+    workspace.write({"checks/BUILD": TESTS})
+    workspace.run(BAZEL, "//checks:on_the_cpu").passed()
+    process = workspace.start(BAZEL, "//checks:hangs", f"--test_env=OF={tmp_path}", TMPDIR=tmp_path)
+
+    wait_for(lambda: marked(f"OF={tmp_path}") or process.poll() is not None)
+    assert list(tmp_path.glob("jaxci-bazel-*"))
+    process.kill()
+    workspace.finish(process, BAZEL)
+    wait_for(lambda: not marked(f"OF={tmp_path}") and not list(tmp_path.glob("jaxci-bazel-*")))
+    servers = workspace.cache.glob("*/workspaces/*/state/*/bazel/server/server.pid.txt")
+    assert any(is_alive(int(path.read_text())) for path in servers)

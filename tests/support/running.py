@@ -121,6 +121,17 @@ def is_alive(pid):
         return False
 
 
+def marked(variable):
+    """The processes that have inherited it."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/environ"):
+        try:
+            found += [int(path.parent.name)] * (variable.encode() in path.read_bytes())
+        except OSError:
+            continue
+    return list(filter(is_alive, found))
+
+
 @dataclass
 class Run:
     status: int

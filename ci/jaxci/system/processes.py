@@ -11,6 +11,7 @@ from pathlib import Path
 
 MARK_PREFIX = "_JAXCI_OWNER_"
 """Starts the name of the variable that marks one command. A descendant has each ancestor's."""
+_GRACE_SECONDS = 1
 _PROC = Path("/proc")
 
 
@@ -35,7 +36,7 @@ def is_running(pid: int) -> bool:
         return False
 
 
-def kill_marked(variable: str, value: str) -> bool:
+def kill_marked(variable: str, value: str, number: int = signal.SIGKILL) -> bool:
     """Kills the processes that inherited `variable=value`, a mark unique to one child of ours.
 
     A process group misses the descendants that start a session of their own; the mark does not.
@@ -44,8 +45,8 @@ def kill_marked(variable: str, value: str) -> bool:
     found = list(_marked(f"{variable}={value}".encode()))
     for pid in found:
         # If it leads a group, that has the children which were started with an empty environment.
-        signal_group(pid, signal.SIGKILL)
-        signal_process(pid, signal.SIGKILL)
+        signal_group(pid, number)
+        signal_process(pid, number)
     return bool(found)
 
 
@@ -105,9 +106,11 @@ def if_killed(argv: Sequence[str | Path], cwd: Path, env: Mapping[str, str]) -> 
 
 
 if __name__ == "__main__":
-    kill_marked(sys.argv[1], "1")
-    # Again, since a process shows no mark while it starts, and xdist replaces lost workers.
+    # A client, such as Bazel's, has to tell its server to stop working.
+    kill_marked(sys.argv[1], "1", signal.SIGTERM)
+    time.sleep(_GRACE_SECONDS)
+    # Again and again, since xdist replaces the workers that it loses.
     for _ in range(50):
-        time.sleep(0.1)
         if not kill_marked(sys.argv[1], "1"):
             break
+        time.sleep(0.1)

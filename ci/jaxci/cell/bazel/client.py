@@ -78,7 +78,10 @@ class BazelClient:
         base = settings[declared.BAZEL_OUTPUT_BASE] or state / "bazel"
         startup = [f"--output_base={base}", f"--max_idle_secs={_IDLE_SECONDS}", *startup]
         # Not in the cache, which a CI service may store: the key and the raw events are here.
-        with tempfile.TemporaryDirectory(prefix="jaxci-bazel-") as folder:
+        with (
+            tempfile.TemporaryDirectory(prefix="jaxci-bazel-") as folder,
+            runner.if_killed(Command(["rm", "-rf", folder], Path("/"))),
+        ):
             private = Path(folder)
             last = credentials.tls_options(settings, private, runner)
             last += options.remote(settings, self.context.cache.folder("bazel-cache", "disk"))
