@@ -6,6 +6,7 @@ import pytest
 
 from support.running import BUILD, SETUPTOOLS, commit_all
 from support.stack import program
+from support.wheels import make_wheel
 
 SCM = SETUPTOOLS.replace('"setuptools"]', '"setuptools", "setuptools-scm"]').replace(
     'version = "1.0"', 'dynamic = ["version"]\n[tool.setuptools_scm]'
@@ -132,3 +133,18 @@ def test_a_native_build_compiles_only_what_an_edit_reaches(project, tmp_path):
     run, names = compiled({"a.h": "#define A 2\n"})
     assert names == ["a.c"]
     assert equals_a_clean_build(project, run)
+
+
+def test_a_command_finds_nothing_that_an_earlier_one_left(project):
+    script = """\
+        import os, pathlib, shutil, sys
+        shutil.copytree("demo", "staged/demo", dirs_exist_ok=True)
+        print("staged:", *sorted(os.listdir("staged/demo")))
+        shutil.copy(next(pathlib.Path("ready").glob("*.whl")), sys.argv[1])
+        """
+    make_wheel(project.path / "ready", "demo", "1.0")
+    project.write({"make.py": script, "demo/old.py": ""})
+    project.configure('[[tool.jaxci.wheels]]\ncommand = ["{python}", "make.py", "{output}"]')
+    assert "staged: __init__.py old.py\n" in build(project).log
+    (project.path / "demo/old.py").unlink()
+    assert "staged: __init__.py\n" in build(project).log

@@ -1,5 +1,6 @@
 """A project's Bazel workspace, ready to run in: the clean copy, its configs, and its XLA."""
 
+import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,7 +20,6 @@ from .client import BazelClient
 
 # git ignores it, and a developer who has one means it to apply.
 _PERSONAL = ".bazelrc.user"
-_LEFTOVERS = ("*.bazelrc", "dist/*.whl")
 
 
 @dataclass
@@ -61,25 +61,16 @@ class Workspace:
         context = self.client.context
         with _synchronised(self.tree, context.cache, context.runner) as (root, state):
             personal = self.project.home / folder / _PERSONAL
-            if not context.runner.dry_run:
-                self._remove_leftovers(root, folder)
-                (root / folder / _PERSONAL).unlink(missing_ok=True)
-                if personal.is_file():
-                    shutil.copyfile(personal, root / folder / _PERSONAL)
+            if personal.is_file() and not context.runner.dry_run:
+                shutil.copyfile(personal, root / folder / _PERSONAL)
             yield root / folder, state / files.digest(folder)[:8]
-
-    def _remove_leftovers(self, root: Path, folder: str) -> None:
-        """Bazel would read these, so an earlier command's would change this one's result."""
-        sources = {root / file.name for file in self.tree.files}
-        for path in {p for pattern in _LEFTOVERS for p in (root / folder).glob(pattern)} - sources:
-            path.unlink()
 
 
 @contextmanager
 def _synchronised(tree: Tree, cache: Cache, runner: Runner) -> Iterator[tuple[Path, Path]]:
     """The copy's root, and a folder beside it for the build's state. One run has it at a time.
 
-    Only what has changed is written, and a build's own files stay.
+    Only what has changed is written, so that Bazel's work stays valid.
     """
     entry = cache.entry("workspaces", tree.root)
     top = entry.path / "source"
@@ -88,7 +79,6 @@ def _synchronised(tree: Tree, cache: Cache, runner: Runner) -> Iterator[tuple[Pa
         runner.journal.action(f"bring {root} up to date with {tree.root}")
         if not runner.dry_run:
             if cache.is_stale(entry.path):
-                # With it goes whatever earlier builds have left in the copy.
                 (entry.path / "files.json").unlink(missing_ok=True)
             _update(tree, root, entry.path / "files.json")
             files.remove_tree(top / ".git")
@@ -103,8 +93,7 @@ def _update(tree: Tree, root: Path, listing: Path) -> None:
     if not known:
         files.remove_tree(root)
     root.mkdir(parents=True, exist_ok=True)
-    for name in known.keys() - {file.name for file in tree.files}:
-        (root / name).unlink(missing_ok=True)
+    _remove_leftovers(root, {root / file.name for file in tree.files})
     current = {}
     for file in tree.files:
         target = root / file.name
@@ -115,6 +104,17 @@ def _update(tree: Tree, root: Path, listing: Path) -> None:
             tree.copy_file(file, root)
         current[file.name] = [file.content, file.mode, _touched(target)]
     files.write_json(listing, current)
+
+
+def _remove_leftovers(root: Path, sources: set[Path]) -> None:
+    """What an earlier command left, such as an rc file or `build/lib`, could change this one."""
+    wanted = sources | {folder for path in sources for folder in path.parents}
+    for parent, folders, names in os.walk(root):
+        for path in {Path(parent, name) for name in (*folders, *names)} - wanted:
+            if path.is_dir() and not path.is_symlink():
+                files.remove_tree(path)
+            else:
+                path.unlink()
 
 
 def _touched(path: Path) -> int:
