@@ -129,7 +129,7 @@ def test_a_retry_does_not_excuse_the_coverage(project):
     flaky = "def test_flaky(): assert open('started').read().count('test_flaky') > 1"
     project.write({"tests/test_demo.py": HEAD + flaky, "demo/unused.py": "X = 1"})
     run = project.run(TEST, "--cov=demo", "--cov-fail-under=90", JAXCI_TEST_RETRIES=1)
-    assert run.failed("90% not reached").counts == {"passed": 1}
+    assert run.failed("a plugin has failed the run").counts == {"passed": 1}
 
 
 def test_nor_a_limit_that_pytest_judges_only_when_all_have_passed(project):

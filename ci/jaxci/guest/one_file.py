@@ -10,6 +10,7 @@ from typing import Any
 import pytest
 
 from . import usage
+from .options import limits_warnings
 from .protocol import FILE_REPORT, FilePlan, FileReport
 
 
@@ -30,10 +31,7 @@ class OneFile:
 
     def pytest_configure(self, config: pytest.Config) -> None:
         self._report["arguments"] = list(config.option.file_or_dir or ())
-        # Pytest has it from 9.1 on.
-        if hasattr(config.option, "max_warnings"):
-            limits = (config.option.max_warnings, config.getini("max_warnings"))
-            self._report["limits_warnings"] = any(limit is not None for limit in limits)
+        self._report["limits_warnings"] = limits_warnings(config)
         if config.option.basetemp:
             # Each pytest starts by emptying it.
             Path(config.option.basetemp).mkdir(parents=True, exist_ok=True)

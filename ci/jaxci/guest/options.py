@@ -61,6 +61,8 @@ class OptionOverrides:
         seeds = [f"{flag}={options[name]}" for name, flag in _SEEDS.items() if options.get(name)]
         if seeds and not hasattr(session.config, "workerinput"):
             self._events.send(SessionFacts(seeds=tuple(seeds)))
+        if limits_warnings(session.config):
+            self._events.send(SessionFacts(limits_warnings=True))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(
@@ -76,6 +78,13 @@ class OptionOverrides:
                     each.function(*[session][: len(each.argnames)])
             raise SystemExit(int(exitstatus))
         yield
+
+
+def limits_warnings(config: pytest.Config) -> bool:
+    # Pytest has the option from 9.1 on.
+    if not hasattr(config.option, "max_warnings"):
+        return False
+    return config.option.max_warnings is not None or config.getini("max_warnings") is not None
 
 
 def yield_workers(

@@ -58,7 +58,7 @@ def pytest_load_initial_conftests(
         raise pytest.UsageError("jaxci's import guard is not active in this Python")
     early_config.stash[targets.PLAN] = _PLAN
     selection = Selection(_PLAN, _EVENTS)
-    reporting = Reporter(_EVENTS, selection)
+    reporting = Reporter(_EVENTS, selection, retries=_PLAN["retries"])
     for plugin in (
         selection,
         reporting,

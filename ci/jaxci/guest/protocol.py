@@ -77,6 +77,7 @@ class PytestPlan(TypedDict):
     expected: Expected
     target: TargetSpec | None
     core_dumps: bool
+    retries: int
     compiled: CachePlan | None
     durations: dict[str, float]
     sequences: list[list[str]]
@@ -254,6 +255,9 @@ class SessionFacts(NamedTuple):
     """A digest of the tests that the shards are cut from."""
     stopped: str = ""
     """Why a test or the user ended pytest early."""
+    plugin_failed: bool = False
+    """A plugin has failed the run, apart from any test."""
+    limits_warnings: bool = False
 
 
 class Problem(NamedTuple):

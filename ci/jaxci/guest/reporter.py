@@ -19,11 +19,20 @@ _LONGEST_MESSAGE = 1000
 _START = Path.cwd()
 
 
+class _WatchedStatus(int):
+    """Stays the same object under `|= 0`, which is how syrupy says that it is content."""
+
+    def __or__(self, other: int) -> int:
+        return int(self) | other if other else self
+
+
 class Reporter:
-    def __init__(self, events: EventWriter, selection: Selection) -> None:
+    def __init__(self, events: EventWriter, selection: Selection, *, retries: int) -> None:
+        self._retries = retries
         self._events = events
         self._selection = selection
         self._reports: list[pytest.TestReport] | None = None
+        self._failures = 0
 
     def failed_to_start(self, error: BaseException) -> None:
         """Names a conftest that cannot be imported, which pytest calls a usage error."""
@@ -36,6 +45,25 @@ class Reporter:
         if isinstance(excinfo.value, pytest.exit.Exception):
             reason = _printable(str(excinfo.value.msg)) or "no reason was given"
             self._events.send(SessionFacts(stopped=reason))
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._failures += report.failed
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, None]:
+        """Notices a plugin's own reason to fail the run, which no retry can make up for."""
+        status = session.exitstatus
+        if not (self._retries and status):
+            yield
+            return
+        watched = session.exitstatus = _WatchedStatus(status)
+        yield
+        is_unchanged = session.exitstatus is watched
+        # pytest-cov counts its threshold as a failed test. Others set the status.
+        if session.testsfailed > self._failures or (session.exitstatus and not is_unchanged):
+            self._events.send(SessionFacts(plugin_failed=True))
+        if is_unchanged:
+            session.exitstatus = status
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
@@ -71,6 +99,7 @@ class Reporter:
             self._events.send(Ended())
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._failures += report.failed
         if self._reports is not None:
             self._reports.append(report)
 

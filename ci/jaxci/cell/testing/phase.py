@@ -35,6 +35,10 @@ class PhaseResult:
     """The project's own configuration has taken the place of jaxci's workers."""
     stopped: str = ""
     """Why a test or the user ended pytest early."""
+    plugin_failed: bool = False
+    """A plugin has failed the run, apart from any test."""
+    limits_warnings: bool = False
+    """Pytest's `max_warnings` is set."""
     unproved: set[str] = field(default_factory=set)
     sequences: list[list[str]] = field(default_factory=list)
     """The tests that each process ran, in order."""
@@ -123,6 +127,8 @@ def _take_in(monitor: Monitor, call: PytestCall, result: PhaseResult) -> None:
     result.collected = result.collected or facts.collected
     result.workers_disagree = len(monitor.selections) > 1 and not monitor.ran
     result.yielded = facts.yielded
+    result.plugin_failed |= facts.plugin_failed
+    result.limits_warnings |= facts.limits_warnings
     result.unproved |= monitor.unproved
     result.sequences += monitor.sequences
     result.seeds = result.seeds or list(facts.seeds)

@@ -122,6 +122,7 @@ class PytestRunner:
                 "expected": self.setup.expected,
                 "target": self.setup.target,
                 "core_dumps": self.setup.core_dumps,
+                "retries": self.retries,
                 "compiled": call.compiled,
                 "durations": call.durations,
                 "sequences": list(call.sequences),

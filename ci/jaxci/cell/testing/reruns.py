@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from jaxci.results.cases import Case
+from jaxci.system import TestsFailedError
 from . import arguments, phase
 from .phase import PhaseResult
 from .pytest_runner import PytestCall, PytestRunner
@@ -110,11 +111,6 @@ def _before(name: str, result: PhaseResult) -> Sequence[str] | None:
 def _retry(
     pytest: PytestRunner, call: PytestCall, state: Mapping[Path, bytes], result: PhaseResult
 ) -> None:
-    """Tries the failed tests alone, and if they all pass, the whole command again.
-
-    Pytest and its plugins judge a limit, such as `max_warnings`, over all the tests, and some only
-    if none has failed. So only a whole command that passes can make the phase green.
-    """
     # A file that could not be imported has no tests to try.
     failing = [name for name in result.bad if "::" in name]
     if not failing or result.not_run or result.problems:
@@ -127,10 +123,17 @@ def _retry(
             result.cases[name] = _after(result.cases[name], again.cases[name])
     if result.bad or result.problems:
         return
-    pytest.runner.journal.note(
-        "the failed tests have passed alone, so all run again for the verdict"
-    )
-    _restore(pytest, state)
+    if result.plugin_failed:
+        message = "a plugin has failed the run, as pytest-cov does below its threshold"
+        result.problems.append(TestsFailedError(message, hint="The log has its reason."))
+    elif result.limits_warnings:
+        _restore(pytest, state)
+        _repeat_whole(pytest, call, result)
+
+
+def _repeat_whole(pytest: PytestRunner, call: PytestCall, result: PhaseResult) -> None:
+    """Pytest counts the warnings of all the tests, and judges them only if none has failed."""
+    pytest.runner.journal.note("max_warnings is set, so all the tests run again for the verdict")
     whole = phase.run(pytest, call, PhaseResult())
     for name, retried in result.cases.items():
         if retried.earlier and (latest := whole.cases.get(name)):
