@@ -1,38 +1,28 @@
 """Which versions a cell installs: a lock file's, the oldest, or those of a day."""
 
-import subprocess
+import textwrap
 
 import pytest
-from uv import find_uv_bin
+from packaging.version import Version
 
-from jaxci.cell.venvs import interpreters
-from jaxci.system import Journal, Runner
 from support import JAX, PYTHON, machines
-from support.running import BUILD, JAXCI, PYPROJECT, TEST, commit_all, git, without_network, write
+from support.resolving import depend, install, uv, versions
+from support.running import (
+    BUILD,
+    JAXCI,
+    LIBRARY,
+    PYPROJECT,
+    SETUPTOOLS,
+    TEST,
+    commit_all,
+    git,
+    without_network,
+    write,
+)
 from support.wheels import make_wheel
 
 INSTALL = f"install-{PYTHON}-cpu"
 OLDER_JAX = "0.10.2"
-
-
-def depend(project, *lines, more=""):
-    text = f'{PYPROJECT}requires-python = ">={PYTHON}"\ndependencies = {list(lines)!r}\n{more}'
-    project.write({"pyproject.toml": text})
-
-
-def install(project, *args, session=TEST, **env):
-    process = project.start(session, *args, nox=["--install-only"], **env)
-    return project.finish(process, session.replace("test", "install").replace("check", "install"))
-
-
-def uv(project, *args):
-    python = interpreters.find(PYTHON, Runner(Journal(), project.env)).executable
-    argv = [find_uv_bin(), *args, "--quiet", "--python", python]
-    subprocess.run(argv, cwd=project.path, env=project.env, check=True)
-
-
-def versions(run, *names):
-    return [run.record["packages"][name] for name in names]
 
 
 @pytest.fixture
@@ -59,7 +49,7 @@ def test_a_lock_file_is_followed_unless_the_user_chooses(locked):
     run = install(locked, JAXCI_JAX_VERSION=JAX).passed()
     assert versions(run, "jax", "jaxlib", "six") == [JAX, JAX, "1.15.0"]
     assert f"despite uv.lock, this cell needs jax {JAX} in place of {OLDER_JAX}" in run.stdout
-    install(locked, "--env", "locked", JAXCI_JAX_VERSION=JAX).failed("uv.lock cannot be installed")
+    install(locked, "--env", "locked", JAXCI_JAX_VERSION=JAX).failed("despite uv.lock")
 
     run = install(locked, JAXCI_RESOLUTION="highest", JAXCI_JAX_VERSION=JAX).passed()
     assert versions(run, "six") != ["1.15.0"]
@@ -67,26 +57,16 @@ def test_a_lock_file_is_followed_unless_the_user_chooses(locked):
 
 def test_a_lock_that_is_out_of_date(locked):
     depend(locked, "jax", "six>=1.16")
-    install(locked, "--env", "locked").failed("in place of 1.15.0")
-    assert versions(install(locked).passed(), "jax") == [OLDER_JAX]
+    install(locked, "--env", "locked").failed("uv.lock is out of date")
+    run = install(locked).passed()
+    assert (versions(run, "jax"), "in place of 1.15.0" in run.stdout) == ([OLDER_JAX], True)
     # What had to be given up is remembered.
     assert install(locked, command=[*without_network(), *JAXCI]).passed().worked == []
 
     depend(locked, "jax", "toolz")
-    install(locked, "--env", "locked").failed("uv.lock lacks toolz")
+    install(locked, "--env", "locked").failed("uv.lock is out of date")
     (locked.path / "uv.lock").unlink()
     install(locked, "--env", "locked").failed("the project has no lock file")
-
-
-def test_a_lock_gives_way_also_where_the_conflict_is_long_to_explain(project, tmp_path):
-    for number in range(1, 31):
-        make_wheel(
-            tmp_path, "jaxci-test-user", f"{number}.0", requires=[f"six>=1.16.0.dev{number}"]
-        )
-    project.env["UV_FIND_LINKS"] = str(tmp_path)
-    depend(project, "jaxci-test-user")
-    project.write({"pylock.toml": 'packages = [{ name = "six", version = "1.15.0" }]'})
-    assert "in place of 1.15.0" in install(project).passed().stdout
 
 
 def test_a_lock_that_git_ignores_is_not_followed_unasked(locked):
@@ -168,9 +148,9 @@ def test_a_git_source_at_its_branch_or_its_locked_commit(project, tmp_path):
     first = git(tmp_path, "rev-parse", "HEAD").strip()
     sources = f'[tool.uv.sources]\n{name} = {{ git = "{tmp_path.as_uri()}" }}\n'
     depend(project, name, more=sources)
-    uv(project, "lock")
     # One that nothing requires is not fetched.
     depend(project, name, more=f'{sources}unused = {{ git = "{tmp_path.as_uri()}/gone" }}')
+    uv(project, "lock")
     write(tmp_path, {"jaxci_test_kit.py": "LATER = 1"})
     commit_all(tmp_path)
     assert install(project, "--env", "locked").passed().record["direct_urls"][name].endswith(first)
@@ -259,3 +239,110 @@ def test_the_group_or_extra_with_a_missing_package_is_named(project):
     assert 'test-requires = ["--group test", "--group dev"]' in said
     project.write({"tests/test_demo.py": "import demo, yaml"})
     project.run(TEST).failed("extra plots has pyyaml", '".[plots]"')
+
+
+def test_the_extra_that_brings_a_missing_package_indirectly_is_named(project):
+    depend(project, more='[project.optional-dependencies]\ndates = ["python-dateutil<3"]')
+    uv(project, "lock")
+    project.write({"tests/test_demo.py": "import demo, six"})
+    project.run(TEST).failed("extra dates has six", '".[dates]"')
+
+
+def test_the_oldest_jax_has_a_jaxlib_of_its_own(unnamed):
+    unnamed.configure('[project.optional-dependencies]\njax = ["jax>=0.4.16"]')
+    unnamed.write({"tests/test_demo.py": "import demo, jax\ndef test(): assert jax.numpy.ones(1)"})
+    jax, jaxlib = versions(
+        unnamed.run("test-3.11-cpu", "--env", "oldest").passed(), "jax", "jaxlib"
+    )
+    assert jax == jaxlib
+    assert Version("0.4.16") <= Version(jax) <= Version("0.4.18")
+
+
+def test_a_jax_with_no_wheel_for_this_python_fails_before_any_build(unnamed):
+    depend(unnamed, "jax==0.4.13", "jaxlib==0.4.13")
+    run = install(unnamed).failed(f"jaxlib has no wheel for Python {PYTHON}", "jax==0.4.13")
+    assert run.record["steps"] == []
+
+
+def test_a_dependency_that_is_built_from_source_is_named(project):
+    depend(project, "six", more='[tool.uv]\nno-binary-package = ["six"]')
+    assert "building from source, which can be slow: six" in install(project).passed().stdout
+
+
+def test_jax_is_the_cells_whatever_its_source_says(project, tmp_path):
+    depend(project, "jax", more=f'[tool.uv.sources]\njax = {{ git = "{tmp_path.as_uri()}" }}')
+    run = install(project).passed()
+    assert (versions(run, "jax"), "jax comes from JAXCI_*_FROM" in run.stdout) == ([JAX], True)
+
+
+def test_uvs_settings_for_the_project_do_not_steer_the_tools(project):
+    settings = """
+        [tool.uv]
+        required-version = "==0.1"
+        resolution = "lowest-direct"
+        constraint-dependencies = ["flit-core<2", "pytest-xdist<2"]
+        pip = { no-deps = true, python-version = "3.8" }
+        """
+    depend(project, "six>=1.12", more=textwrap.dedent(settings))
+    six, xdist = versions(project.run(TEST).passed(), "six", "pytest-xdist")
+    assert (six, Version(xdist) > Version("3.2")) == ("1.12.0", True)
+
+
+def test_uvs_settings_for_builds_reach_the_projects_own(project, index):
+    backend = """\
+        import jaxci_test_tool, os, pathlib, six
+        from flit_core import buildapi
+
+        def build_wheel(folder, config_settings=None, metadata_directory=None):
+            seen = [six.__version__, jaxci_test_tool.VERSION, config_settings, os.environ["MODE"]]
+            pathlib.Path("demo/__init__.py").write_text(f"SEEN = {seen}")
+            return buildapi.build_wheel(folder)
+        """
+    make_wheel(index.folder, "jaxci-test-tool", "7.0")
+    text = PYPROJECT.replace('"flit_core.buildapi"', '"backend"\nbackend-path = ["."]')
+    project.write({"pyproject.toml": text.replace('["flit', '["jaxci-test-tool", "flit')})
+    project.configure(f"""
+        [tool.uv]
+        build-constraint-dependencies = ["six==1.15.0"]
+        extra-build-dependencies.demo = ["six"]
+        extra-build-variables.demo.MODE = "fast"
+        config-settings = {{ one = "1", list = ["a", "b"] }}
+        index = [{{ name = "own", url = "{index.url}", explicit = true }}]
+        sources.jaxci-test-tool.index = "own"
+        """)
+    seen = ["1.15.0", "7.0", {"one": "1", "list": ["a", "b"]}, "fast"]
+    test = f"import demo\ndef test(): assert demo.SEEN == {seen}"
+    project.write({"backend.py": backend, "tests/test_demo.py": test})
+    project.run(TEST).passed()
+
+
+def test_a_folder_whose_requirements_are_in_another_file(project):
+    part = SETUPTOOLS.replace("demo", "part").replace('packages = ["part"]', "")
+    part = part.replace("[tool.set", 'dynamic = ["dependencies"]\n[tool.set')
+    project.write({"part/pyproject.toml": f'{part}dynamic.dependencies.file = ["needs.txt"]'})
+    depend(project, "part", more='[tool.uv.sources]\npart = { path = "part" }')
+    for version in ("1.15.0", "1.16.0"):
+        project.write({"part/needs.txt": f"six=={version}"})
+        assert versions(install(project).passed(), "six") == [version]
+
+
+@pytest.mark.parametrize("root", ['[project]\nname = "all"\nversion = "0"\n{}', ""])
+def test_a_workspace_whose_root_is_no_package(empty, root):
+    root = root.format('dependencies = ["demo"]\n[tool.uv]\npackage = false\n')
+    tables = '[tool.uv.workspace]\nmembers = ["libs/*"]\n[tool.uv.sources]\ndemo.workspace = true'
+    empty.write({"pyproject.toml": root + tables})
+    write(empty.path / "libs/demo", LIBRARY)
+    run = empty.run(TEST).passed()
+    assert (run.counts, run.wheel("demo")["origin"]) == ({"passed": 1}, "source")
+    write(empty.path / "libs/demo", {"tests/test_demo.py": "def test_nothing(): pass"})
+    empty.run(TEST).failed("demo")
+
+
+def test_a_member_follows_an_edit_to_the_roots_settings(empty):
+    write(empty.path / "demo", LIBRARY | {"pyproject.toml": f'{PYPROJECT}dependencies = ["six"]'})
+    for version in ("1.15.0", "1.16.0"):
+        settings = f'constraint-dependencies = ["six=={version}"]\nworkspace.members = ["demo"]'
+        empty.write({"pyproject.toml": f"[tool.uv]\n{settings}"})
+        artifacts = empty.path / "test-artifacts"
+        run = install(empty, cwd="demo", JAXCI_ARTIFACTS_DIR=artifacts).passed()
+        assert versions(run, "six") == [version]

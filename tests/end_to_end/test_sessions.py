@@ -24,7 +24,7 @@ def test_listing_follows_the_project_and_evaluates_no_env_file(project):
     project.configure('requires-python = ">=3.13"')
     project.write({"envs/trap.env": "touch evaluated"})
     names = listed(project, "-k", "test and cpu", JAXCI_ENV_FILES="trap")
-    assert names == ["test-3.13-cpu", "test-3.14-cpu", "test-3.14t-cpu"]
+    assert names == ["test-3.13-cpu", "test-3.14-cpu", "test-3.14t-cpu", "test-3.15-cpu"]
     assert listed(project) == ["test"]
     assert listed(project, "-t", "build", "-p", "3.13")[0] == "build-3.13-cpu"
     assert not (project.path / "evaluated").exists()

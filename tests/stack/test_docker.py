@@ -11,7 +11,16 @@ import pytest
 
 from support import docker, machines
 from support.docker import PYTHON
-from support.running import JAXCI, LIBRARY, Workspace, commit_all, git, snapshot, wait_for
+from support.running import (
+    JAXCI,
+    LIBRARY,
+    PYPROJECT,
+    Workspace,
+    commit_all,
+    git,
+    snapshot,
+    wait_for,
+)
 
 pytestmark = pytest.mark.xdist_group("docker")
 engine, image = docker.engine, docker.image
@@ -223,3 +232,17 @@ def test_clean_frees_the_images_cache(cell):
     assert list(cell.cache.glob("*/containers/*/tools"))
     run(cell, "clean").passed()
     assert list(cell.cache.glob("*/containers/*")) == []
+
+
+def test_a_member_of_a_workspace_gets_its_sibling(cell):
+    root = '[tool.uv.workspace]\nmembers = ["libs/*"]\n[tool.uv.sources]\npart.workspace = true'
+    shutil.rmtree(cell.path / "tests")
+    cell.write({"pyproject.toml": root, "libs/part/part.py": "VALUE = 1"})
+    cell.write({"libs/part/pyproject.toml": PYPROJECT.replace("demo", "part")})
+    member = LIBRARY | {"pyproject.toml": f'{PYPROJECT}dependencies = ["part"]'}
+    member["tests/test_demo.py"] = "import demo, part\ndef test(): assert part.VALUE == 1"
+    cell.write({f"libs/demo/{name}": text for name, text in member.items()})
+    artifacts = cell.path / "test-artifacts"
+    give_away(cell.path)
+    done = run(cell, TEST, cwd="libs/demo", JAXCI_ARTIFACTS_DIR=artifacts).passed()
+    assert (done.wheel("part")["origin"], bool(done.record["container"])) == ("source", True)

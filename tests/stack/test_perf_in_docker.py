@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from jaxci.cell.venvs.installer import find_uv
+from jaxci.cell.venvs.uv_project import find_uv
 from support import docker
 
 pytestmark = pytest.mark.xdist_group("docker")

@@ -6,13 +6,11 @@ from pathlib import Path
 
 from jaxci.config import Backend, Project, Settings, declared
 from jaxci.results.record import Record
-from jaxci.system import InstallError, Runner
+from jaxci.system import Runner
 from .context import Context
 from .sources import pinned_jax
-from .venvs import indexes, interpreters
-from .venvs.installer import Installer, find_uv
-from .venvs.pip_installer import PipInstaller
-from .venvs.uv_installer import UvInstaller
+from .venvs import indexes, interpreters, uv_project
+from .venvs.installer import Installer, PipInstaller
 from .wheels.provider import WheelProvider
 
 
@@ -37,18 +35,12 @@ def provision(
         record.unproved += made.unproved
 
 
-def choose_installer(python: str, project: Path, settings: Settings, runner: Runner) -> Installer:
+def choose_installer(python: str, folder: Path, settings: Settings, runner: Runner) -> Installer:
     """uv, or else virtualenv and pip, for an interpreter of that version."""
-    wanted = settings[declared.INSTALLER]
-    uv = None if wanted == "virtualenv" else find_uv(runner.environ)
-    if wanted == "uv" and not uv:
-        raise InstallError(
-            f"{settings.describe(declared.INSTALLER)}, and there is no uv",
-            hint="Install uv, or unset that to use virtualenv and pip.",
-        )
+    uv = uv_project.find_uv(runner.environ)
     interpreter = interpreters.require(python, runner, preferred=settings[declared.PYTHON], uv=uv)
-    configured = indexes.configured(runner.environ, project)
+    configured = indexes.configured(runner.environ, folder)
     as_of = moment.isoformat() if (moment := settings[declared.AS_OF]) else ""
-    if uv:
-        return UvInstaller(uv, interpreter, configured, project, runner, as_of)
-    return PipInstaller(interpreter, configured, project, runner, as_of)
+    if settings[declared.INSTALLER] == "virtualenv":
+        return PipInstaller(uv, interpreter, configured, runner, as_of, "virtualenv")
+    return Installer(uv, interpreter, configured, runner, as_of)

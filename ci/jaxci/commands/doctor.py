@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jaxci.cell.venvs import indexes, interpreters
-from jaxci.cell.venvs.installer import find_uv
+from jaxci.cell.venvs.uv_project import find_uv
 from jaxci.config import Project, Settings, declared
 from jaxci.config.backends import hardware
 from jaxci.executors.container import engines
@@ -64,7 +64,7 @@ def examine(project: Project, settings: Settings, runner: Runner) -> Diagnosis:
 def _tools(runner: Runner) -> Iterator[Check]:
     compiler = (runner.environ.get("CXX", "").split() or ["c++"])[-1]
     for topic, program, without in (
-        ("uv", find_uv(runner.environ) or "uv", "virtualenv and pip are used, which are slower"),
+        ("uv", find_uv(runner.environ), "nothing can be resolved"),
         ("git", "git", "builds see ignored files too, and take no version from the history"),
         ("bash", "bash", "env files cannot be read"),
         ("C++ compiler", compiler, "the bundled plugin and other native wheels cannot be built"),

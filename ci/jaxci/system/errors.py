@@ -37,9 +37,6 @@ class InstallError(JaxciError):
 class NoSolutionError(InstallError):
     """The index answered, and no set of versions meets the requirements."""
 
-    explanation = ""
-    """All that the resolver said, of which `output` is the end."""
-
 
 class BuildError(JaxciError):
     """A wheel could not be built or found, or does not belong with the others."""

@@ -30,9 +30,9 @@ def require_schema(content: object, newest: int, path: Path, kind: type[JaxciErr
         raise kind(message, hint="A later jaxci wrote it. Upgrade this one.")
 
 
-def read(path: Path) -> Table:
+def read(path: Path, limit: int = files.LARGEST_TEXT) -> Table:
     try:
-        return tomllib.loads(files.read_text(path, ProjectError))
+        return tomllib.loads(files.read_text(path, ProjectError, limit))
     except tomllib.TOMLDecodeError as error:
         raise ProjectError(f"{path} is not valid TOML: {error}") from None
 

@@ -7,9 +7,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from jaxci.cell.venvs import download, indexes, interpreters
-from jaxci.cell.venvs.installer import find_uv
+from jaxci.cell.venvs.installer import Installer
 from jaxci.cell.venvs.request import Download, Request
-from jaxci.cell.venvs.uv_installer import UvInstaller
+from jaxci.cell.venvs.uv_project import find_uv
 from jaxci.system import Journal, Runner
 from jaxci.system.errors import InstallError, NoSolutionError
 from support.index import serving
@@ -38,6 +38,14 @@ def test_uvs_own_index_decides(tmp_path, environ):
     found = indexes.configured(environ | {"UV_INDEX_MY_OWN_USERNAME": "me"}, tmp_path)
     assert "UV_DEFAULT_INDEX" not in found.uv_env
     assert found.urls == ("http://me:@c.invalid",)
+
+
+def test_an_explicit_index_leaves_pips_mirror_in_place(tmp_path, environ):
+    index = '[[index]]\nname = "own"\nurl = "http://c.invalid"\nexplicit = true'
+    write(tmp_path, {"uv.toml": index})
+    found = indexes.configured(environ, tmp_path)
+    assert found.uv_env["UV_DEFAULT_INDEX"] == "http://a.invalid"
+    assert "http://c.invalid" in {*found.urls} - {*found.searched}
 
 
 def test_the_fingerprint_follows_the_index_but_not_its_password(tmp_path, environ):
@@ -87,21 +95,23 @@ def test_a_download_that_breaks_off_is_refused_though_it_has_no_hash(tmp_path, s
         server.shutdown()
 
 
-def test_an_index_that_wants_a_login_has_not_said_that_there_is_no_solution(tmp_path):
-    environ = {"HOME": str(tmp_path), "UV_NO_CONFIG": "1", "UV_NO_CACHE": "1"}
+def test_an_index_that_wants_a_login_is_named_and_one_that_is_down_is_no_answer(tmp_path):
+    environ = {"HOME": str(tmp_path), "UV_NO_CACHE": "1", "UV_HTTP_RETRIES": "0"}
     with serving(tmp_path / "served", login="me:secret") as server:
 
         def refusal(url):
             runner = Runner(Journal(), environ | {"UV_DEFAULT_INDEX": url})
             python = interpreters.describe(sys.executable, runner)
             told = indexes.configured(runner.environ, tmp_path)
-            uv = UvInstaller(find_uv(os.environ), python, told, tmp_path, runner)
+            uv = Installer(find_uv(os.environ), python, told, runner)
             with pytest.raises(InstallError) as raised:
-                uv.resolve(Request(["absent"]), tmp_path, refresh=False)
-            return raised.type
+                uv.resolve(Request(["absent"]), tmp_path / "scratch", refresh=False)
+            return raised.value
 
-        assert refusal(server.url) is NoSolutionError
-        assert refusal(server.url.replace("me:secret@", "")) is InstallError
+        assert type(refusal(server.url)) is NoSolutionError
+        assert "401" in refusal(server.url.replace("me:secret@", "")).output
+        server.fault = lambda _: 500
+        assert type(refusal(server.url)) is InstallError
 
 
 def test_a_test_skips_only_for_a_package_that_the_index_says_it_lacks(index):

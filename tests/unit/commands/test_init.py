@@ -42,8 +42,8 @@ def test_the_nightly_has_three_jaxes_and_a_check_for_each_accelerator(call, tmp_
     assert workflow["on"]["push"]["branches"] == ["trunk"]
     assert [row["name"] for row in rows(call, "presubmit")] == [
         "test-3.11-cpu",
-        "test-3.14-cpu",
-        "test-3.14-cpu-macos",
+        "test-3.15-cpu",
+        "test-3.15-cpu-macos",
     ]
     nightly = rows(call, "nightly")
     asked = {

@@ -17,7 +17,7 @@ def test_a_pure_library_is_built_once_and_needs_no_runner_of_its_own(matrix):
     rows = matrix()
     [build] = by_name(rows, "build")
     assert list(by_name(rows, "test")) == [
-        f"test-{python}-cpu" for python in ("3.11", "3.12", "3.13", "3.14", "3.14t")
+        f"test-{python}-cpu" for python in ("3.11", "3.12", "3.13", "3.14", "3.14t", "3.15")
     ]
     assert [row["backend"] for row in by_name(rows, "check").values()] == [
         *("tpu", "rocm", "cuda", "xpu")
@@ -26,7 +26,7 @@ def test_a_pure_library_is_built_once_and_needs_no_runner_of_its_own(matrix):
     for row in rows[1:]:
         assert (row["needs"], row["settings"]["JAXCI_WHEELS_FROM"]) == ([build], "prebuilt")
     assert list(by_name(matrix("--channel presubmit --job test"))) == [
-        *("test-3.11-cpu", "test-3.14-cpu")
+        *("test-3.11-cpu", "test-3.15-cpu")
     ]
 
 
@@ -135,11 +135,11 @@ def test_jaxs_own_matrix(matrix):
     }
     v5e, v6e, v7x = (f"linux-x86-{n}tpu" for n in ("ct5lp-224-8", "ct6e-180-8", "tpu7x-224-4"))
     assert on_tpus == {
-        *((python, v5e, "8") for python in ("3.14", "3.14t")),
+        *((python, v5e, "8") for python in ("3.14", "3.14t", "3.15")),
         ("3.13", v6e, "8"),
-        *((python, v7x, "4") for python in ("3.12", "3.14", "3.14t")),
+        *((python, v7x, "4") for python in ("3.12", "3.14", "3.14t", "3.15")),
     }
-    assert [row["backend"] for row in tests.values()].count("cuda") == 4 * 3 + 2 * 2 * 2
+    assert [row["backend"] for row in tests.values()].count("cuda") == 5 * 3 + 2 * 2 * 3
 
     def built(row):
         origins = row["settings"].items()
@@ -147,7 +147,11 @@ def test_jaxs_own_matrix(matrix):
         return part
 
     parts = [built(row) for row in builds.values()]
-    assert [parts.count(f"JAXCI_{part}_FROM") for part in ("JAX", "JAXLIB", "PLUGIN")] == [1, 8, 14]
+    assert [parts.count(f"JAXCI_{part}_FROM") for part in ("JAX", "JAXLIB", "PLUGIN")] == [
+        1,
+        10,
+        16,
+    ]
     for row in tests.values():
         taken = {name for name, origin in row["settings"].items() if origin == "prebuilt"}
         assert {built(builds[name]) for name in row["needs"]} == taken
@@ -268,7 +272,7 @@ ABSURD = "\n".join(f"matrix.{key} = {list(range(1000))}" for key in COUNTS)
     [
         ("--channel presubmit --with-cpu disable", "", "presubmit matrix has no rows"),
         ("--channel presubmit --with-cpu disable --format pytorch", "", "has no rows"),
-        ("", "matrix.shards = 52", "264 rows"),
+        ("", "matrix.shards = 52", "316 rows"),
         ("--python 3.12 --backend cpu", "matrix.shards = 256", "257 rows"),
         pytest.param("", ABSURD, "too many combinations", id="absurd"),
         ("", "matrix.shards = 1000000000", "<= 256"),
@@ -353,21 +357,22 @@ def test_every_job_gets_the_commit_that_a_ref_named_at_the_start(matrix, tmp_pat
     pin = f"{upstream}#{git(upstream, 'rev-parse', 'HEAD').strip()}"
     os.environ["JAXCI_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
     os.environ |= {"JAX_SRC_REF": f"{upstream}#HEAD", "SOURCE_OVERRIDES": f"T5X={upstream}"}
-    flags = "--channel presubmit --backend cpu --python 3.14 --only job=test"
+    flags = "--channel presubmit --backend cpu --python {} --only job=test"
 
-    [alone] = matrix(flags)
+    [alone] = matrix(flags.format("3.15"))
     assert (alone["settings"]["JAX_SRC_REF"], alone["settings"]["SOURCE_OVERRIDES"]) == (
         *(pin, f"t5x={pin}"),
     )
     os.environ["XLA_SRC_REF"] = str(upstream)
-    for files in (None, JAX):
-        build, test = matrix(flags, "", files)
+    for files, python in ((None, "3.15"), (JAX, "3.12")):
+        build, test = matrix(flags.format(python), "", files)
         for name in ("JAXCI_JAX_FROM", "JAXCI_JAXLIB_FROM"):
             assert (build["settings"][name], test["settings"][name]) == ("source", "prebuilt")
         assert build["settings"]["XLA_SRC_REF"] == pin
 
     os.environ["XLA_SRC_REF"] = "https://me:a-password@127.0.0.1/xla"
-    assert not any("XLA_SRC_REF" in row["settings"] for row in matrix(flags, "", JAX))
+    rows = matrix(flags.format("3.12"), "", JAX)
+    assert not any("XLA_SRC_REF" in row["settings"] for row in rows)
     assert "XLA_SRC_REF holds a login" in matrix.warnings
 
 

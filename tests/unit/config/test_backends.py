@@ -318,7 +318,7 @@ def jax_phases(cell, tmp_path):
     def phases(name, **environ):
         loaded = cell(name, **environ)
         env = variables.for_tests(*loaded, loaded[1].platform)
-        return phase_planner.PhasePlanner(*loaded, Journal(), (), (), ["0", "1"], 0).calls([], env)
+        return phase_planner.PhasePlanner(*loaded, ["0", "1"], 0).calls([], env)
 
     return phases
 

@@ -31,11 +31,11 @@ def test_the_three_kinds(tmp_path, load):
 @pytest.mark.parametrize(
     ("more", "pythons"),
     [
-        ("", "3.11 3.12 3.13 3.14 3.14t"),
+        ("", "3.11 3.12 3.13 3.14 3.14t 3.15"),
         ('requires-python = ">=3.9,<3.13"', "3.10 3.11 3.12"),
-        ('requires-python = ">=3.13.2"', "3.13 3.14 3.14t"),
+        ('requires-python = ">=3.13.2"', "3.13 3.14 3.14t 3.15"),
         ('[tool.poetry.dependencies]\npython = ">=3.9,<3.12"', "3.10 3.11"),
-        ('[tool.poetry.dependencies]\npython = "~3.11 || ^3.14"', "3.11 3.14 3.14t"),
+        ('[tool.poetry.dependencies]\npython = "~3.11 || ^3.14"', "3.11 3.14 3.14t 3.15"),
         ('[tool.jaxci]\npythons = ["3.15", "3.13t"]', "3.15 3.13t"),
     ],
 )
@@ -98,12 +98,13 @@ def test_test_requirements_are_found_by_custom(load):
         "sub/limits.txt": "e<2\n",
     }
     found = requirements.for_tests(load(groups, files), ["tests", "dev", "plot"])
-    assert (found.lines, found.constraints) == (["b", "a", "c", "d==1"], ["e<2"])
-    assert (found.extras, found.paths) == ({"tests", "plot"}, [])
+    assert (found.lines, found.constraints) == (["c", "d==1"], ["e<2"])
+    assert (found.groups_for_uv, found.in_groups) == (["test"], ["b", "a"])
+    assert found.extras == {"tests", "plot"}
 
 
 def test_development_requirements_stand_in(load):
-    assert requirements.for_tests(load('[dependency-groups]\ndev = ["x"]'), []).lines == ["x"]
+    assert requirements.for_tests(load('[dependency-groups]\ndev = ["x"]'), []).groups == ["dev"]
 
 
 def test_stated_requirements_replace_the_customary(load):

@@ -20,10 +20,6 @@ _TRIES = 3
 _CHUNK = 1 << 20
 
 
-def filename(download: Download) -> str:
-    return Path(unquote(urlsplit(download.url).path)).name
-
-
 def fetch(
     download: Download,
     folder: Path,
@@ -32,7 +28,7 @@ def fetch(
     index_urls: Iterable[str],
     journal: Journal,
 ) -> None:
-    target = folder / filename(download)
+    target = folder / download.filename
     journal.action(f"download {download.url}")
     if journal.dry_run:
         return

@@ -87,6 +87,10 @@ class VenvCache:
 
         def update() -> None:
             present = None if stale else _stamped_wheels(venv)
+            if present is None and (slow := [pin.name for pin in pinned if pin.needs_build]):
+                self.runner.journal.note(
+                    f"building from source, which can be slow: {', '.join(slow)}"
+                )
             if present != wanted:
                 lines = [*index_options, *(pin.for_install for pin in pinned)]
                 self._update(venv, present, lines, wheels, extra_files or {}, linked, contents)
@@ -113,7 +117,7 @@ class VenvCache:
     def download(self, pins: Iterable[Pin]) -> None:
         """Gets them into the installer's own cache, from which a venv is then made at once."""
         with self.cache.scratch("download") as scratch:
-            listing = self.runner.write(scratch / "pins.txt", as_lines(pins))
+            listing = self.runner.write(scratch / "pins.txt", as_lines(p.for_install for p in pins))
             for command in (
                 self.installer.create(scratch / "venv"),
                 self.installer.install_pins(scratch / "venv", listing),

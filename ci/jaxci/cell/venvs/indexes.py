@@ -7,7 +7,6 @@ lines. Where uv has an index of its own, that decides.
 import configparser
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,14 +14,16 @@ from urllib.parse import quote, urljoin
 
 from jaxci.system import SettingsError, files, tables
 from jaxci.system.redaction import redact, without_logins
+from . import uv_project
 from .request import local_path
+from .uv_project import UvProject
 
+PYPI = "https://pypi.org/simple"
 UV_INDEX_VARIABLES = (
     *("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX"),
     *("UV_EXTRA_INDEX_URL", "UV_FIND_LINKS"),
 )
 SYSTEM_UV_CONFIG = Path("/etc/uv/uv.toml")
-_UV_INDEX_KEYS = {"index", "index-url", "extra-index-url", "no-index"}
 _UV_RESOLVER_VARIABLES = (
     *("UV_INDEX_STRATEGY", "UV_PRERELEASE", "UV_RESOLUTION"),
     *("UV_EXCLUDE_NEWER", "UV_TORCH_BACKEND"),
@@ -34,24 +35,32 @@ _INCLUDE = re.compile(
 
 @dataclass(frozen=True)
 class Indexes:
+    project: UvProject
     uv_env: Mapping[str, str]
     """What uv needs to be told, beyond what it reads itself."""
     no_index: bool
     urls: tuple[str, ...]
     """With the credentials that were given for them."""
+    searched: tuple[str, ...]
+    """The same, less the indexes that are only for the packages which name them."""
     fingerprint: str
     """Changes when anything does that could change a resolution."""
     constraints: tuple[str, ...] = ()
     overrides: tuple[str, ...] = ()
+    build_constraints: tuple[str, ...] = ()
     """The URLs of the files that the user's variables, or pip's configuration, name."""
     pip_constraints: str = ""
     """pip's part of the constraints, as it was written."""
 
 
-def configured(environ: Mapping[str, str], project: Path) -> Indexes:
+def configured(environ: Mapping[str, str], folder: Path) -> Indexes:
+    project = uv_project.find(folder, environ)
     pip, uv_tables = _pip_options(environ), _uv_tables(environ, project)
-    uv_has_index = any(environ.get(name) for name in UV_INDEX_VARIABLES[:4]) or any(
-        _UV_INDEX_KEYS & {*table, *table.get("pip", {})} for table in uv_tables
+    general = [url for table in uv_tables for url in _urls_in(table, environ, explicit=False)]
+    uv_has_index = (
+        any(environ.get(name) for name in UV_INDEX_VARIABLES[:4])
+        or any("no-index" in {*table, *table.get("pip", {})} for table in uv_tables)
+        or general
     )
     derived = {
         "SSL_CERT_FILE": pip.get("cert") or environ.get("REQUESTS_CA_BUNDLE"),
@@ -74,6 +83,7 @@ def configured(environ: Mapping[str, str], project: Path) -> Indexes:
 
     effective = {**environ, **uv_env}
     urls = [url for name in UV_INDEX_VARIABLES for url in effective.get(name, "").split()]
+    searched = (*urls, *general)
     urls += [url for table in uv_tables for url in _urls_in(table, environ)]
     links = [effective.get("UV_FIND_LINKS", ""), pip.get("find-links", "")]
     links = [link for text in links for link in re.split(r"[\s,]+", text)]
@@ -82,7 +92,7 @@ def configured(environ: Mapping[str, str], project: Path) -> Indexes:
     def files_named(*texts: str) -> tuple[str, ...]:
         names = (name for text in texts for name in text.split())
         return tuple(
-            name if "://" in name else (project / name).resolve().as_uri() for name in names
+            name if "://" in name else (project.folder / name).resolve().as_uri() for name in names
         )
 
     constraints = files_named(environ.get("UV_CONSTRAINT", ""), pip.get("constraint", ""))
@@ -93,10 +103,21 @@ def configured(environ: Mapping[str, str], project: Path) -> Indexes:
         without_logins(repr([urls, uv_tables, no_index, pip.get("index-url")])),
         [effective.get(name) for name in _UV_RESOLVER_VARIABLES],
         [[*with_includes(named).values()] for named in (constraints, overrides, for_builds)],
-        listings([*urls, *links], project),
+        listings([*urls, *links], project.folder),
     ]
     key, of_pip = files.digest(fingerprint), pip.get("constraint", "")
-    return Indexes(uv_env, no_index, tuple(urls), key, constraints, overrides, of_pip)
+    return Indexes(
+        project,
+        uv_env,
+        no_index,
+        tuple(urls),
+        searched,
+        key,
+        constraints,
+        overrides,
+        for_builds,
+        of_pip,
+    )
 
 
 def listings(locations: Iterable[str], start: Path = Path()) -> list[list[str]]:
@@ -168,21 +189,12 @@ def _pip_options(environ: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def _uv_tables(environ: Mapping[str, str], project: Path) -> list[dict[str, Any]]:
+def _uv_tables(environ: Mapping[str, str], project: UvProject) -> list[dict[str, Any]]:
     if environ.get("UV_NO_CONFIG"):
         return []
     if named := environ.get("UV_CONFIG_FILE"):
-        return [tables.read(project / named)]
-    found = []
-    for folder in (project, *project.parents):
-        if (folder / "uv.toml").is_file():
-            found = [tables.read(folder / "uv.toml")]
-        elif (folder / "pyproject.toml").is_file():
-            with suppress(KeyError, TypeError):
-                found = [tables.read(folder / "pyproject.toml")["tool"]["uv"]]
-        if found:
-            break
-    return found + [tables.read(path) for path in uv_configs(environ)]
+        return [tables.read(project.folder / named)]
+    return [project.settings, *map(tables.read, uv_configs(environ))]
 
 
 def uv_configs(environ: Mapping[str, str]) -> list[Path]:
@@ -190,9 +202,13 @@ def uv_configs(environ: Mapping[str, str]) -> list[Path]:
     return list(filter(Path.is_file, (_config_home(environ) / "uv/uv.toml", SYSTEM_UV_CONFIG)))
 
 
-def _urls_in(table: dict[str, Any], environ: Mapping[str, str]) -> list[str]:
+def _urls_in(
+    table: dict[str, Any], environ: Mapping[str, str], *, explicit: bool = True
+) -> list[str]:
     urls = [table.get("index-url", ""), *table.get("extra-index-url", [])]
     for index in table.get("index", []):
+        if index.get("explicit") and not explicit and not index.get("default"):
+            continue
         prefix = "UV_INDEX_" + str(index.get("name", "")).upper().replace("-", "_")
         login = ":".join(environ.get(f"{prefix}_{part}", "") for part in ("USERNAME", "PASSWORD"))
         url = str(index.get("url", ""))

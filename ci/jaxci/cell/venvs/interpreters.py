@@ -89,7 +89,7 @@ def _interpreter(info: PythonInfo | None, found_at: str = "") -> Interpreter | N
     return Interpreter(base, *facts, found_at or info.executable)
 
 
-def require(name: str, runner: Runner, *, preferred: str, uv: Path | None) -> Interpreter:
+def require(name: str, runner: Runner, *, preferred: str, uv: Path) -> Interpreter:
     """Finds the Python, or has `uv` download it."""
     if preferred:
         found = describe(preferred, runner)
@@ -100,7 +100,7 @@ def require(name: str, runner: Runner, *, preferred: str, uv: Path | None) -> In
     if found := find(name, runner):
         return found
     output = ""
-    if uv and runner.environ.get("UV_PYTHON_DOWNLOADS") not in ("never", "manual", "false", "0"):
+    if runner.environ.get("UV_PYTHON_DOWNLOADS") not in ("never", "manual", "false", "0"):
         output = runner.run(Command([uv, "python", "install", "--no-bin", name], Path.cwd())).tail
         if runner.dry_run:
             version = name.rstrip("t") + ".0"

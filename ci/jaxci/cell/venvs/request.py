@@ -2,14 +2,16 @@
 
 import re
 import zipfile
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import msgspec
 from packaging.utils import canonicalize_name
 from packaging.version import Version
+
+from jaxci.system.tables import Table
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,10 @@ class Download(msgspec.Struct, frozen=True):
     sha256: str = ""
     """Empty where the index gives none."""
 
+    @property
+    def filename(self) -> str:
+        return unquote(urlsplit(self.url).path.rpartition("/")[2])
+
 
 class Pin(msgspec.Struct, frozen=True):
     name: str
@@ -42,23 +48,53 @@ class Pin(msgspec.Struct, frozen=True):
     """The URL that it was required by, when it does not come from an index."""
     wheel: Download | None = None
     sdist: Download | None = None
+    """Or the archive that `direct` names."""
     revision: str = ""
     """The branch, tag or commit that a git URL asked for."""
+    index: str = ""
+    """The one that a lock file names."""
     state: str = ""
-    """The SHA-256 of its file, where that is on this machine and so can be replaced."""
+    """A digest of its file or folder, where that is on this machine and so can change."""
     signature: tuple[int, ...] = ()
     """While the file has this one, it need not be hashed again."""
 
     @property
+    def file(self) -> Download | None:
+        return self.wheel or self.sdist
+
+    @property
+    def needs_build(self) -> bool:
+        return not (self.wheel or self.direct.endswith(".whl"))
+
+    @property
+    def commit(self) -> str:
+        is_git = self.direct.startswith("git+")
+        return self.direct.partition("#")[0].rpartition("@")[2] if is_git else ""
+
+    @property
     def identity(self) -> str:
         """Differs for two builds of one version."""
-        return f"{self} {self.wheel.sha256 if self.wheel else ''} {self.state}"
+        return f"{self} {self.file.sha256 if self.file else ''} {self.state}"
 
     @property
     def for_install(self) -> str:
-        """Its requirement line. A local wheel goes by its path, so uv reads it again."""
-        is_local = self.state and self.wheel and not self.direct
-        return f"{self.name} @ {self.wheel.url}" if self.wheel and is_local else str(self)
+        """A requirement for this very file, so that no index can give another of its name."""
+        if self.file is None:
+            return str(self)
+        url = self.direct or self.file.url
+        if self.file.sha256:
+            url += f"{'&' if '#' in url else '#'}sha256={self.file.sha256}"
+        return f"{self.name} @ {url}"
+
+    def checked_by(self, locked: "Pin") -> "Pin":
+        """With the lock's hash. The file still comes from this index, which can be a mirror."""
+        kind = "wheel" if self.wheel else "sdist"
+        ours, theirs = getattr(self, kind), getattr(locked, kind)
+        if not (ours and theirs and theirs.sha256):
+            return self
+        is_other = ours.filename != theirs.filename and "://" in theirs.url
+        file = theirs if is_other else Download(ours.url, theirs.sha256)
+        return msgspec.structs.replace(self, **{kind: file})
 
     def __str__(self) -> str:
         return f"{self.name} @ {self.direct}" if self.direct else f"{self.name}=={self.version}"
@@ -77,14 +113,28 @@ class Request:
     """Used in place of all the user's indexes."""
     is_flat: bool = False
     """That index is one listing of wheels, and has no page for each package."""
+    default_index_first: bool = False
     prerelease: bool = False
     for_build: bool = False
     pins_jax: bool = False
     """It has a JAX of its own, whichever the cell has."""
-    lowest: bool = False
-    """Each of `requirements` gets its lowest version."""
-    preferred: Sequence[str] = ()
-    """More constraints, each of which is given up if it stands in the way."""
+    resolution: str = "highest"
+    preferred: Sequence[Pin] = ()
+    """uv keeps each of these versions and commits unless it stands in the way."""
+    overrides: Sequence[str] = ()
+    for_project: bool = False
+    """The project's and the user's constraints and overrides apply."""
+    folders: Mapping[str, Path] = field(default_factory=dict)
+    """Projects whose requirements uv reads itself, with these `extras`."""
+    extras: Sequence[str] = ()
+    groups: Sequence[str] = ()
+    """Each is `PYPROJECT:NAME`."""
+    sources: Mapping[str, Sequence[Table]] = field(default_factory=dict)
+    """`[tool.uv.sources]` for the `requirements`."""
+    built: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The requirements of each folder that the answer lists, as its wheel now has them."""
+    state: object = None
+    """Part of the key alone: the files that uv reads."""
     valid_for: str = ""
     """Part of the key alone: a nightly resolution lasts for its day."""
 
@@ -94,13 +144,8 @@ class Request:
             (wheel.name, Version(wheel.version).release, wheel.requires, sorted(extras))
             for wheel, extras in self.wheels
         ]
-        return {**vars(self), "wheels": wheels}
-
-    def wheel_lines(self) -> list[str]:
-        return [
-            f"{with_extras(wheel.name, extras)} @ {wheel.path.as_uri()}"
-            for wheel, extras in self.wheels
-        ]
+        preferred = [f"{pin} {pin.revision}" for pin in self.preferred]
+        return {**vars(self), "wheels": wheels, "preferred": preferred}
 
 
 def local_path(url: str) -> Path | None:

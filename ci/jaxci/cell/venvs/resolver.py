@@ -1,28 +1,29 @@
 """Resolutions and downloads, kept until an input changes, so that a rerun needs no network."""
 
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from jaxci.system import Cache, InstallError, NoSolutionError, Runner, files
+from jaxci.results.record import Record
+from jaxci.system import Cache, InstallError, NoSolutionError, RecordError, Runner, files
 from jaxci.system.redaction import without_logins
-from . import direct_urls, download, preferred_pins
+from . import direct_urls, download
 from .indexes import is_page_of_links, listings
 from .installed import InstalledPackage
 from .installer import Installer
-from .preferred_pins import PreferredPins
-from .request import Download, Pin, Request, local_path, write_stub
+from .request import Download, Pin, Request, local_path
 
 Pins = dict[str, Pin]
 _PINS = "pins.json"
 # Raised when a pin gets a field that an older entry would silently lack.
-_FORMAT = 2
+_FORMAT = 3
 _LINKS = re.compile(r"--find-links (.+)")
+_PIN = re.compile(r"[A-Za-z0-9][\w.-]*==\d[\w.+!-]*")
 _NEEDS_JAX = re.compile(r"jax(lib)?(?![\w.-])")
 
 
@@ -31,9 +32,10 @@ class Resolver:
     installer: Installer
     cache: Cache
     runner: Runner
-    preferences: PreferredPins = field(default_factory=PreferredPins)
     installed: Mapping[str, InstalledPackage] = field(default_factory=dict)
     """A request for jax or jaxlib gets these, and no other versions of them."""
+    preferred: Pins = field(default_factory=dict)
+    preferred_for_builds: Pins = field(default_factory=dict)
     build_packages: dict[str, str] = field(default_factory=dict)
     """The versions that builds have got from an index so far."""
     asked: int = 0
@@ -50,19 +52,23 @@ class Resolver:
         ):
             stubs = [str(package.pin) for package in self.installed.values()]
             request = replace(request, constraints=[*request.constraints, *stubs])
-        pins = self._resolve(self.preferences.added_to(request))
+        preferred = self.preferred_for_builds if request.for_build else self.preferred
+        pins = self._resolve(replace(request, preferred=[*preferred.values()]))
         if request.for_build:
             self.build_packages |= {n: p.version for n, p in pins.items() if not p.direct}
         return pins
 
-    def _resolve(self, asked_for: Request) -> Pins:
-        request = direct_urls.settled(asked_for, self.preferences.commits)
+    def prefer_recorded(self, run: Record) -> None:
+        self.preferred = _as_pins(run.packages, but=run.direct_urls)
+        self.preferred_for_builds = _as_pins(run.build_packages)
+
+    def _resolve(self, request: Request) -> Pins:
         interpreter, indexes = self.installer.interpreter, self.installer.indexes
         links = [found[1] for line in request.requirements if (found := _LINKS.match(line))]
         key = [
-            without_logins(repr(request.key())),
+            without_logins(json.dumps(request.key(), sort_keys=True, default=str)),
             (interpreter.version, interpreter.free_threaded, interpreter.platform),
-            (self.installer.name, indexes.fingerprint, listings([request.index, *links])),
+            (indexes.fingerprint, listings([request.index, *links])),
             self.installer.as_of,
             _FORMAT,
         ]
@@ -76,9 +82,7 @@ class Resolver:
             limits = f", within {', '.join(request.constraints)}" if request.constraints else ""
             self.runner.journal.action(f"resolve {', '.join(request.requirements)}{limits}")
             with self.cache.scratch("resolve") as scratch:
-                given = self._with_stubs(request, asked_for, scratch)
-                ask = partial(self._ask, scratch=scratch, refresh=self.cache.fresh or stale)
-                pins = preferred_pins.within(given, ask)
+                pins = self._keeping(request, scratch, refresh=self.cache.fresh or stale)
             pins = [pin if pin.name in apart else direct_urls.with_state(pin) for pin in pins]
             self.runner.write(folder / _PINS, msgspec.json.encode(pins).decode())
 
@@ -89,33 +93,37 @@ class Resolver:
             return {}
         return {pin.name: pin for pin in _read(entry.path)}
 
+    def _keeping(self, request: Request, scratch: Path, *, refresh: bool) -> list[Pin]:
+        """First with the preferred versions as constraints, since uv may pass over a preference."""
+        local = {wheel.name for wheel, _ in request.wheels}
+        exact = [str(pin) for pin in request.preferred if not pin.direct and pin.name not in local]
+        if exact:
+            with suppress(NoSolutionError):
+                strict = replace(request, constraints=[*request.constraints, *exact])
+                return self._ask(strict, scratch, refresh=refresh)
+        return self._ask(request, scratch, refresh=refresh)
+
     def _ask(self, request: Request, scratch: Path, *, refresh: bool) -> list[Pin]:
-        """Only asking tells whether a URL is an index, or a flat listing of wheels."""
-        flat = replace(request, is_flat=True)
+        # Only asking tells whether a URL is an index, or a flat listing of wheels.
+        other: Request | None = replace(request, is_flat=True)
         if request.index and is_page_of_links(request.index):
-            return self.installer.resolve(flat, scratch, refresh=refresh)
+            request, other = replace(request, is_flat=True), None
+        elif not request.index:
+            # pip takes a release's files from all its indexes, and uv from the first that has any.
+            has_extra = "UV_EXTRA_INDEX_URL" in self.installer.indexes.uv_env
+            other = replace(request, default_index_first=True) if has_extra else None
         try:
             return self.installer.resolve(request, scratch, refresh=refresh)
         except NoSolutionError:
-            if request.index:
+            if other:
                 with suppress(InstallError):
-                    return self.installer.resolve(flat, scratch, refresh=refresh)
+                    return self.installer.resolve(other, scratch, refresh=refresh)
             raise
 
     def _has_changed(self, pin: Pin) -> bool:
         if pin.state and pin.state != direct_urls.with_state(pin).state:
             return True
         return direct_urls.has_moved(pin, self.runner)
-
-    def _with_stubs(self, request: Request, asked_for: Request, scratch: Path) -> Request:
-        """A resolver reads a wheel's requirements from its file, and `request` has changed some."""
-        wheels = []
-        for (wheel, extras), (original, _) in zip(request.wheels, asked_for.wheels, strict=True):
-            if wheel.requires != original.requires and not self.runner.dry_run:
-                stub = write_stub(scratch, wheel.name, wheel.version, wheel.requires, wheel.extras)
-                wheel = replace(wheel, path=stub)
-            wheels.append((wheel, extras))
-        return replace(request, wheels=wheels)
 
     def fetch(self, wanted: Download | None, what: str, *, index: str = "") -> tuple[Path, str]:
         """The file in the cache, and its SHA-256."""
@@ -137,9 +145,18 @@ class Resolver:
             )
 
         if not entry.ensure(make) and self.runner.dry_run:
-            return entry.path / download.filename(wanted), wanted.sha256
+            return entry.path / wanted.filename, wanted.sha256
         [(path, sha256)] = entry.hashes().items()
         return path, sha256
+
+
+def _as_pins(versions: Mapping[str, str], but: Collection[str] = ()) -> Pins:
+    for name, version in versions.items():
+        if not _PIN.fullmatch(f"{name}=={version}"):
+            raise RecordError(
+                f"the record has the package {name!r} at {version!r}, which is no version"
+            )
+    return {name: Pin(name, version) for name, version in versions.items() if name not in but}
 
 
 def _read(folder: Path) -> list[Pin]:

@@ -15,29 +15,29 @@ from .jax_set import JaxPackage
 _VENDOR_RELEASE = re.compile(r"(?:cuda|rocm)\d+")
 
 
-def lines(
+def choose(
     own: Sequence[Wheel],
     backend: Backend,
     members: Sequence[JaxPackage],
     interpreter: Interpreter,
     journal: Journal,
-) -> list[str]:
-    """Its requirements, without jax's own extras: the cell has already chosen the plugin."""
+) -> tuple[str, list[str]]:
+    """Its name and requirements, without jax's own extras: the cell has chosen the plugin."""
     offered = {extra for wheel in own for extra in wheel.extras}
     extra = next((name for name in backend.project_extras or [backend.name] if name in offered), "")
     if not extra:
-        return []
+        return "", []
     always = metadata.requirements_of(own, (), (), interpreter)
     added = [r for r in metadata.requirements_of(own, [extra], (), interpreter) if r not in always]
     names = {member.name for member in members}
     of_jax = " ".join(f"{r.name}{r.extras}" for r in added if r.name.startswith("jax"))
     if other := {*_VENDOR_RELEASE.findall(of_jax)} - {*_VENDOR_RELEASE.findall(" ".join(names))}:
         journal.note(f"the project's extra {extra} is left out, since it is for {min(other)}")
-        return []
+        return "", []
     journal.note(f"the project's extra {extra} is installed too")
     for requirement in added:
         requirement.marker = None
         if canonicalize_name(requirement.name) in names:
             requirement.extras = set()
     local = {wheel.name for wheel in own}
-    return [str(each) for each in added if canonicalize_name(each.name) not in local]
+    return extra, [str(each) for each in added if canonicalize_name(each.name) not in local]

@@ -1,6 +1,6 @@
 """Builds or picks, and audits, every wheel of a cell that does not come from an index."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,9 +10,9 @@ from packaging.utils import canonicalize_name
 from jaxci.cell.sources import tree, version_stamp
 from jaxci.cell.sources.sdist import Sdist
 from jaxci.cell.sources.tree import Tree
-from jaxci.cell.venvs.request import Request, Wheel, local_path
+from jaxci.cell.venvs.request import Request, Wheel
 from jaxci.config import Project, Settings, declared
-from jaxci.config.projects import discovery, package_sources, requirements
+from jaxci.config.projects import discovery, requirements
 from jaxci.config.projects.project import static_name
 from jaxci.results.record import SourceRecord
 from jaxci.system import BuildError, ProjectError, Runner
@@ -34,6 +34,8 @@ class LocalWheels:
     """The names of those that the project's tests are about."""
     constraints: list[str] = field(default_factory=list)
     """The JAX that a wheel was built from or against, which the tests must then get."""
+    folders: dict[str, Path] = field(default_factory=dict)
+    """The folder of each of the project's own that a build backend makes."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class WheelCollector:
     runner: Runner
     sources: list[SourceRecord]
     """What has been built from so far. It starts with the pinned JAX, if there is one."""
-    _added: set[Path] = field(default_factory=set)
+    _required: dict[Path, Wheel] = field(default_factory=dict)
 
     def collect(self) -> LocalWheels:
         found, members = self._found, self.solver.members
@@ -72,46 +74,22 @@ class WheelCollector:
         for wheel in self._own_wheels():
             self._add(wheel, self.own)
             found.own.append(wheel.name)
+        sources = [source for source in self.project.own_wheel_sources if source.is_pep517]
+        for source in sources:
+            # Only a build tells some projects' names.
+            name = self._name_of(source.path) or (found.own[0] if len(found.own) == 1 else "")
+            found.folders[name] = (self.project.root / source.path).resolve()
         found.own = found.own or ["jax"]
         consistency.check_releases(members, {w.name: w.version for w in found.wheels if w.sha256})
         return found
 
-    def add_required(self, paths: Sequence[Path]) -> None:
-        """Adds the folders and wheels that the project requires by their path."""
-        for path in dict.fromkeys(path for path in paths if path not in self._folders):
-            self._added.add(path)
-            if path.suffix == ".whl":
-                wheel = metadata.read(path, "prebuilt")
-            elif path.is_dir():
-                name = static_name(discovery.read_pyproject(path)) or path.name
-                wheel = self.builder.build(Pep517Build(name, self._read(path)), self._jax_for_build)
-            else:
-                raise ProjectError(f"the project requires {path}, which is no folder and no wheel")
-            if all(other.name != wheel.name for other in self._found.wheels):
-                self._add(wheel, self.own)
-
-    def add_required_by_url(self, extras: Collection[str]) -> None:
-        """Adds the folders that the wheels require as `name @ file://…`, and those that these do.
-
-        An installer would build them in place, and never again.
-        """
-        interpreter, known = self.solver.resolver.installer.interpreter, 0
-        while known < len(self._found.wheels):
-            known = len(self._found.wheels)
-            stated = metadata.requirements_of(self._found.wheels, extras, (), interpreter)
-            urls = {canonicalize_name(r.name): local_path(r.url) for r in stated if r.url}
-            named: dict[str, Path] = {}
-            for folder in filter(Path.is_dir, self._folders if urls else ()):
-                named |= package_sources.relative_to(folder)
-            paths = [path for name, path in urls.items() if name not in named and path]
-            folders = [path.resolve() for path in paths if path.is_dir()]
-            self.add_required([*folders, *(named[name] for name in urls if name in named)])
-
-    @property
-    def _folders(self) -> set[Path]:
-        """Those that have been built."""
-        root = self.project.root
-        return {(root / each.path).resolve() for each in self.project.wheel_sources} | self._added
+    def build_required(self, folder: Path) -> Wheel:
+        """The wheel of a folder that the project depends on."""
+        if folder not in self._required:
+            name = static_name(discovery.read_pyproject(folder)) or folder.name
+            wheel = self.builder.build(Pep517Build(name, self._read(folder)), self._jax_for_build)
+            self._required[folder] = self.own.auditor.audit(wheel)
+        return self._required[folder]
 
     @cached_property
     def _found(self) -> LocalWheels:
@@ -233,7 +211,7 @@ class WheelCollector:
         own = {self._name_of(source.path) for source in self.project.wheel_sources} - {"jax"}
         others = [member for member in self.solver.members if member.name not in own]
         solver = JaxSolver(self.solver.cell, others, self.solver.resolver)
-        wanted = Wanted(local, constraints=self._found.constraints or limits)
+        wanted = Wanted(local).within(self._found.constraints or limits)
         is_oldest = oldest.is_wanted(self.settings)
         solution = oldest.solve(solver, wanted, ()) if is_oldest else solver.solve(wanted)
         apart = {wheel.name for wheel in solution.wheels}

@@ -13,7 +13,7 @@ from jaxci.system import ProjectError
 from .origins import Origins, from_settings
 
 # Earlier ones would get the newest jaxlib, and refuse to start with it.
-_FIRST_TO_REQUIRE_JAXLIB = Version("0.4.30")
+FIRST_TO_REQUIRE_JAXLIB = Version("0.4.30")
 _NIGHTLY_INDEX = "https://us-python.pkg.dev/ml-oss-artifacts-published/jax/simple/"
 
 
@@ -44,7 +44,7 @@ def of_cell(
     jaxlib, version = "jaxlib", settings[declared.JAX_VERSION]
     if version and not (project.profile.has_jax_sources and jax_from == "source"):
         jax += f"=={version}"
-        jaxlib += f"<={version}" if Version(version) < _FIRST_TO_REQUIRE_JAXLIB else ""
+        jaxlib += f"<={version}" if Version(version) < FIRST_TO_REQUIRE_JAXLIB else ""
     # Such as libtpu, which is never built here.
     others_from = "installed" if plugin_from == "installed" else "release"
     return [

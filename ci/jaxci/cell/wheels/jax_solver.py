@@ -5,7 +5,7 @@ that it lacks is only a warning.
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from packaging.version import Version
 
@@ -25,10 +25,13 @@ class Wanted:
     """What a cell needs besides its JAX set."""
 
     wheels: Sequence[Wheel] = ()
-    lines: Sequence[str] = ()
-    constraints: Sequence[str] = ()
+    request: Request = field(default_factory=lambda: Request((), for_project=True))
     extras: Collection[str] = ()
     """Each of the wheels gets those that it offers."""
+
+    def within(self, constraints: Sequence[str]) -> "Wanted":
+        limits = [*self.request.constraints, *constraints]
+        return replace(self, request=replace(self.request, constraints=limits))
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class JaxSolver:
         except NoSolutionError as error:
             names = {member.name for member in self.members}
             of_set = [wheel for wheel in wanted.wheels if wheel.name in names]
-            if wanted.lines or wanted.constraints or len(of_set) < len(wanted.wheels):
+            if wanted.request != Wanted().request or len(of_set) < len(wanted.wheels):
                 pins = self.solve(Wanted(of_set)).pins
                 is_released = "jaxlib" in pins and "jaxlib" not in self.resolver.installed
                 newest = f" Its newest complete set has {pins['jaxlib']}." if is_released else ""
@@ -76,6 +79,19 @@ class JaxSolver:
                 output=error.output or error.message,
             ) from None
 
+    def require_wheels(self, limits: Sequence[str]) -> None:
+        """Fails at once if the JAX that the project allows is not published for this Python."""
+        request = Request(["jaxlib", "jax", *limits], only_binary=["jaxlib"], for_project=True)
+        try:
+            self.resolver.resolve(request)
+        except NoSolutionError as error:
+            python, allowed = self.resolver.installer.interpreter.name, ", ".join(limits) or "jax"
+            raise NoSolutionError(
+                f"jaxlib has no wheel for Python {python} that goes with {allowed}",
+                hint="Run a cell of another Python, or allow another JAX.",
+                output=error.output,
+            ) from None
+
     def _how_to_choose(self) -> str:
         if installed := self.resolver.installed:
             versions = ", ".join(f"{name} {package.version}" for name, package in installed.items())
@@ -84,14 +100,12 @@ class JaxSolver:
 
     def _despite_preferences(self, wanted: Wanted) -> Solution:
         """A locked JAX gives way where the backend has no plugin for it."""
-        preferred = self.resolver.preferences
         try:
             return self._fitting(wanted)
         except NoSolutionError:
-            others = preferred.without({member.name for member in self.members})
-            if others == preferred:
+            given_up = [self.resolver.preferred.pop(member.name, None) for member in self.members]
+            if not any(given_up):
                 raise
-        self.resolver.preferences = others
         return self._fitting(wanted)
 
     def _fitting(self, wanted: Wanted) -> Solution:
@@ -164,10 +178,16 @@ class JaxSolver:
             for name, wheel in local.items()
         ]
         remote = [member for name, member in members.items() if name not in local]
-        lines = [with_extras(wheel.name, chosen) for wheel, chosen in wheels]
+        base = wanted.request
+        lines = [with_extras(w.name, chosen) for w, chosen in wheels if w.name not in base.folders]
         lines += [member.requirement for member in remote]
-        constraints = [*wanted.constraints, *bounds]
-        return Request([*lines, *wanted.lines], constraints, wheels, [m.name for m in remote])
+        return replace(
+            base,
+            requirements=[*lines, *base.requirements],
+            constraints=[*base.constraints, *bounds],
+            wheels=wheels,
+            only_binary=[member.name for member in remote],
+        )
 
     def _fetch(self, member: JaxPackage, limit: str) -> Wheel:
         """Resolves one package alone, so that its index and its pre-releases reach no other."""

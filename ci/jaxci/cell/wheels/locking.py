@@ -1,19 +1,17 @@
 """Whether a cell follows the project's lock file, and what it says where it could not."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from packaging.version import Version
 
 from jaxci.cell.sources import git
-from jaxci.cell.venvs import preferred_pins
-from jaxci.cell.venvs.interpreters import Interpreter
-from jaxci.cell.venvs.preferred_pins import PreferredPins
-from jaxci.config import Project, Settings, declared
-from jaxci.config.projects import lock_files
-from jaxci.config.projects.lock_files import LockFile
-from jaxci.system import InstallError, Journal, Runner, SettingsError
-from .jax_set import JaxPackage
+from jaxci.cell.venvs import lock_files
+from jaxci.cell.venvs.lock_files import Locked, LockReader
+from jaxci.cell.venvs.request import Pin
+from jaxci.cell.venvs.resolver import Pins, Resolver
+from jaxci.config import Settings, declared
+from jaxci.system import InstallError, Journal, SettingsError
 from .jax_solver import Solution
 
 _NAMED = 6
@@ -21,76 +19,100 @@ _NAMED = 6
 
 @dataclass(frozen=True)
 class Locking:
-    lock: LockFile
+    reader: LockReader
+    locked: Locked
+    is_followed: bool
     is_strict: bool
+    journal: Journal
 
-    def pins(self, members: Sequence[JaxPackage], settings: Settings) -> PreferredPins:
-        """The lock's pins, but for the parts of JAX that the user has chosen."""
-        chosen = {m.name for m in members if m.origin != "release" or m.index}
-        if settings[declared.JAX_VERSION] or chosen & {"jax", "jaxlib"}:
-            chosen |= {"jax", *(m.name for m in members if m.follows_jaxlib)}
-        return preferred_pins.of_lock(self.lock).without(chosen)
+    @property
+    def is_uvs(self) -> bool:
+        return self.reader.path.name == "uv.lock"
 
-    def check(
-        self, solution: Solution, own: Collection[str], needed: Collection[str], journal: Journal
-    ) -> None:
-        """Says how `solution` differs from the lock. The `own` wheels depend on `needed`."""
-        lock, name = self.lock, self.lock.path.name
-        versions = {pin.name: pin.version for pin in solution.pins.values()}
-        versions |= {wheel.name: wheel.version for wheel in solution.wheels if wheel.sha256}
-        moved = [
-            f"{package} {version} in place of {' or '.join(lock.versions[package])}"
-            for package, version in versions.items()
-            if package in lock.versions and package not in own and version
-            if Version(version) not in map(Version, lock.versions[package])
-        ]
-        moved += [
-            f"{pin.name} at another commit"
-            for pin in solution.pins.values()
-            if pin.name in lock.git_urls
-            and lock.git_urls[pin.name].rpartition("@")[2] not in pin.direct
-        ]
-        moved.sort(key=lambda text: not text.startswith("jax"))
-        lacking = sorted({*needed} - lock.names - {*own})
-        if self.is_strict and moved:
+    def private(self, but: Collection[str]) -> list[str]:
+        """Constraints that keep each private package from becoming a public one of its name."""
+        pins = [self.locked.pins[name] for name in sorted(self.locked.private - {*but})]
+        if lacking := [pin.name for pin in pins if not (pin.direct or pin.file)]:
             raise InstallError(
-                f"the versions of {name} cannot be installed: this cell needs {_some(moved)}",
-                hint="Lock again, or unset what chooses another JAX. JAXCI_RESOLUTION=auto keeps "
-                "the other versions.",
+                f"{self.reader.path.name} has no file of {_some(lacking)} for this Python",
+                hint="It is not from your index, so jaxci takes no other. Lock for this Python.",
             )
-        if self.is_strict and lacking:
-            raise InstallError(
-                f"{name} lacks {_some(lacking)}, which the project depends on",
-                hint="It is out of date, or not for this Python. Lock again.",
-            )
+        return [pin.for_install for pin in pins]
+
+    def verified(self, solution: Solution, own: Collection[str], needed: Collection[str]) -> Pins:
+        """The solution's pins with the lock's hashes. The `own` wheels and tests need `needed`."""
+        if not self.is_followed:
+            return solution.pins
+        name, locked = self.reader.path.name, self.locked.pins
+        is_fresh = not self.is_uvs or self.reader.is_fresh(may_download=self.is_strict)
+        if not is_fresh:
+            self._object(f"{name} is out of date", "; the pins that still fit are kept")
+        if self.locked.problem:
+            self._object(f"{name} does not suit this cell: {self.locked.problem}")
+        if not self.is_uvs and (lacking := sorted({*needed} - locked.keys() - {*own})):
+            self._object(f"{name} lacks {_some(lacking)}, which the project depends on")
+        local = {w.name: Pin(w.name, w.version) for w in solution.wheels if w.sha256}
+        found = {name: pin for name, pin in (solution.pins | local).items() if name not in own}
+        moved = _moved(found, locked)
         if moved:
-            journal.note(f"despite {name}, this cell needs {_some(moved)}")
-        if lacking:
-            journal.note(f"{name} lacks {_some(lacking)}, which the project depends on")
+            self._object(f"despite {name}, this cell needs {_some([*moved.values()])}")
+        pins = dict(solution.pins)
+        for each in found.keys() & locked.keys() - moved.keys() - local.keys():
+            # The project may since have given it another source.
+            if is_fresh or _url(pins[each]) == _url(locked[each]):
+                pins[each] = pins[each].checked_by(locked[each])
+        return pins
+
+    def _object(self, problem: str, outcome: str = "") -> None:
+        if self.is_strict:
+            raise InstallError(
+                problem,
+                hint="Lock again, or unset what chooses another JAX. JAXCI_RESOLUTION=auto keeps "
+                "the versions that still fit.",
+            )
+        self.journal.note(problem + outcome)
 
 
 def of_cell(
-    project: Project, settings: Settings, interpreter: Interpreter, runner: Runner
+    resolver: Resolver, settings: Settings, extras: Collection[str], groups: Collection[str]
 ) -> Locking | None:
-    mode = settings[declared.RESOLUTION]
-    if mode not in ("auto", "locked") or settings[declared.PINS_FROM]:
-        return None
-    path = lock_files.find(project.root)
-    if path is None and mode == "locked":
+    mode, runner = settings[declared.RESOLUTION], resolver.runner
+    is_strict = mode == "locked" and not settings[declared.PINS_FROM]
+    path = lock_files.find(resolver.installer.project, [*extras, *groups])
+    if path is None and is_strict:
         raise SettingsError(
             f"{settings.describe(declared.RESOLUTION)}, and the project has no lock file",
-            hint=f"jaxci reads {', '.join(lock_files.NAMES)}.",
+            hint="jaxci reads uv.lock, pylock.toml, pylock.NAME.toml and poetry.lock.",
         )
     if path is None:
         return None
+    is_followed = mode in ("auto", "locked") and not settings[declared.PINS_FROM]
     # CI would not have it, and so would test other versions.
-    if mode == "auto" and git.ask(runner, path.parent, "check-ignore", path.name):
+    if is_followed and not is_strict and git.ask(runner, path.parent, "check-ignore", path.name):
         runner.journal.note(f"git ignores {path.name}, so only `--env locked` follows it")
         return None
-    lock = lock_files.read(path, interpreter.markers())
-    other = "; JAXCI_RESOLUTION=highest takes the newest instead" if mode == "auto" else ""
-    runner.journal.note(f"the versions are those of {path.name}{other}")
-    return Locking(lock, mode == "locked")
+    if is_followed:
+        other = "" if is_strict else "; JAXCI_RESOLUTION=highest takes the newest instead"
+        runner.journal.note(f"the versions are those of {path.name}{other}")
+    elif path.name == "uv.lock":
+        return None
+    reader = LockReader(path, resolver)
+    return Locking(reader, reader.read(extras, groups), is_followed, is_strict, runner.journal)
+
+
+def _moved(found: Mapping[str, Pin], locked: Mapping[str, Pin]) -> dict[str, str]:
+    moved = {}
+    for name in sorted(found.keys() & locked.keys(), key=lambda n: (not n.startswith("jax"), n)):
+        ours, theirs = found[name], locked[name]
+        if ours.version and theirs.version and Version(ours.version) != Version(theirs.version):
+            moved[name] = f"{name} {ours.version} in place of {theirs.version}"
+        elif ours.commit != theirs.commit:
+            moved[name] = f"{name} at another commit"
+    return moved
+
+
+def _url(pin: Pin) -> str:
+    return pin.file.url if pin.file else ""
 
 
 def _some(items: Sequence[str]) -> str:

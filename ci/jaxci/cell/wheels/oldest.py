@@ -15,7 +15,7 @@ from jaxci.cell.venvs.request import Request, with_extras
 from jaxci.cell.venvs.resolver import Pins
 from jaxci.config import Settings, declared
 from jaxci.system import NoSolutionError
-from . import metadata
+from .jax_set import FIRST_TO_REQUIRE_JAXLIB
 from .jax_solver import JaxSolver, Solution, Wanted
 
 # An old JAX states no upper bound for these, and often fails with their later releases.
@@ -28,14 +28,11 @@ def is_wanted(settings: Settings) -> bool:
     return settings[declared.RESOLUTION] == "oldest" and not settings[declared.PINS_FROM]
 
 
-def solve(solver: JaxSolver, wanted: Wanted, own: Collection[str]) -> Solution:
-    """Like the solver's own solution, with the lowest versions that the `own` wheels allow."""
+def solve(solver: JaxSolver, wanted: Wanted, stated: Sequence[Requirement]) -> Solution:
+    """Like the solver's own solution, with the lowest versions that `stated` allows."""
     newest, resolver = solver.solve(wanted), solver.resolver
     if not newest.pins:
         return newest
-    of_project = [wheel for wheel in wanted.wheels if wheel.name in own]
-    interpreter = resolver.installer.interpreter
-    stated = metadata.requirements_of(of_project, wanted.extras, wanted.lines, interpreter)
     free = {name for name, pin in newest.pins.items() if not pin.direct and not _is_pytest(name)}
     followers = {member.name for member in solver.members if member.follows_jaxlib}
     lowered = {"jax", *followers, *_UNDER_JAX, *map(_name, filter(_has_floor, stated))} & free
@@ -51,7 +48,7 @@ def solve(solver: JaxSolver, wanted: Wanted, own: Collection[str]) -> Solution:
         limits = [str(pins[name]) for name in sorted(exact) if name in pins]
         # The newest of these is the one that was released with that jax.
         limits += [f"jaxlib<={pins['jax'].version}"] if {"jax", "jaxlib"} <= lowered else []
-        return solver.solve(replace(wanted, constraints=[*wanted.constraints, *limits]))
+        return solver.solve(wanted.within(limits))
 
     try:
         return solve_with(lowered)
@@ -75,7 +72,7 @@ def _request(
         for name, member in members.items()
         if name in direct or name in local
     ]
-    lines += [line for line in wanted.lines if line.startswith("-")]
+    lines += [line for line in wanted.request.requirements if line.startswith("-")]
     lines += [
         with_extras(each.name, each.extras)
         + (f" @ {each.url}" if each.url else f"{each.specifier}")
@@ -86,7 +83,14 @@ def _request(
     # An old release with no wheel for this Python rarely builds on it.
     binary = [name for name in sorted(direct) if newest.pins[name].wheel]
     wheels = [(wheel, ()) for wheel in newest.wheels]
-    return Request(lines, wanted.constraints, wheels, binary, lowest=True)
+    without_project = replace(wanted.request, folders={}, extras=(), groups=(), built={})
+    return replace(
+        without_project,
+        requirements=lines,
+        wheels=wheels,
+        only_binary=binary,
+        resolution="lowest-direct",
+    )
 
 
 def _lowest_set(solver: JaxSolver, request: Request, followers: Collection[str]) -> Pins:
@@ -99,6 +103,9 @@ def _lowest_set(solver: JaxSolver, request: Request, followers: Collection[str])
         )
         releases = {name: Version(pins[name].version).release for name in tied if pins}
         floor = max((releases[name] for name in releases if name in followers), default=())
+        # Such a jax does not say which jaxlib it needs, and surely works with its own.
+        if "jaxlib" in releases and releases.get("jax", ()) < FIRST_TO_REQUIRE_JAXLIB.release:
+            floor = max(releases.values())
         if all(release >= floor for release in releases.values()):
             return pins
         floors = [f"{name}>={'.'.join(map(str, floor))}" for name in tied]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from jaxci.cell.sources import git
 from jaxci.cell.sources.sdist import Sdist
@@ -13,7 +14,7 @@ from jaxci.cell.sources.tree import Tree
 from jaxci.cell.venvs.environments import Venv, VenvCache
 from jaxci.cell.venvs.request import Request, Wheel, name_in
 from jaxci.cell.venvs.resolver import Resolver
-from jaxci.system import BuildError, Cache, Command, ProjectError, Runner, files
+from jaxci.system import BuildError, Cache, Command, ProjectError, Runner, files, tables
 from . import buildenv, ccache, consistency, metadata, wheel_cache
 from .buildenv import BuildEnvironment
 
@@ -25,7 +26,8 @@ _LONG_SECONDS = 10
 _ASK_BACKEND = (
     "import build, json, pathlib, sys; "
     "builder = build.ProjectBuilder(sys.argv[1]); "
-    "more = {line for kind in sys.argv[3:] for line in builder.get_requires_for_build(kind)}; "
+    "options = json.loads(sys.argv[3]) or None; "
+    "more = {r for kind in sys.argv[4:] for r in builder.get_requires_for_build(kind, options)}; "
     "pathlib.Path(sys.argv[2]).write_text(json.dumps(sorted(more)))"
 )
 
@@ -57,12 +59,14 @@ class Pep517Builder:
         python = [interpreter.version, interpreter.build]
         with self.runner.journal.step(f"build {build.name}") as step:
             requires = _static_requires(self._scripts(build), build)
-            request = self._request(requires, jax)
+            for extra in self._of_uv("extra-build-dependencies", build) or ():
+                requires.append(extra["requirement"] if isinstance(extra, dict) else extra)
+            request = self._request(build, requires, jax)
             asked = self.cache.entry("build-requires", [self._key(build, request), python])
             is_known = asked.ensure(lambda to: self._ask_backend(build, request, to))
             if is_known or not self.runner.dry_run:
                 requires += json.loads((asked.path / _JSON).read_bytes())
-            request = self._request(requires, jax)
+            request = self._request(build, requires, jax)
             [wheel], step.cached = wheel_cache.build_once(
                 self.cache,
                 build.name,
@@ -86,12 +90,23 @@ class Pep517Builder:
             source.identity if isinstance(source, Tree) else source.digest,
             build.path,
             build.env,
+            self._config_settings(build),
+            self._of_uv("extra-build-variables", build),
             self._kinds(build),
             self.is_release,
             sorted(local.get(name) or pin.identity for name, pin in pins.items()),
             self.resolver.installer.interpreter.platform,
             self.environment.key,
         ]
+
+    def _of_uv(self, key: str, build: Pep517Build) -> Any:
+        """The value for this package, in one of uv's tables by package."""
+        table = tables.at(self.resolver.installer.project.settings, key)
+        return {name_in(name): value for name, value in table.items()}.get(name_in(build.name))
+
+    def _config_settings(self, build: Pep517Build) -> tables.Table:
+        general = tables.at(self.resolver.installer.project.settings, "config-settings")
+        return general | (self._of_uv("config-settings-package", build) or {})
 
     def _kinds(self, build: Pep517Build) -> list[str]:
         makes_sdist = self.with_sdists and isinstance(build.source, Tree)
@@ -108,9 +123,18 @@ class Pep517Builder:
         entry.ensure(lambda to: files.write_json(to / _JSON, source.read_top(_SCRIPTS)))
         return dict(json.loads((entry.path / _JSON).read_bytes()))
 
-    def _request(self, requires: Sequence[str], jax: JaxForBuild) -> Request:
+    def _request(self, build: Pep517Build, requires: Sequence[str], jax: JaxForBuild) -> Request:
         """A build that needs JAX gets the cell's, unless its own requirement rules that out."""
-        own = Request(["build", *requires], for_build=True, pins_jax=True)
+        project = self.resolver.installer.project
+        limits = []
+        for limit in project.settings.get("build-constraint-dependencies", ()):
+            limits.append(limit["requirement"] if isinstance(limit, dict) else limit)
+        sources = {}
+        if isinstance(build.source, Tree):
+            of_build = replace(project, folder=build.source.root / build.path).sources()
+            sources = {name: of_build[name] for name in map(name_in, requires) if name in of_build}
+            sources = {name: sources[name] for name in sources.keys() - {"jax", "jaxlib"}}
+        own = Request(["build", *requires], limits, sources=sources, for_build=True, pins_jax=True)
         of_jax = [line for line in requires if name_in(line) in ("jax", "jaxlib")]
         interpreter = self.resolver.installer.interpreter
         stated = metadata.requirements_of((), (), of_jax, interpreter)
@@ -126,12 +150,13 @@ class Pep517Builder:
         ):
             return own
         local = [(wheel, ()) for wheel in wheels]
-        return Request(own.requirements, constraints, local, for_build=True)
+        return replace(own, constraints=[*limits, *constraints], wheels=local, pins_jax=False)
 
     def _ask_backend(self, build: Pep517Build, request: Request, folder: Path) -> None:
         """Writes down the requirements that the build backend adds to the stated ones."""
         with self._prepared(build, request) as (python, project):
-            argv = [*python.argv, "-c", _ASK_BACKEND, project, folder / _JSON, *self._kinds(build)]
+            argv = [*python.argv, "-c", _ASK_BACKEND, project, folder / _JSON]
+            argv += [json.dumps(self._config_settings(build)), *self._kinds(build)]
             finished = self.runner.run(replace(python, argv=argv))
         finished.check(BuildError, f"building {build.name}", _hint(build.source))
 
@@ -139,6 +164,10 @@ class Pep517Builder:
         # Unless it is told which, `build` makes the sdist, and the wheel from that.
         flags = [] if "sdist" in self._kinds(build) else ["--wheel"]
         flags += ["--no-isolation", "--skip-dependency-check"]
+        for name, given in self._config_settings(build).items():
+            flags += [
+                f"-C{name}={value}" for value in (given if isinstance(given, list) else [given])
+            ]
         with self._prepared(build, request) as (python, project):
             argv = [*python.argv, "-m", "build", *flags, "--outdir", folder, project]
             finished = self.runner.run(replace(python, argv=argv))
@@ -197,6 +226,7 @@ class Pep517Builder:
             "CPPFLAGS": buildenv.without_paths(environ, {copy: ".", venv.path: "venv"}),
             "PYTHONHASHSEED": "0",
             **self.environments.bytecode_variables(),
+            **(self._of_uv("extra-build-variables", build) or {}),
             **build.env,
         }
 

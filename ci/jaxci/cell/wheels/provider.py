@@ -7,37 +7,35 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from jaxci.cell.bazel.client import BazelClient
 from jaxci.cell.bazel.workspace import Workspace
 from jaxci.cell.context import Context
 from jaxci.cell.sources.pinned_jax import PinnedJax
 from jaxci.cell.sources.tree import Tree
-from jaxci.cell.venvs import download, preferred_pins, resolver
+from jaxci.cell.venvs import resolver
 from jaxci.cell.venvs.environments import Venv, VenvCache
 from jaxci.cell.venvs.installed import InstalledPackage, InstalledPython
 from jaxci.cell.venvs.installer import Installer
-from jaxci.cell.venvs.preferred_pins import PreferredPins
 from jaxci.cell.venvs.request import Request, Wheel
 from jaxci.config import Backend, Project, declared
 from jaxci.config.projects import requirements
 from jaxci.config.projects.requirements import TestRequirements
 from jaxci.results.record import BazelRecord, SourceRecord, WheelRecord
-from jaxci.system import BuildError, Cache, InstallError, Runner, SettingsError, background, console
-from . import (
-    consistency,
-    jax_set,
-    locking,
-    metadata,
-    oldest,
-    origins,
-    output_dir,
-    project_needs,
+from jaxci.system import (
+    BuildError,
+    Cache,
+    InstallError,
+    Runner,
+    SettingsError,
+    background,
+    console,
+    tables,
 )
+from . import backend_extra, consistency, jax_set, oldest, origins, output_dir
 from .audit import Auditor
 from .buildenv import BuildEnvironment
 from .collector import LocalWheels, NativeTools, WheelCollector
+from .dependencies import Dependencies
 from .jax_set import JaxPackage
 from .jax_solver import JaxSolver, Solution, Wanted
 from .native import NativeBuilder
@@ -102,13 +100,9 @@ class WheelProvider:
         wanted = jax_set.of_cell(of_jax, backend, settings, chosen)
         wanted, self._installed = _with_installed(wanted, installer, cache, runner)
         self._venvs = VenvCache(installer, cache, runner, self._installed)
-        self._locking = locking.of_cell(project, settings, installer.interpreter, runner)
-        pins = self._locking.pins(wanted, settings) if self._locking else PreferredPins()
-        if recorded := settings[declared.PINS_FROM]:
-            pins = preferred_pins.of_record(recorded)
         if installer.as_of:
             runner.journal.note(f"the index is taken as it was on {installer.as_of[:10]}")
-        self._resolver = resolver.Resolver(installer, cache, runner, pins, self._installed)
+        self._resolver = resolver.Resolver(installer, cache, runner, self._installed)
         self._solver = JaxSolver(session, wanted, self._resolver)
         environment = BuildEnvironment.of(runner.environ, project.config.build_inputs_env, settings)
         builder = Pep517Builder(self._resolver, self._venvs, cache, runner, environment)
@@ -129,6 +123,7 @@ class WheelProvider:
         self._collector = WheelCollector(
             project, settings, builder, own, for_jax, self._solver, runner, sources
         )
+        self._dependencies = Dependencies(self._collector)
 
     def provenance(self) -> Provenance:
         """What has been used so far."""
@@ -162,8 +157,7 @@ class WheelProvider:
             )
         with self._runner.journal.step("resolve") as step:
             asked = self._resolver.asked
-            limits = TestRequirements(constraints=requirements.limits_on_jax(self.project))
-            solution = self._solve(found, limits, ())
+            solution = self._dependencies.solve(found, TestRequirements(), (), self._solver)
             self._wheels = self._all_wheels(solution)
             step.cached = self._resolver.asked == asked
             step.detail = ", ".join(f"{w.name} {w.version}" for w in self._wheels)
@@ -177,14 +171,15 @@ class WheelProvider:
 
     @contextmanager
     def prefetching(self) -> Iterator[None]:
-        """On a project's first run, downloads jaxlib and the plugins during the block."""
+        """Checks that JAX has wheels for this Python. A first run gets them during the block."""
         installer, wanted = self._resolver.installer, self._solver.members
-        cache = self._resolver.cache
+        cache, limits = self._resolver.cache, requirements.limits_on_jax(self.project)
         key = [self.project.root, installer.interpreter, wanted]
-        is_released = all(member.origin == "release" for member in wanted[1:])
         # Which release a JAX checkout takes shows only in its wheel.
-        is_worth_it = not self._has_jax and is_released and installer.name == "uv"
-        is_worth_it &= not oldest.is_wanted(self._settings)
+        is_worth_it = not self._has_jax and all(m.origin == "release" for m in wanted[1:])
+        if is_worth_it and wanted[0].origin == "release":
+            self._solver.require_wheels(limits)
+        is_worth_it &= installer.name == "uv" and not oldest.is_wanted(self._settings)
         if not is_worth_it or self._runner.dry_run or cache.entry("prefetched", key).is_whole():
             yield
             return
@@ -192,9 +187,8 @@ class WheelProvider:
         def download(quiet: Context) -> None:
             uv, own = copy.copy(installer), quiet.cache
             uv.runner = quiet.runner
-            asking = resolver.Resolver(uv, own, uv.runner, self._resolver.preferences)
-            limits = Wanted(constraints=requirements.limits_on_jax(self.project))
-            solution = JaxSolver(self._solver.cell, wanted, asking).solve(limits)
+            asking = resolver.Resolver(uv, own, uv.runner, preferred=dict(self._resolver.preferred))
+            solution = JaxSolver(self._solver.cell, wanted, asking).solve(Wanted().within(limits))
             pins = [pin for pin in solution.pins.values() if not pin.direct]
             venvs = VenvCache(uv, own, uv.runner)
             own.entry("prefetched", key).ensure(lambda _: venvs.download(pins))
@@ -235,14 +229,14 @@ class WheelProvider:
         It also gets `requires`, or else the tests' requirements. Its commands may import from
         `checkout`, or else from the project's repository.
         """
-        needs = project_needs.gather(self._collector, found, self._backend, requires)
         interpreter = self._resolver.installer.interpreter
-        consistency.check_python(found.wheels, interpreter)
         own = [wheel for wheel in found.wheels if wheel.name in found.own]
+        needs = self._needs(found, requires)
         with ExitStack() as held:
             with self._runner.journal.step("environment") as step:
                 asked = self._resolver.asked
-                solution = self._solve(found, needs, tools)
+                solution = self._dependencies.solve(found, needs, tools, self._solver)
+                consistency.check_python(solution.wheels, interpreter)
                 self._wheels = self._all_wheels(solution)
                 pins, wheels = solution.pins.values(), solution.wheels
                 local = {*(wheel.name for wheel in wheels), *self._installed}
@@ -255,16 +249,19 @@ class WheelProvider:
                 step.cached = venv.reused and self._resolver.asked == asked
                 if venv.reused or not self._runner.dry_run:
                     self._packages = packages = venv.packages()
-                    consistency.check_installed(venv, self._solver.members, wheels, interpreter)
+                    consistency.check_installed(venv, self._solver.members, own, interpreter)
                     named = [f"{m.name} {packages[m.name]}" for m in self._solver.members]
                     step.detail = ", ".join([console.plural(len(packages), "package"), *named[1:]])
             env = held.enter_context(self._venvs.running_in(venv, checkout or found.tree.top))
-            offers = partial(project_needs.offers, self.project, own, interpreter)
+            offers = partial(self._dependencies.offers, own)
             made = self.provenance()
+            members = [
+                w.name for w in wheels if w.origin == "source" and w.name not in self.jax_set
+            ]
             yield Installation(
                 venv,
                 env,
-                found.own,
+                members if self.project.is_virtual and members else found.own,
                 made,
                 needs.stated,
                 offers,
@@ -281,12 +278,13 @@ class WheelProvider:
         self, found: LocalWheels, wheel: Wheel
     ) -> Iterator[tuple[Venv, Mapping[str, str | None]]]:
         """A venv with `wheel` and its dependencies alone, and the variables for using it."""
-        needs, without_plugins = TestRequirements(), self._solver.members[:2]
-        project_needs.add_sources(self._collector, needs)
-        solution = self._solve(found, needs, (), replace(self._solver, members=without_plugins))
+        without_plugins = replace(self._solver, members=self._solver.members[:2])
+        solution = self._dependencies.solve(found, TestRequirements(), (), without_plugins)
         local = {each.name: each for each in solution.wheels}
-        limits = [str(pin) for name, pin in solution.pins.items() if name not in local]
-        request = Request([wheel.name], limits, [(each, ()) for each in local.values()])
+        limits = [pin.for_install for name, pin in solution.pins.items() if name not in local]
+        request = Request(
+            [wheel.name], limits, [(each, ()) for each in local.values()], for_project=True
+        )
         pins = self._resolver.resolve(request)
         wheels = [local[name] for name in local if name in pins]
         with (
@@ -295,34 +293,29 @@ class WheelProvider:
         ):
             yield venv, env
 
-    def _solve(
-        self,
-        found: LocalWheels,
-        needs: TestRequirements,
-        tools: Sequence[str],
-        solver: JaxSolver | None = None,
-    ) -> Solution:
-        solver = solver or self._solver
-        local = {wheel.name for wheel in found.wheels}
-        pinned = [line for line in found.constraints if line.partition("==")[0] not in local]
-        limits = [*pinned, *needs.constraints]
-        wanted = Wanted(found.wheels, [*needs.lines, *tools], limits, needs.extras)
-        if oldest.is_wanted(self._settings):
-            return oldest.solve(solver, wanted, found.own)
-        solution = solver.solve(wanted)
-        if self._locking and solution.pins:
-            own = [wheel for wheel in found.wheels if wheel.name in found.own]
-            stated = metadata.requirements_of(own, (), (), self._resolver.installer.interpreter)
-            needed = {canonicalize_name(requirement.name) for requirement in stated}
-            built = local - self.jax_set | {w.name for w in own}
-            self._locking.check(solution, built, needed, self._runner.journal)
-        return solution
+    def _needs(self, found: LocalWheels, stated: list[str] | None) -> TestRequirements:
+        """The `stated` requirements or the tests', and those of the backend."""
+        own = [wheel for wheel in found.wheels if wheel.name in found.own and wheel.name != "jax"]
+        interpreter, journal = self._resolver.installer.interpreter, self._runner.journal
+        extra, more = backend_extra.choose(
+            own, self._backend, self._solver.members, interpreter, journal
+        )
+        offered = {extra for wheel in own for extra in wheel.extras}
+        if self.project.is_virtual:
+            offered = {*tables.at(self.project.pyproject, "project", "optional-dependencies")}
+        more = [*self._backend.requirements, *more]
+        needs = requirements.for_tests(self.project, offered, more, stated)
+        missing = needs.extras.difference(offered, *(wheel.extras for wheel in found.wheels))
+        # A dry run has not built the wheels, so it cannot know which extras they have.
+        if missing and all(wheel.sha256 for wheel in found.wheels):
+            raise BuildError(f"the tests require the extra {min(missing)}, which no wheel has")
+        return replace(needs, backend_extra=extra)
 
     def _all_wheels(self, solution: Solution) -> list[WheelRecord]:
         described = {wheel.name: _describe(wheel) for wheel in solution.wheels}
         for member in self._solver.members:
             if member.name not in described and (pin := solution.pins.get(member.name)):
-                filename = download.filename(pin.wheel) if pin.wheel else ""
+                filename = pin.wheel.filename if pin.wheel else ""
                 sha256 = resolver.sha256_of(pin.wheel)
                 origin = "installed" if pin.name in self._installed else "release"
                 described[pin.name] = WheelRecord(pin.name, pin.version, origin, sha256, filename)

@@ -9,12 +9,12 @@ from packaging.version import Version
 from jaxci.cell.context import Context
 from jaxci.cell.sources import repositories, tree
 from jaxci.cell.sources.packages import PINNED, PinnedSources
-from jaxci.cell.venvs.installer import find_uv
 from jaxci.cell.venvs.request import Wheel
+from jaxci.cell.venvs.uv_project import find_uv
 from jaxci.config import Project
 from jaxci.config.settings.urlref import without_login
 from jaxci.results.record import SourceRecord
-from jaxci.system import BuildError, InstallError, ProjectError, files
+from jaxci.system import BuildError, ProjectError, files
 from . import chain as chains
 from .build_context import BuildContext
 from .chain import Chain, Link
@@ -59,10 +59,7 @@ class ImagePlanner:
         return found, sources
 
     def _programs(self) -> dict[str, Path]:
-        if not (uv := find_uv(self.runner.environ)):
-            raise InstallError(
-                "an image gets this machine's uv, and there is none", hint="Install uv."
-            )
+        uv = find_uv(self.runner.environ)
         return {"uv": uv, "jaxci-finalize": chains.FOLDER / "finalize.py"}
 
     def _own_files(self, name: str, link: Link) -> tree.Tree | None:

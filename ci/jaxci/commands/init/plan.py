@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from jaxci.cell.sources import git
+from jaxci.cell.venvs import lock_files, uv_project
 from jaxci.commands.matrix import checkout
 from jaxci.config import Project
-from jaxci.config.projects import discovery, lock_files, requirements
+from jaxci.config.projects import discovery, requirements
 from jaxci.system import ProjectError, Runner, console, tables
 from . import groups, workflow
 
@@ -33,7 +34,7 @@ def make(project: Project, jaxci: str, runner: Runner) -> InitPlan:
     if not discovery.holds_project(home):
         hint = "Run it in the folder that has the pyproject.toml or setup.py."
         raise ProjectError(f"{home} holds no project", hint=hint)
-    lock = lock_files.find(project.root)
+    lock = lock_files.find(uv_project.find(project.root, runner.environ))
     lock = None if lock and git.ask(runner, lock.parent, "check-ignore", lock.name) else lock
     plan = InitPlan(_found(project, lock))
     if project.config.matrix:

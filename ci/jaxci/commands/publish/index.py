@@ -12,8 +12,8 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from jaxci.cell.venvs import download
-from jaxci.cell.venvs.installer import find_uv
 from jaxci.cell.venvs.request import Download, Wheel
+from jaxci.cell.venvs.uv_project import find_uv
 from jaxci.system import Command, InstallError, Journal, PublishError, Runner, console
 from jaxci.system.redaction import redact
 
@@ -103,8 +103,7 @@ def check_versions(url: str | None, wheels: Sequence[Wheel]) -> None:
 
 
 def at(url: str, home: Path, runner: Runner) -> Index:
-    if not (uv := find_uv(runner.environ)):
-        raise PublishError("uv uploads the wheels, and there is no uv", hint="Install uv.")
+    uv = find_uv(runner.environ)
     parts, environ, private = urlsplit(url), runner.environ, {}
     if parts.username:
         private[_USER] = unquote(parts.username)

@@ -14,9 +14,9 @@ from jaxci.config.settings.envfile import Assignment
 from jaxci.system import ProjectError, bundled, did_you_mean, files, tables
 from jaxci.system.tables import Table
 from . import profiles
-from .project import NO_SUITE, Project, ProjectConfig, Suite, static_name
+from .project import NO_SUITE, Project, ProjectConfig, Suite, is_virtual, static_name
 
-DEFAULT_PYTHONS = ("3.11", "3.12", "3.13", "3.14", "3.14t")
+DEFAULT_PYTHONS = ("3.11", "3.12", "3.13", "3.14", "3.14t", "3.15")
 # Offered only to a project that says that it supports it.
 _OLDER_PYTHONS = ("3.10",)
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "jax_rocm_plugin/build/build.py")
@@ -36,6 +36,8 @@ def load(home: Path) -> Project:
         raise ProjectError(f"{home / 'pyproject.toml'}: tool.jaxci must be a table")
     profile = _profile_of(home, pyproject)
     table = profile.over(table)
+    if is_virtual(pyproject):
+        table = {"wheels": [], **table}
     if profile.uses_bundled_suite:
         root = bundled.BUILD / "example"
         project = Project(profile, home, root, read_pyproject(root), *_configure(None, {}, table))
@@ -76,7 +78,8 @@ def _only_configures_tools(folder: Path) -> bool:
     except ProjectError:
         return False
     keys = {*pyproject, *pyproject.get("tool", {})}
-    return keys.isdisjoint(("project", "build-system", "poetry", "jaxci"))
+    is_project = keys & {"project", "build-system", "poetry", "jaxci"} or is_virtual(pyproject)
+    return not is_project
 
 
 def states_pythons(project: Project) -> bool:

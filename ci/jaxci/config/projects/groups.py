@@ -1,6 +1,7 @@
 """A project's dependency groups: the standard ones, uv's `dev-dependencies`, and Poetry's."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,7 @@ from .project import Project
 
 
 def names(project: Project) -> list[str]:
-    found = [*_standard(project), *_of_poetry(project)]
-    return list(dict.fromkeys(map(canonicalize_name, found)))
+    return [*(standard(project) | _of_poetry(project))]
 
 
 def defaults(project: Project) -> list[str]:
@@ -27,14 +27,25 @@ def defaults(project: Project) -> list[str]:
 
 def lines(project: Project, name: str) -> list[str]:
     """The requirements of one group."""
-    name, standard, of_poetry = canonicalize_name(name), _standard(project), _of_poetry(project)
+    found = of_poetry(project, name)
+    if name in standard(project) or name not in _of_poetry(project):
+        with _naming(name):
+            found += dependency_groups.resolve(standard(project), name)
+    return found
+
+
+def of_poetry(project: Project, name: str) -> list[str]:
+    groups = _of_poetry(project)
+    with _naming(name):
+        return _poetry_lines(groups, name, project.root) if name in groups else []
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
     try:
-        found = _poetry_lines(of_poetry, name, project.root) if name in of_poetry else []
-        if name not in of_poetry or name in map(canonicalize_name, standard):
-            found += dependency_groups.resolve(standard, name)
+        yield
     except (LookupError, TypeError, ValueError, RecursionError) as error:
         raise ProjectError(f"pyproject.toml: dependency group {name}: {error}") from None
-    return found
 
 
 def readable(project: Project) -> dict[str, list[str]]:
@@ -46,8 +57,9 @@ def readable(project: Project) -> dict[str, list[str]]:
     return found
 
 
-def _standard(project: Project) -> Table:
-    groups = tables.at(project.pyproject, "dependency-groups")
+def standard(project: Project) -> Table:
+    stated = tables.at(project.pyproject, "dependency-groups")
+    groups: Table = {canonicalize_name(name): lines for name, lines in stated.items()}
     older = tables.at(project.pyproject, "tool", "uv").get("dev-dependencies", [])
     older = tables.convert(older, list[str], "tool.uv.dev-dependencies")
     return groups | {"dev": [*groups.get("dev", ()), *older]} if older else groups

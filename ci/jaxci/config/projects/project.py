@@ -145,6 +145,11 @@ class Project:
         return [WheelSource(w) if isinstance(w, str) else w for w in self.config.wheels]
 
     @property
+    def is_virtual(self) -> bool:
+        """Whether the tests are about its workspace's members, and it has no wheel of its own."""
+        return not self.config.wheels and is_virtual(self.pyproject)
+
+    @property
     def own_wheel_sources(self) -> list[WheelSource]:
         """The sources of its wheels, other than those of a JAX checkout."""
         return [] if self.profile.has_jax_sources else self.wheel_sources
@@ -181,6 +186,12 @@ class CellName:
 
     def __str__(self) -> str:
         return f"{self.session}-{self.suite}" if self.suite else self.session
+
+
+def is_virtual(pyproject: Table) -> bool:
+    """Whether uv would install no package for it."""
+    of_uv = tables.at(pyproject, "tool", "uv")
+    return of_uv.get("package") is False or ("workspace" in of_uv and "project" not in pyproject)
 
 
 def static_name(pyproject: Table) -> str:

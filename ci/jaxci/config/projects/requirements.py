@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
+from packaging.utils import canonicalize_name
+
 from jaxci.system import ProjectError, files, tables
-from . import groups, package_sources
+from . import groups
 from .project import Project
 
 # The first row with a match is taken: development requirements only stand in for test ones.
@@ -32,10 +34,19 @@ class TestRequirements:
     constraints: list[str] = field(default_factory=list)
     extras: set[str] = field(default_factory=set)
     """Of the wheels that are built here."""
-    paths: list[Path] = field(default_factory=list)
-    """Other folders and wheels. An installer would build them in place, and only once."""
+    groups: list[str] = field(default_factory=list)
+    groups_for_uv: list[str] = field(default_factory=list)
+    """Those that uv reads itself. Poetry's are among the `lines`."""
+    in_groups: list[str] = field(default_factory=list)
+    """What the groups require."""
+    backend_extra: str = ""
+    """Its requirements are among the `lines`."""
     stated: list[str] = field(default_factory=list)
     """What all of these came from, as `test-requires` would have it."""
+
+    @property
+    def all_extras(self) -> list[str]:
+        return sorted({*self.extras, self.backend_extra} - {""})
 
     @property
     def index_options(self) -> list[str]:
@@ -57,16 +68,21 @@ def for_tests(
     return found
 
 
-def of_uv(project: Project, key: str) -> list[str]:
-    """A list of requirements under `[tool.uv]`."""
-    stated = tables.at(project.pyproject, "tool", "uv").get(key, [])
-    return tables.convert(stated, list[str], f"tool.uv.{key}")
-
-
 def limits_on_jax(project: Project) -> list[str]:
     """What `pyproject.toml` says of jax and jaxlib, which is known before anything is built."""
-    stated = map(str, project.pyproject.get("project", {}).get("dependencies", []))
-    return [re.sub(r"\[.*?\]", "", s) for s in stated if re.match(r"jax(lib)?(?![\w.-])", s)]
+    stated = project.pyproject.get("project", {}).get("dependencies", [])
+    return _about_jax(stated) + of_jax_extra(project)
+
+
+def of_jax_extra(project: Project) -> list[str]:
+    """A library for which JAX is optional states its bounds in an extra named `jax`."""
+    extras = tables.at(project.pyproject, "project", "optional-dependencies")
+    return _about_jax(extras.get("jax", []))
+
+
+def _about_jax(lines: Iterable[object]) -> list[str]:
+    found = (line for line in map(str, lines) if re.match(r"jax(lib)?(?![\w.-])", line))
+    return [re.sub(r"\[.*?\]", "", line) for line in found]
 
 
 def customary(project: Project, extras_offered: Collection[str]) -> list[str]:
@@ -92,15 +108,24 @@ def _add(
 ) -> None:
     """Flattens includes, so that a change in any of them is a change of the resolver's input."""
     for line in filter(None, (re.sub(r"(^|\s)#.*", "", line).strip() for line in lines)):
-        line = package_sources.with_root(line, project.root)
         if line.startswith("--group "):
-            _add(found, into, groups.lines(project, line.split()[1]), project, folder, depth)
+            name = canonicalize_name(line.split()[1])
+            of_poetry = groups.of_poetry(project, name)
+            found.groups.append(name)
+            found.groups_for_uv += [name] if name in groups.standard(project) else []
+            found.in_groups += groups.lines(project, name)
+            _add(found, into, of_poetry, project, folder, depth)
         elif local := _LOCAL.fullmatch(line):
-            found.extras.update(re.findall(r"[\w.-]+", local[2] or ""))
             path = (project.root / unquote(local[1].strip())).resolve()
             if not path.exists():
                 raise ProjectError(f"the tests require {line}, and there is no {path}")
-            found.paths += [path] if path != project.root else []
+            extras = re.findall(r"[\w.-]+", local[2] or "")
+            if path in {(project.root / w.path).resolve() for w in project.wheel_sources} | {
+                project.root
+            }:
+                found.extras.update(map(canonicalize_name, extras))
+            else:
+                into.append(path.as_uri() + (f"[{local[2]}]" if extras else ""))
         elif links := _LINKS.fullmatch(line):
             into.append(f"--find-links {(folder / links[1]).resolve().as_uri()}")
         elif (include := _INCLUDE.fullmatch(line)) and "://" not in line:

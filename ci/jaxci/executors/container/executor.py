@@ -11,7 +11,8 @@ from jaxci.cell import runs, spec
 from jaxci.cell.cell import Cell
 from jaxci.cell.context import Context
 from jaxci.cell.sources import git
-from jaxci.config import Project, Settings, declared
+from jaxci.cell.venvs import uv_project
+from jaxci.config import Settings, declared
 from jaxci.results.record import Record
 from jaxci.results.recorder import Recorder
 from jaxci.system import ContainerError, Runner, console, files
@@ -39,25 +40,28 @@ def _run(cell: Cell, context: Context, recorder: Recorder) -> None:
             flags += devices.flags(engine, backend, device_files, settings)
     user = users.within(engine, users.caller(device_files))
 
-    home = Mount(project.home, Path(settings[declared.DOCKER_WORK_DIR]), writable=True)
+    # A member of a uv workspace needs the root's settings, its lock and the other members.
+    workspace = uv_project.find(project.home, runner.environ).root
+    top = Mount(workspace, Path(settings[declared.DOCKER_WORK_DIR]), writable=True)
+    home = Mount(project.home, top.target / project.home.relative_to(workspace), writable=True)
     variables = passthrough.variables(project, backend, settings, runner.environ)
     wanted = [*mounts.of_settings(settings), *passthrough.named_files(variables, runner.environ)]
-    wanted += _history(project, runner)
+    wanted += _history(workspace, runner)
     wanted += _device_locks(settings, runner) if on_device and backend.platform != "cpu" else []
-    shared = mounts.beside(home, wanted)
+    shared = mounts.beside(top, wanted) + ([] if top == home else [top])
     own = payload.mounts(runner.environ)
     # The settings travel as variables, which keeps secrets out of the spec.
     inner = replace(
         cell.spec,
         project=home.target,
-        args=[mounts.translated(arg, [*own, home]) for arg in cell.spec.args],
+        args=[mounts.translated(arg, [*own, top]) for arg in cell.spec.args],
         env_files=(),
         settings={},
         env={},
         origins=settings.origins(),
         container=recorder.record.container,
     )
-    variables = {name: mounts.translated(value, [home]) for name, value in variables.items()}
+    variables = {name: mounts.translated(value, [top]) for name, value in variables.items()}
     # Every project has the same path in there, and Bazel and jaxci both keep state by path.
     state = Path("projects", files.digest(project.home))
     context.cache.sweep()
@@ -110,10 +114,10 @@ def _run_and_wait(engine: Engine, plan: ContainerPlan, recorder: Recorder, runne
         inner.error["hint"] = f"{inner.error['hint']} This was in {plan.image.name}.".strip()
 
 
-def _history(project: Project, runner: Runner) -> list[Mount]:
+def _history(folder: Path, runner: Runner) -> list[Mount]:
     """A linked worktree names its repository by the host's path."""
-    checkout = git.inspect(runner, project.home)
-    if checkout and checkout.top != project.home:
+    checkout = git.inspect(runner, folder)
+    if checkout and checkout.top != folder:
         runner.journal.note(f"the container sees the project without the rest of {checkout.top}")
         return []
     return [Mount(checkout.common_dir, checkout.common_dir)] if checkout else []

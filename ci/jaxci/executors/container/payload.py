@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from jaxci.cell.venvs.installer import find_uv
+from jaxci.cell.venvs.uv_project import find_uv
 from jaxci.system import bundled, tables
 from . import bootstrap
 from .mounts import CACHE, OWN, RUN, Mount
@@ -35,8 +35,7 @@ def mounts(environ: Mapping[str, str]) -> list[Mount]:
     found = [Mount(bundled.PACKAGE, _PACKAGE)]
     if _IS_CHECKOUT:
         found += [Mount(folder, _SOURCE / folder.name) for folder in (bundled.ENVS, bundled.BUILD)]
-    uv = find_uv(environ)
-    return found + ([Mount(uv.resolve(), _UV)] if uv else [])
+    return [*found, Mount(find_uv(environ).resolve(), _UV)]
 
 
 def files() -> dict[str, str]:

@@ -17,7 +17,7 @@ HERMETIC_PYTHON_VERSION = declare(
 INSTALLER = declare(
     "JAXCI_INSTALLER",
     choice("auto", "uv", "virtualenv"),
-    "What makes venvs. `auto` is uv, or virtualenv and pip where uv is missing.",
+    "What makes and fills venvs. `auto` is uv, and `virtualenv` goes with pip. uv always resolves.",
     default="auto",
 )
 RESOLUTION = declare(
