@@ -26,7 +26,7 @@ def test_any_changed_input_refreshes_the_venv_and_nothing_else_does(project, ind
 
     make_wheel(index.folder, "addon", "2.0")
     index.asked.clear()
-    offline = {"command": [*without_network(), *JAXCI], "UV_OFFLINE": "1"}
+    offline = {"command": [*without_network(), *JAXCI]}
     again = project.run(TEST, **offline).passed()
     assert (again.worked, again.record["packages"]["addon"]) == (["pytest"], "1.0")
 

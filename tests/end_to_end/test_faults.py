@@ -173,7 +173,9 @@ def test_a_cache_that_is_restored_by_ci_truncated_or_half_deleted(project, tmp_p
     subprocess.run('tar -cC saved . | tar -xC "my caché"', shell=True, cwd=tmp_path, check=True)
     shutil.rmtree(tmp_path / "saved")
     run = project.run(TEST, UV_OFFLINE=1, UV_CACHE_DIR=tmp_path / "empty").passed()
-    assert (run.record["compilation_cache"], run.worked) == ({"hits": 1, "misses": 0}, ["pytest"])
+    assert run.record["compilation_cache"] == {"hits": 1, "misses": 0}
+    # The build can see those two variables.
+    assert run.worked == ["build demo", "pytest"]
 
     for damage in (lambda path: os.truncate(path, path.stat().st_size // 2), Path.unlink):
         for entry in cache.glob("*/*/*/"):

@@ -68,7 +68,7 @@ def test_a_build_sees_only_variables_that_are_in_its_key(project):
 
     assert build() == ([], True)
     assert build(flavour="sweet", WINDOWID="sweet") == (["flavour=sweet"], True)
-    assert build(flavour="sweet", WINDOWID="2") == (["flavour=sweet"], False)
+    assert build(flavour="sweet", WINDOWID="2", JAXCI_WORKERS=3) == (["flavour=sweet"], False)
     assert build() == ([], False)
     project.configure('[tool.jaxci]\nbuild-inputs-env = ["WINDOW*"]')
     assert build(WINDOWID="2") == ([], True)

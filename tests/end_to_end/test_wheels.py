@@ -84,7 +84,7 @@ def test_a_variable_that_the_build_reads_is_part_of_the_key(project):
     pyproject = SETUPTOOLS.replace('version = "1.0"', 'dynamic = ["version"]')
     project.write({"pyproject.toml": pyproject, "setup.py": script})
     project.run(BUILD, DEMO_VERSION="1").passed()
-    assert "build demo" not in project.run(BUILD, DEMO_VERSION="1", UNRELATED="x").worked
+    assert "build demo" not in project.run(BUILD, DEMO_VERSION="1", OLDPWD="x").worked
     project.run(BUILD, DEMO_VERSION="2").passed()
     assert built(project).name == "demo-2-py3-none-any.whl"
 

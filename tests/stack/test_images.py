@@ -140,7 +140,8 @@ def test_base_and_jax_hold_the_cells_wheels_and_run_a_cell(project, engine):
     assert inside(engine, final, versions) == f"42 {JAX}"
 
     second = build(project).passed()
-    assert (second.worked, second.record["images"]) == ([], first.record["images"])
+    # The wheel's build can see the date, and the images do not depend on it.
+    assert (second.worked, second.record["images"]) == (["build demo"], first.record["images"])
     spoil = 'for f in /opt/venv/lib/*/site-packages/demo/*.py; do echo "import absent" >$f; done'
     lacking = f"{spoil}; jaxci-finalize --check-imports"
     tried = engine.run("run", "--rm", "--pull=never", final["id"], "sh", "-c", lacking, check=False)

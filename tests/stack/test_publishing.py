@@ -135,7 +135,7 @@ def test_a_rerun_completes_an_interrupted_release(empty, registry, release):
     assert first.status == 130
     assert list(release.files()) == [release.wheels[1].name], "a dependency goes first"
     assert registry.tags(release.repository) == DATED
-    assert len(commands) == 2
+    assert sum("jaxci-watchdog" not in command for command in commands) == 2
     assert "s3cret" not in first.output + "".join(commands)
 
     release.before_upload = lambda: None

@@ -18,6 +18,11 @@ _HIDDEN = (
     *("GITHUB_ACTION", "GITHUB_ACTION_*", "GITHUB_ENV", "GITHUB_OUTPUT", "GITHUB_PATH"),
     *("GITHUB_STATE", "GITHUB_STEP_SUMMARY", "SLURM_*", "SLURMD_*", "PYTEST_*"),
 )
+# jaxci's other settings say how to test, and not what to build.
+_SETTINGS_OF_BUILDS = (
+    *("*_ARTIFACT_TYPE", "*_BUILD_DATE", "*_RC_VERSION"),
+    *("*_CUDA_*", "*_ROCM_*", "*_ONEAPI_*"),
+)
 # Installing or upgrading a system header or library changes one of these.
 _PACKAGE_DATABASES = (
     *("/var/lib/dpkg/status", "/var/lib/rpm/rpmdb.sqlite", "/var/lib/rpm/Packages"),
@@ -46,12 +51,18 @@ class BuildEnvironment:
         hidden, visible = [], {}
         for name, value in environ.items():
             is_wanted = name in settings.exported or files.matches(name, *wanted)
-            if files.matches(name, *_HIDDEN) and not is_wanted:
+            if _is_incidental(name) and not is_wanted:
                 hidden.append(name)
             else:
                 visible[name] = value
         tools = [compilers(environ), toolkits(settings), _system_packages(environ)]
         return cls(dict.fromkeys(sorted(hidden)), files.digest([visible, tools]))
+
+
+def _is_incidental(name: str) -> bool:
+    if name.startswith("JAXCI_") and name in declared.SETTINGS:
+        return not files.matches(name, *_SETTINGS_OF_BUILDS)
+    return files.matches(name, *_HIDDEN)
 
 
 def compilers(environ: Mapping[str, str]) -> object:
