@@ -6,30 +6,18 @@ time and size. Compiling what JAX's tests import takes several seconds.
 
 import json
 import os
-import struct
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from jaxci.guest import clean_bytecode
 from jaxci.system import Cache, Command, Runner, files
 from jaxci.system.files import YEAR_1980
 
 _SMALLEST_BLOCK = 1024
 _SIGNATURES = "vouched.json"
-_LIST_WARNING_SOURCES = """\
-import json, sys, warnings
-warnings.simplefilter("error")
-def warns(path):
-    try:
-        with open(path, "rb") as file:
-            compile(file.read(), path, "exec")
-    except Exception:
-        return True
-    return False
-print(json.dumps(list(filter(warns, json.load(sys.stdin)))))
-"""
 
 
 def variables(prefix: Path, environ: Mapping[str, str]) -> dict[str, str | None]:
@@ -92,28 +80,21 @@ def drop_if_warns(
     for folder in folders:
         for path, source in _compiled(prefix, folder, cache.root):
             with suppress(OSError):
-                if os.lstat(path).st_mtime != YEAR_1980 and _is_for(path, source):
+                if os.lstat(path).st_mtime != YEAR_1980:
                     unchecked[path] = source
     if not unchecked:
         return
     with cache.scratch("bytecode") as scratch:
-        listing = runner.write(scratch / "sources.json", json.dumps([*unchecked.values()]))
-        command = Command([python, "-IS", "-c", _LIST_WARNING_SOURCES], scratch, stdin=listing)
+        listing = runner.write(scratch / "sources.json", json.dumps(unchecked))
+        command = Command([python, "-IS", clean_bytecode.__file__], scratch, stdin=listing)
         finished = runner.query(command, timeout=600)
-    warning = set(unchecked.values() if finished.status else json.loads(finished.stdout))
-    for path, source in unchecked.items():
+    clean = set(json.loads(finished.stdout) if finished.status == 0 else ())
+    for path in unchecked:
         with suppress(FileNotFoundError):
-            if source in warning:
+            if path not in clean:
                 Path(path).unlink()
             else:
                 os.utime(path, (YEAR_1980, YEAR_1980))
-
-
-def _is_for(path: str, source: str) -> bool:
-    """Whether Python would use it. Its header has the source's time and size (PEP 552)."""
-    found = Path(source).stat()
-    with Path(path).open("rb") as file:
-        return file.read(16)[8:] == struct.pack("<II", int(found.st_mtime) % 2**32, found.st_size)
 
 
 def drop_all(folder: Path) -> None:
