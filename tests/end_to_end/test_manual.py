@@ -52,7 +52,7 @@ def test_those_for_a_library(project, tmp_path):
     baselines = [f"perf-baselines/{case}.json" for case in ("small", "8G2N", "8DP1FSDP1TP1PP")]
     project.write(dict.fromkeys(["1G1N.json", "1G1N_metrics.json", *baselines], result))
     project.write({"tests/test_demo.py": tests, "examples/train.py": "", "train.py": ""})
-    project.write({"pylock.toml": "packages = []"})
+    project.write({"pylock.toml": 'lock-version = "1.0"\ncreated-by = "test"\npackages = []'})
     project.configure("[tool.jaxci.suite.x64]")
     project.write({"matrix.json": json.dumps({"include": [{"session": TEST}]})})
     project.write({"manifest.yaml": "t5x:\n  url: .\n"})

@@ -357,22 +357,21 @@ def test_every_job_gets_the_commit_that_a_ref_named_at_the_start(matrix, tmp_pat
     pin = f"{upstream}#{git(upstream, 'rev-parse', 'HEAD').strip()}"
     os.environ["JAXCI_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
     os.environ |= {"JAX_SRC_REF": f"{upstream}#HEAD", "SOURCE_OVERRIDES": f"T5X={upstream}"}
-    flags = "--channel presubmit --backend cpu --python {} --only job=test"
+    flags = "--channel presubmit --backend cpu --python 3.15 --only job=test"
 
-    [alone] = matrix(flags.format("3.15"))
+    [alone] = matrix(flags)
     assert (alone["settings"]["JAX_SRC_REF"], alone["settings"]["SOURCE_OVERRIDES"]) == (
         *(pin, f"t5x={pin}"),
     )
     os.environ["XLA_SRC_REF"] = str(upstream)
-    for files, python in ((None, "3.15"), (JAX, "3.12")):
-        build, test = matrix(flags.format(python), "", files)
+    for files in (None, JAX):
+        build, test = matrix(flags, "", files)
         for name in ("JAXCI_JAX_FROM", "JAXCI_JAXLIB_FROM"):
             assert (build["settings"][name], test["settings"][name]) == ("source", "prebuilt")
         assert build["settings"]["XLA_SRC_REF"] == pin
 
     os.environ["XLA_SRC_REF"] = "https://me:a-password@127.0.0.1/xla"
-    rows = matrix(flags.format("3.12"), "", JAX)
-    assert not any("XLA_SRC_REF" in row["settings"] for row in rows)
+    assert not any("XLA_SRC_REF" in row["settings"] for row in matrix(flags, "", JAX))
     assert "XLA_SRC_REF holds a login" in matrix.warnings
 
 

@@ -52,7 +52,8 @@ class Installer:
         argv += ["--prerelease=allow"] if request.prerelease else []
         argv += ["--refresh"] if refresh or request.valid_for else []
         # uv would otherwise trust what their build backends said before an edit.
-        argv += [f"--refresh-package={name}" for name in (*request.folders, *request.built)]
+        if not self.runner.environ.get("UV_OFFLINE"):
+            argv += [f"--refresh-package={name}" for name in (*request.folders, *request.built)]
         # uv prints its answer too, which `capture` keeps out of the log.
         finished = self.runner.run(self._pip(argv, scratch, request), capture=True)
         if finished.status == _NO_SOLUTION:

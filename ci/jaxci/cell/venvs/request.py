@@ -38,7 +38,7 @@ class Download(msgspec.Struct, frozen=True):
 
     @property
     def filename(self) -> str:
-        return unquote(urlsplit(self.url).path.rpartition("/")[2])
+        return Path(unquote(urlsplit(self.url).path)).name
 
 
 class Pin(msgspec.Struct, frozen=True):
@@ -145,7 +145,10 @@ class Request:
             for wheel, extras in self.wheels
         ]
         preferred = [f"{pin} {pin.revision}" for pin in self.preferred]
-        return {**vars(self), "wheels": wheels, "preferred": preferred}
+        # Without the checkout's path, so that a replay or a second clone needs no index.
+        groups = [group.rpartition(":")[2] for group in self.groups]
+        changed = {"wheels": wheels, "preferred": preferred, "groups": groups}
+        return {**vars(self), **changed, "folders": sorted(self.folders)}
 
 
 def local_path(url: str) -> Path | None:

@@ -54,7 +54,7 @@ class UvProject:
     def state(self) -> object:
         """All that uv reads of the workspace."""
         folders = dict.fromkeys([self.root, self.folder, *self.members.values()])
-        return self.settings, {str(folder): declarations(folder) for folder in folders}
+        return self.settings, self.members, [*map(declarations, folders)]
 
 
 def find(folder: Path, environ: Mapping[str, str]) -> UvProject:
@@ -89,7 +89,9 @@ def declarations(folder: Path) -> object:
     """What a folder says of its dependencies, short of running its build backend."""
     pyproject = read_pyproject(folder)
     tools = [tables.at(pyproject, "tool", name) for name in ("uv", "poetry")]
-    return pyproject.get("project"), pyproject.get("dependency-groups"), tools
+    # Sources can be paths from there.
+    place = folder if "sources" in tools[0] else None
+    return pyproject.get("project"), pyproject.get("dependency-groups"), tools, place
 
 
 def is_package(folder: Path) -> bool:

@@ -45,32 +45,17 @@ class Dependencies:
         needs = replace(needs, lines=[*needs.lines, *requirements.of_jax_extra(self._project)])
         stated = self._stated(own, needs.extras, [*needs.lines, *needs.in_groups])
         # An override loses the extras that a requirement asks of it.
-        more = {
-            extra for each in stated if name_in(each.name) in found.own for extra in each.extras
-        }
-        needs = replace(needs, extras=needs.extras | more)
+        needs = replace(needs, extras=needs.extras | _extras_of(found.own, stated))
         self._follow(needs)
         wanted = Wanted(found.wheels, self._request(found, needs, stated, tools), needs.extras)
         self._prefer_lowest(wanted, solver)
-        built: list[Wheel] = []
-        while True:
-            if oldest.is_wanted(self._settings):
-                solution = oldest.solve(solver, wanted, stated)
-            else:
-                solution = solver.solve(wanted)
-            pins, folders = self._without_folders(solution)
-            if (latest := [*map(self._collector.build_required, folders)]) == built:
-                break
-            # Again, since a backend can take a folder's requirements from any of its files.
-            built, requires = latest, {wheel.name: wheel.requires for wheel in latest}
-            wanted = replace(wanted, request=replace(wanted.request, built=requires))
-        solution = Solution(pins, [*solution.wheels, *built])
-        if self._locking and pins:
-            ours = {wheel.name for wheel in (*found.wheels, *built)} - self._jax_set | {
-                w.name for w in own
-            }
+        solution = self._with_folders_built(wanted, solver, stated)
+        if self._locking and solution.pins:
+            # The lock has these as folders, with no version to compare.
+            unlocked = {wheel.name for wheel in solution.wheels} - self._jax_set
+            unlocked.update(wheel.name for wheel in own)
             needed = {name_in(each.name) for each in self._stated(own, (), needs.in_groups)}
-            solution = replace(solution, pins=self._locking.verified(solution, ours, needed))
+            solution = replace(solution, pins=self._locking.verified(solution, unlocked, needed))
         return replace(solution, pins=self._tools(solution, tools, needs) | solution.pins)
 
     def offers(self, own: Sequence[Wheel]) -> dict[str, set[str]]:
@@ -135,8 +120,8 @@ class Dependencies:
         constraints += self._located("constraint-dependencies", sources)
         overrides += self._located("override-dependencies", sources)
         for pin in self._commits:
-            extras = {e for each in stated if name_in(each.name) == pin.name for e in each.extras}
-            overrides.append(f"{with_extras(pin.name, extras)} @ {pin.direct}")
+            name = with_extras(pin.name, _extras_of([pin.name], stated))
+            overrides.append(f"{name} @ {pin.direct}")
         if self._locking:
             by_url = {name_in(each.name) for each in stated if each.url}
             replayed = {pin.name for pin in self._commits}
@@ -150,7 +135,7 @@ class Dependencies:
             groups=[f"{root / 'pyproject.toml'}:{name}" for name in needs.groups_for_uv],
             sources=sources,
             for_project=True,
-            state=[self._uv.state, uv_project.declarations(root)],
+            state=[self._uv.state, *map(uv_project.declarations, (root, *folders.values()))],
         )
 
     def _reads_folder(self, wheel: Wheel, folder: Path | None) -> bool:
@@ -175,17 +160,31 @@ class Dependencies:
 
     def _prefer_lowest(self, wanted: Wanted, solver: JaxSolver) -> None:
         """uv's `resolution` is for the project's packages, and not for what jaxci adds."""
-        mode = self._resolver.runner.environ.get("UV_RESOLUTION") or self._uv.settings.get(
-            "resolution"
-        )
-        is_free = (
-            self._settings[declared.RESOLUTION] == "auto" and not self._settings[declared.PINS_FROM]
-        )
+        settings = self._settings
+        mode = settings.environ.get("UV_RESOLUTION") or self._uv.settings.get("resolution")
+        is_free = settings[declared.RESOLUTION] == "auto" and not settings[declared.PINS_FROM]
         if is_free and mode not in (None, "highest"):
             lowest = replace(wanted, request=replace(wanted.request, resolution=mode))
             with suppress(NoSolutionError):
                 pins = replace(solver, members=[]).solve(lowest).pins
                 self._resolver.preferred = pins | self._resolver.preferred
+
+    def _with_folders_built(
+        self, wanted: Wanted, solver: JaxSolver, stated: Sequence[Requirement]
+    ) -> Solution:
+        built: list[Wheel] = []
+        while True:
+            if oldest.is_wanted(self._settings):
+                solution = oldest.solve(solver, wanted, stated)
+            else:
+                solution = solver.solve(wanted)
+            pins, folders = self._without_folders(solution)
+            latest = [self._collector.build_required(folder) for folder in folders]
+            if latest == built:
+                return Solution(pins, [*solution.wheels, *built])
+            # Again, since a backend can take a folder's requirements from any of its files.
+            built, requires = latest, {wheel.name: wheel.requires for wheel in latest}
+            wanted = replace(wanted, request=replace(wanted.request, built=requires))
 
     def _without_folders(self, solution: Solution) -> tuple[Pins, list[Path]]:
         """The pins to install, and the folders to build. uv would build those in place."""
@@ -216,3 +215,7 @@ class Dependencies:
     ) -> list[Requirement]:
         interpreter = self._resolver.installer.interpreter
         return metadata.requirements_of(wheels, extras, lines, interpreter)
+
+
+def _extras_of(names: Collection[str], stated: Sequence[Requirement]) -> set[str]:
+    return {extra for each in stated if name_in(each.name) in names for extra in each.extras}

@@ -255,13 +255,14 @@ class WheelProvider:
             env = held.enter_context(self._venvs.running_in(venv, checkout or found.tree.top))
             offers = partial(self._dependencies.offers, own)
             made = self.provenance()
-            members = [
-                w.name for w in wheels if w.origin == "source" and w.name not in self.jax_set
-            ]
+            tested = found.own
+            if self.project.is_virtual:
+                built = {wheel.name for wheel in wheels if wheel.origin == "source"}
+                tested = sorted(built - self.jax_set) or tested
             yield Installation(
                 venv,
                 env,
-                members if self.project.is_virtual and members else found.own,
+                tested,
                 made,
                 needs.stated,
                 offers,
