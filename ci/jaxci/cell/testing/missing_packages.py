@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 from jaxci.cell.wheels.provider import Installation
 from .suite import SuiteResult
 
-_NOT_FOUND = re.compile(r"(?:No module named|could not import) ['\"]?(\w+)")
+_NOT_FOUND = re.compile(r"(?:No module named|could not import) ['\"]?((\w+)[\w.]*)")
 _FOR_LACK = re.compile(r"(?i)install|requir|need|missing|not (available|found)|unavailable|import")
 # Where a module's name is not its package's, with or without one of `_AFFIXES`.
 _PACKAGES = {
@@ -32,7 +32,8 @@ def notes(
     installation: Installation, errors: Iterable[str], skips: Iterable[str] = ()
 ) -> Iterator[str]:
     """One for each group or extra that would help. `skips` are reasons, in any words."""
-    modules = {name for text in errors for name in _NOT_FOUND.findall(text)}
+    # A part of a namespace package has a package of its own.
+    modules = {name for text in errors for pair in _NOT_FOUND.findall(text) for name in pair}
     for reason in filter(_FOR_LACK.search, {*skips}):
         modules.update(re.findall(r"[A-Za-z][\w-]+", reason))
     yield from about(installation, modules)
