@@ -5,11 +5,13 @@ import re
 import shutil
 import time
 from collections import Counter, defaultdict
+from contextlib import contextmanager
+from pathlib import Path
 from random import Random
 from statistics import median
 
 from support import mutations
-from support.running import git
+from support.running import git, wait_for
 
 EDITS, COMMITS, MUTATIONS = 20, 30, 100
 _FOR_AN_ACCELERATOR = re.compile(r"gpu|tpu|cuda|cudnn|mosaic|rocm")
@@ -96,34 +98,57 @@ def one_test(arena, tests, options):
     return agreed
 
 
-def light(arena, tests, options):
-    """One light file, after an edit to a function that it runs."""
-    [test] = tests or ["optax/schedules/_join_test.py"]
-    module, seconds = arena.project / test.replace("_test.py", ".py"), defaultdict(list)
+def first_failure(arena, tests, options):
+    """From a save that breaks a function to the first failure: `watch`, and testmon with `-x`.
 
-    def edit():
-        _add_statement(module, _functions(ast.parse(module.read_text()))[0])
+    The functions are drawn from the modules that the test files are named after.
+    """
+    tests = tests or [f"optax/{name}_test.py" for name in _QUICK]
+    names = {Path(test).name.replace("_test", "").replace("test_", "") for test in tests}
+    names |= {f"_{name}" for name in names}
+    modules = [path for path in _modules(arena) if path.name in names]
+    functions = [
+        (path, each) for path in modules for each in _functions(ast.parse(path.read_text()))
+    ]
+    Random(0).shuffle(functions)
+    arena.jaxci("--changed", *tests)
+    arena.peer("testmon+cache", *tests, workers="0")
 
-    arena.jaxci(test)
-    peers = ["pytest", "testmon"] if "testmon" in arena.peers else ["pytest"]
-    for peer in peers:
-        arena.peer(peer, test)
-    for _ in range(max(options.rounds, 7)):
-        edit()
-        seconds["a plain cell"].append(arena.jaxci(test, workers=None).seconds)
-        for peer in peers:
-            seconds[peer].append(arena.peer(peer, test).seconds)
-    with arena.watching(test) as screen:
+    seconds, breaking = defaultdict(list), []
+    for path, function in functions:
+        with _broken(path, function):
+            run = arena.peer("testmon+cache", "-x", *tests, workers="0")
+        arena.peer("testmon+cache", *tests, workers="0")
+        if run.failing:
+            seconds["testmon+cache"].append(run.seconds)
+            breaking.append((path, function))
+        if len(breaking) == max(options.rounds, 7):
+            break
+    with arena.watching(*tests) as screen:
         screen.expect("Waiting for a save")
-        for _ in seconds["pytest"]:
+        for path, function in breaking:
             screen.screen, began = "", time.perf_counter()
-            edit()
+            with _broken(path, function):
+                wait_for(lambda: screen.shows("failing:") or screen.shows("Waiting for a save"))
+                seconds["watch"].append(time.perf_counter() - began)
+                screen.expect("Waiting for a save")
+                assert "failed" in screen.screen, screen.screen
+                screen.screen = ""
             screen.expect("Waiting for a save")
-            seconds["watch"].append(time.perf_counter() - began)
-            assert "1 file ran" in screen.screen, screen.screen
     for name, each in seconds.items():
-        print(f"{name:<14}{median(each):6.2f} s  {median(seconds['pytest']) / median(each):5.2f} ×")
+        ratio = median(seconds["testmon+cache"]) / median(each)
+        print(f"{name:<14}{median(each):6.2f} s ({min(each):.2f} to {max(each):.2f}){ratio:6.2f} ×")
     return True
+
+
+@contextmanager
+def _broken(path, function):
+    text = path.read_text()
+    _add_statement(path, function, "assert not")
+    try:
+        yield
+    finally:
+        path.write_text(text)
 
 
 def safety(arena, tests, options):
@@ -133,9 +158,6 @@ def safety(arena, tests, options):
     data.write_text("1")
     data.with_name("data_test.py").write_text(_DATA_TEST)
     tests = [*tests, str(data.with_name("data_test.py").relative_to(arena.project)), "--tb=line"]
-    # So that running every file a hundred times is bearable.
-    cached = {"JAX_COMPILATION_CACHE_DIR": str(arena.folder / "compiled")}
-    arena.env |= cached | {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
     assert not _selective(arena, tests)["--changed"].failing
     kept = [*arena.folder.glob("cache/*/changed"), *arena.folder.glob("cache/*/pytest")]
     kept = {path: arena.folder / f"kept-{path.name}" for path in (*kept, arena.folder / "testmon")}
@@ -161,7 +183,7 @@ def safety(arena, tests, options):
             path, before = data, data.read_text()
             path.write_text(str(random.randrange(100)))
         runs = _selective(arena, tests, workers="0")
-        failing = _files(arena.peer("pytest", *tests, workers="0").failing, tests)
+        failing = _files(arena.peer("pytest+cache", *tests, workers="0").failing, tests)
         counts["broke a file"] += bool(failing)
         counts["files that ran"] += runs["--changed"].record["phases"][0]["files"]["ran"]
         for name, run in runs.items():
@@ -198,10 +220,10 @@ def _functions(tree):
     return [node for node in found if node.body[-1].lineno > node.lineno]
 
 
-def _add_statement(path, function):
+def _add_statement(path, function, start="assert"):
     lines, last = path.read_text().splitlines(keepends=True), function.body[-1]
     first = min(each.lineno for each in (last, *getattr(last, "decorator_list", ())))
-    lines.insert(first - 1, f"{' ' * last.col_offset}assert {time.time_ns()}\n")
+    lines.insert(first - 1, f"{' ' * last.col_offset}{start} {time.time_ns()}\n")
     path.write_text("".join(lines))
 
 
@@ -226,7 +248,7 @@ def _show(title, runs):
 def _selective(arena, tests, workers=""):
     runs = {"--changed": arena.jaxci("--changed", *tests, workers=workers)}
     return runs | (
-        {"testmon": arena.peer("testmon", *tests, workers=workers)}
+        {"testmon+cache": arena.peer("testmon+cache", *tests, workers=workers)}
         if "testmon" in arena.peers
         else {}
     )
@@ -244,7 +266,7 @@ def _compare(seconds, plain_runs):
     for name, each in seconds.items():
         at_median, in_total = plain / median(each), plain * len(each) / sum(each)
         spread = f"{median(each):.1f} s ({min(each):.1f} to {max(each):.1f})"
-        print(f"{name:<12}{spread:<24}{at_median:5.1f} × at the median, {in_total:.1f} × in total")
+        print(f"{name:<16}{spread:<24}{at_median:5.1f} × at the median, {in_total:.1f} × in total")
     return True
 
 

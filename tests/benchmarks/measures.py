@@ -21,8 +21,10 @@ def speed(arena, tests, options):
         for peer in ("pytest", *_runners(arena)):
             arena.edit()
             runs[peer].append(arena.peer(peer, *tests))
+        runs["pytest+cache, first run"].append(arena.peer("pytest+cache", *tests))
         arena.edit()
         runs["jaxci, after an edit"].append(arena.jaxci(*tests))
+        runs["pytest+cache, after it"].append(arena.peer("pytest+cache", *tests))
     return _table(runs)
 
 

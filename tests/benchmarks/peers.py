@@ -157,6 +157,7 @@ class Arena:
         for kind in ("compiled", "history", "changed"):
             for path in self.folder.glob(f"cache/*/{kind}"):
                 shutil.rmtree(path)
+        shutil.rmtree(self.folder / "jax-caches", ignore_errors=True)
 
     def jaxci(self, *args, workers=""):
         """With None for `workers`, jaxci chooses them."""
@@ -171,16 +172,36 @@ class Arena:
         return Result(seconds, outcomes(folder / "junit.xml"), record)
 
     def peer(self, name, *args, workers=""):
-        """With the variables that the tests got from jaxci, as JAX's own script sets them."""
+        """With the variables that the tests got from jaxci, as JAX's own script sets them.
+
+        A name that ends in `+cache` also gets JAX's compilation cache.
+        """
         junit = self.folder / "junit.xml"
         junit.unlink(missing_ok=True)
-        argv = [*self._commands[name], "-n", workers or self.workers, f"--junitxml={junit}", *args]
-        seconds = self._call(argv, self.env | self.test_env)
+        runner, _, cached = name.partition("+")
+        argv = [
+            *self._commands[runner],
+            "-n",
+            workers or self.workers,
+            f"--junitxml={junit}",
+            *args,
+        ]
+        seconds = self._call(
+            argv, self.env | self.test_env | (self._cache_of(name) if cached else {})
+        )
         if not junit.exists():
             sys.exit(f"{name} ran no tests:\n{(self.folder / 'output').read_text()[-3000:]}")
         result = Result(seconds, outcomes(junit))
         result.record = {"own": float(ElementTree.parse(junit).find("testsuite").get("time"))}
         return result
+
+    def _cache_of(self, name):
+        """The three variables that give a runner JAX's own compilation cache."""
+        return {
+            "JAX_COMPILATION_CACHE_DIR": str(self.folder / "jax-caches" / name),
+            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+            "JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES": "-1",
+        }
 
     def empty_session(self):
         """The seconds that Nox takes by itself, which jaxci can never be under."""

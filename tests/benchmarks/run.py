@@ -23,7 +23,7 @@ OPTAX_TESTS = [
 ]
 MEASURES = ("speed", "overhead", "shards", "scaling", "costs")
 # These are long, or need a certain project, so each runs only when it is named.
-OF_CHANGED = ("edits", "commits", "one_test", "light", "safety")
+OF_CHANGED = ("edits", "commits", "one_test", "first_failure", "safety")
 # These make their own projects.
 STANDALONE = {"scaling": scaling, "costs": costs}
 
