@@ -10,7 +10,6 @@ import pytest
 from support import JAX, PYTHON, machines
 from support.running import JAXCI, SETUPTOOLS, TEST, Workspace, commit_all, git, wait_for
 from support.terminal import terminal
-from support.wheels import make_wheel
 
 # Notes go by the project's name, which all these tests share.
 pytestmark = pytest.mark.xdist_group("changed")
@@ -59,28 +58,52 @@ def edit(project, old, new, name="demo/__init__.py"):
 
 def test_what_each_sort_of_edit_runs(project):
     assert changed(project).passed().reasons.keys() == {"demo", "two"}
+    both = dict.fromkeys(("demo", "two"), "demo/__init__.py changed")
     for old, new, reasons in [
         ("LIMIT = 3", "# A comment\n\nLIMIT = (3)", {}),
         ("return 1", "return 2 - 1", {"demo": "one changed, in demo/__init__.py"}),
-        ("LIMIT = (3)", "LIMIT = 4", {"two": "LIMIT changed, in demo/__init__.py"}),
-        ("start=1", "start=0", {"two": "two changed, in demo/__init__.py"}),
+        ("return 0", "return 5", {}),
+        ("return 5", "return 5 is 5", both),
+        ("return 5 is 5", "yield 5", both),
+        ("UNUSED = 1", "OTHER = 1", both),
+        ("start=1", "start=0", both),
+        ("Gives 1", "Is one", both),
     ]:
         edit(project, old, new)
-        assert changed(project).passed().reasons == reasons
-    for old, new in [("return 0", "return 5"), ("UNUSED = 1", "OTHER = 1"), ("Gives 1", "Is one")]:
-        edit(project, old, new)
-        reasons = changed(project).passed().reasons
-        assert [*reasons.values()] == ["to see that demo/__init__.py still imports"]
-    edit(project, "OTHER = 1", "print('imported')")
-    assert len(changed(project).passed().reasons) == 2
+        assert changed(project).passed().reasons == reasons, new
+    project.write({"demo/unused.py": "", "docs/index.rst": "", ".github/CODEOWNERS": ""})
     project.write({"README.md": "", "tests/test_new.py": "def test_new(): pass"})
     assert changed(project).passed().reasons == {"new": "it has not run yet"}
 
 
-def test_an_edit_that_only_breaks_the_import_fails_every_file(project):
+def test_a_body_that_no_longer_compiles_fails_every_file(project):
     changed(project).passed()
-    edit(project, "UNUSED = 1", "UNUSED = undefined")
-    assert changed(project).failed("NameError").counts == {"failed": 2}
+    edit(project, "return 0", "break")
+    assert changed(project).failed("SyntaxError").counts == {"failed": 2}
+
+
+def test_a_plugin_that_imports_the_package_before_jaxcis_own(project):
+    project.configure('[tool.pytest.ini_options]\naddopts = "-p demo.plugin"')
+    project.write({"demo/plugin.py": "import demo, os\nWIDE = os.environ.get('WIDE')"})
+    # With this, no file is forked from a process that has been tracked from its start.
+    conftest = "import os\nos.environ['XLA_FLAGS'] = '--xla_force_host_platform_device_count=2'"
+    test = "import demo, jax\ndef test_it(): assert demo.LIMIT == 3 and not demo.plugin.WIDE"
+    project.write({"tests/conftest.py": conftest, "tests/test_two.py": test})
+    changed(project).passed()
+    changed(project, WIDE="1").failed("test_two.py")
+    changed(project).passed()
+    edit(project, "LIMIT = 3", "LIMIT = 4")
+    changed(project).failed("test_two.py")
+
+
+def test_a_test_that_is_added_to_a_star_imported_file(project):
+    fixture = "import demo, pytest\nfrom shared import *\n@pytest.fixture\ndef size(): return {}"
+    shared = "def test_positive(size): assert size > 0\n"
+    project.write({"tests/test_demo.py": fixture.format(1), "tests/test_two.py": fixture.format(9)})
+    project.write({"tests/shared.py": shared})
+    changed(project).passed()
+    project.write({"tests/shared.py": f"{shared}def test_small(size): assert size < 5"})
+    assert changed(project).failed("test_two.py").counts == {"passed": 3, "failed": 1}
 
 
 def test_a_helper_behind_jit(project):
@@ -98,33 +121,44 @@ def test_a_helper_behind_jit(project):
 
 
 USES = {
-    "opens": "assert open('data/a.txt').read() == 'a'",
+    "opens": "assert open('docs/a.txt').read() == 'a'",
     "lists": "assert len(os.listdir('listed')) == 1",
-    "probes": "assert not os.path.exists('flag.txt')",
+    "probes": "assert not os.path.exists('flag.md')",
     "variable": "assert os.environ.get('FLAVOUR') is None",
     "source": "assert 'Comment' not in inspect.getsource(demo.never)",
-    "docstring": "assert demo.one.__doc__ == 'Gives 1.'",
-    "by_name": "assert getattr(demo, 'unused'.upper()) == 1",
+    "resource": "assert b'Comment' not in pkgutil.get_data('demo', '__init__.py')",
+    "code": "assert 77 not in demo.never.__code__.co_consts and demo.never.__code__.co_nlocals < 1",
     "optional": "assert importlib.util.find_spec('demo.extra') is None",
-    "native": "assert ctypes.CDLL(None).access(os.fsencode('data/b.csv'), 0) == 0",
+    "broken": "pytest.raises(SyntaxError, importlib.import_module, 'broken')",
 }
 
 
 def test_all_else_that_a_file_can_use(project):
-    start = "import ctypes, demo, importlib.util, inspect, os\ndef test_it(): "
+    start = "import demo, importlib.util, inspect, os, pkgutil, pytest\ndef test_it(): "
     project.write({f"tests/test_{name}.py": start + code for name, code in USES.items()})
-    project.write({"data/a.txt": "a", "data/b.csv": "", "listed/a.md": ""})
+    project.write({"docs/a.txt": "a", "listed/a.md": "", "tests/broken.py": "("})
     changed(project).passed()
     assert not changed(project, OTHER="1").passed().reasons
 
-    project.write({"data/a.txt": "b", "listed/b.md": "", "flag.txt": "", "demo/extra.py": ""})
-    (project.path / "data/b.csv").unlink()
-    edit(project, "return 0", "return 0  # Comment")
-    edit(project, "Gives 1", "Is one")
-    edit(project, "UNUSED = 1", "UNUSED = 2")
+    project.write({"docs/a.txt": "b", "listed/b.md": "", "flag.md": "", "demo/extra.py": ""})
+    project.write({"tests/broken.py": "()"})
+    edit(project, "return 0", "local = 77  # Comment")
     run = changed(project, FLAVOUR="x").failed()
     assert run.counts == {"passed": 2, "failed": len(USES)}
     assert run.reasons.keys() == USES.keys()
+
+
+def test_any_other_file_or_a_mode_runs_everything_unless_it_is_declared_a_document(project):
+    project.configure('[tool.jaxci]\ndocuments = ["*.rst"]')
+    project.write({"meshes/arm.stl": "1", "NEWS.rst": "1", "tool.py": ""})
+    changed(project).passed()
+    project.write({"NEWS.rst": "2", "tool.py": "EDITED = 1"})
+    assert not changed(project).passed().reasons
+    project.write({"meshes/arm.stl": "2"})
+    both = ("demo", "two")
+    assert changed(project).passed().reasons == dict.fromkeys(both, "meshes/arm.stl changed")
+    (project.path / "tool.py").chmod(0o755)
+    assert changed(project).passed().reasons == dict.fromkeys(both, "tool.py changed")
 
 
 @pytest.mark.parametrize(
@@ -134,10 +168,9 @@ def test_all_else_that_a_file_can_use(project):
         ({"pytest.ini": "[pytest]"}, [], {}),
         ({}, ["-W", "error"], {}),
         ({}, [], {"XLA_FLAGS": "--xla_cpu_enable_fast_math=false"}),
-        ({"weights.safetensors": ""}, [], {}),
         ({}, ["--fresh"], {}),
     ],
-    ids=["conftest", "configuration", "arguments", "variable", "native-data", "fresh"],
+    ids=["conftest", "configuration", "arguments", "variable", "fresh"],
 )
 def test_what_runs_everything(project, files, args, env):
     changed(project).passed()
@@ -152,17 +185,6 @@ def test_another_package_runs_everything(project):
     assert {*changed(project).passed().reasons.values()} == {"the packages changed"}
 
 
-def test_another_package_that_uses_a_name_of_the_project(project, index):
-    make_wheel(index.folder, "demo_user", "1", {"demo_user.py": "import demo\nN = demo.UNUSED"})
-    project.write({"requirements-test.txt": f"--find-links '{index.folder}'\ndemo_user"})
-    project.write(
-        {"tests/test_user.py": "import demo_user\n\n\ndef test_is_long(): assert demo_user.N == 1"}
-    )
-    changed(project).passed()
-    edit(project, "UNUSED = 1", "UNUSED = 2")
-    assert changed(project).failed("test_user").reasons["user"].startswith("UNUSED changed")
-
-
 @pytest.mark.parametrize(
     ("code", "reason"),
     [
@@ -171,7 +193,7 @@ def test_another_package_that_uses_a_name_of_the_project(project, index):
             "p = multiprocessing.get_context('spawn').Process(); p.start(); p.join()",
             "it starts pro",
         ),
-        ("open('counter.txt', 'a+').write('.')", "counter.txt changed"),
+        ("open('counter.md', 'a+').write('.')", "counter.md changed"),
     ],
 )
 def test_in_doubt_it_runs(project, code, reason):
@@ -209,14 +231,15 @@ def test_failures_are_never_carried_over_and_run_first(project):
 
 def test_k_opens_only_the_files_that_can_match(project):
     code = "import demo, pytest\n@pytest.mark.parametrize('n', [demo.UNUSED])\ndef test_n(n): pass"
-    # The quickest file tries an edited module's import, and here that has to be test_demo.py.
-    slow = FILES["tests/test_two.py"] + "import time\ndef teardown_function(): time.sleep(1)"
-    project.write({"tests/test_named.py": code, "tests/test_two.py": slow})
-    changed(project).passed()
+    project.write({"tests/test_named.py": code})
     run = changed(project, "-k", "one or n[2]").passed()
     assert (list(run.reasons), run.counts) == (["demo"], {"passed": 1})
     edit(project, "UNUSED = 1", "UNUSED = 2")
     assert changed(project, "-k", "one or n[2]").passed().counts == {"passed": 2}
+    edit(project, "test_two", "test_none", "tests/test_two.py")
+    run = changed(project, "-k", "none").passed()
+    assert (list(run.reasons), run.log.count("test session starts")) == (["two"], 1)
+    edit(project, "test_none", "test_two", "tests/test_two.py")
     assert changed(project, "-k", "not one").passed().reasons.keys() == {"named", "two"}
     changed(project, "-k", "absent").failed("no tests were selected")
     changed(project, "-k", "one and").failed("Wrong expression")
@@ -308,10 +331,15 @@ def test_a_conftest_that_sets_variables_still_comes_before_jax(project):
 
 def test_each_file_has_its_own_coverage_data(project):
     project.configure('[tool.jaxci]\ntest-requires = ["pytest-cov"]')
-    run = changed(project, "--cov=demo", "--cov-fail-under=100", JAXCI_WORKERS=2).passed()
+    run = changed(project, "--cov=demo", JAXCI_WORKERS=2).passed()
     measured = json.loads((run.folder / "coverage.json").read_text())["files"]["demo/__init__.py"]
     assert measured["missing_lines"] == [len(LIBRARY.splitlines())]
     assert not list(project.path.glob(".coverage*"))
+
+    changed(project, "--cov=demo", "--cov-fail-under=100").failed("coverage's threshold counts")
+    project.configure("[tool.coverage.report]\nfail_under = 100")
+    for _ in range(2):
+        changed(project, "--cov=demo").failed("coverage's threshold counts")
 
 
 def test_a_test_that_hangs_is_named(project):
@@ -372,7 +400,10 @@ def test_watch(project, tmp_path):
 
         screen.expect("Waiting for a save")
         after({"demo/__init__.py": LIBRARY.replace("return 1", "return 7")}, "Waiting for a save")
-        assert "1 passed, 1 failed; 1 file ran, 1 test carried over" in screen.screen
+        first, _, cell = screen.screen.partition("build demo")
+        assert "with no build" in first
+        assert "tests/test_demo.py::test_one (assert 7 == 1)" in first
+        assert "1 passed, 1 failed; 1 file ran, 1 test carried over" in cell
 
         slow = "import time\ndef test_bad(): assert 0\ndef test_slow(): time.sleep(600)"
         after({"demo/__init__.py": LIBRARY, "tests/test_slow.py": slow}, "test_slow.py::test_bad")
@@ -382,6 +413,25 @@ def test_watch(project, tmp_path):
         screen.expect("Waiting for a save")
         screen.type("\x03")
         assert screen.status() == 0
+
+
+def test_watch_goes_on_to_the_other_files_and_speaks_up_if_one_fails(project, tmp_path):
+    # Nothing tells jaxci of a file that native code looks for, outside the project.
+    unseen = f"assert ctypes.CDLL(None).access(b'{tmp_path}/flag', 0) or os.nice(0) < 19"
+    project.write({"tests/test_two.py": f"import ctypes, os\ndef test_two(): {unseen}"})
+    argv = [*JAXCI, "-s", "watch", "-P", "3.11"]
+    env = project.env | {"JAXCI_JAX_VERSION": ""}
+    with terminal(argv, project.path, env) as screen:
+        screen.expect("Waiting for a save")
+        assert "test-3.11-cpu" in screen.screen
+        for number, verdict in ((1, "passed"), (2, "failed")):
+            screen.screen = ""
+            project.write({"demo/__init__.py": LIBRARY.replace("return 0", f"return {number}")})
+            screen.expect("Waiting for a save")
+            _, _, rest = screen.screen.partition("so far. Running the 1 other file")
+            assert verdict in rest
+            assert ("test_two" in rest) == (verdict == "failed")
+            (tmp_path / "flag").touch()
 
 
 def test_watch_sees_an_edit_to_a_package_that_jax_itself_imports(project):
@@ -424,7 +474,8 @@ def test_no_secret_is_among_the_notes_and_each_test_still_counts(project):
         "local": "tests/local.py changed",
     }
     kept = [*project.notes().iterdir(), *project.history(TEST).iterdir()]
-    assert not [path for path in kept if re.search(b"made-up|unknown_to", path.read_bytes())]
+    texts = b"made-up|unknown_to|Gives 1"
+    assert not [path for path in kept if re.search(texts, path.read_bytes())]
 
 
 def test_a_limit_on_warnings_holds_for_all_the_files_together(project):

@@ -89,6 +89,30 @@ def removed_name(module, random):
     _remove(module.body, random.choice([n for n in module.body if isinstance(n, kinds)]))
 
 
+def docstring(module, random):
+    owner = random.choice(_of_kind(module, (*FUNCTIONS, ast.ClassDef)))
+    owner.body[: ast.get_docstring(owner) is not None] = ast.parse(repr("?" * 30)).body
+
+
+def generator(module, random):
+    random.choice(_of_kind(module, FUNCTIONS)).body += ast.parse("yield").body
+
+
+def annotation(module, random):
+    random.choice(_of_kind(module, ast.arg)).annotation = ast.Name("float")
+
+
+def subclass(module, random):
+    module.body += ast.parse(
+        f"class Later({random.choice(_of_kind(module, ast.ClassDef)).name}): 0"
+    ).body
+
+
+def layout(module, random):
+    """Writing it again drops the comments."""
+
+
+SUBTLE_SORTS = (docstring, generator, annotation, subclass, layout)
 SORTS = (body, constant, default, decorator, imported, class_attribute, added_name, removed_name)
 
 

@@ -7,7 +7,6 @@ import nox
 
 from jaxci.cell import runs
 from jaxci.cell.spec import CellSpec
-from jaxci.cell.venvs import interpreters
 from jaxci.executors import dispatch
 from jaxci.system import console
 from . import flags
@@ -18,8 +17,7 @@ def run(session: nox.Session, folder: Path, job: str, backend: str, description:
     config = session._runner.global_config
     spec = CellSpec(
         job=job,
-        # Under `nox -P`, this is not the version in the session's name.
-        python=interpreters.canonical(str(session.python or "").removeprefix("python")),
+        python=flags.python(session),
         backend=backend,
         project=folder,
         env=flags.environment(session),

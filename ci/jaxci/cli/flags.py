@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import nox
 
+from jaxci.cell.venvs import interpreters
 from jaxci.config import declared
 from jaxci.config.settings import kinds
 from jaxci.config.settings.envfile import Assignment
@@ -89,3 +90,8 @@ def environment(session: nox.Session) -> dict[str, str]:
     """The variables that stand for Nox's own flags: `--download-python never` holds for uv too."""
     never = session._runner.global_config.download_python == "never"
     return {"UV_PYTHON_DOWNLOADS": "never"} if never else {}
+
+
+def python(session: nox.Session) -> str:
+    """Under `nox -P`, this is not the version in the session's name."""
+    return interpreters.canonical(str(session.python or "").removeprefix("python"))

@@ -15,6 +15,7 @@ def watch(session: nox.Session, folder: Path, description: str) -> bool:
     parser = flags.for_cell(session.name, description)
     options, args = parser.parse_known_args(session.posargs)
     spec = CellSpec(
+        python=flags.python(session),
         project=folder,
         args=args,
         env_files=options.env,

@@ -1,9 +1,13 @@
-"""Runs a cell under `--changed` after each save, and starts over when another save comes."""
+"""After each save: tries the likeliest tests, runs the cell under `--changed`, and then the rest.
 
+It starts over when another save comes.
+"""
+
+import io
 import signal
 import threading
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +15,8 @@ import watchfiles
 
 from jaxci.cell.sources import file_list, git
 from jaxci.cell.spec import CellSpec
-from jaxci.cell.testing.changed import fork_server
+from jaxci.cell.testing.changed import pool, watching
+from jaxci.cell.testing.changed.watching import Watching
 from jaxci.executors import dispatch
 from jaxci.system import JaxciError, Journal, Runner, console
 from jaxci.system.signals import Superseded
@@ -26,13 +31,17 @@ def run(spec: CellSpec) -> None:
     """Returns at Ctrl-C."""
     project, settings = spec.load()
     saves = _Saves(project.home, settings.outputs, Runner(Journal(), settings.environ))
-    with saves.watched(), fork_server.kept_between_runs():
+    with saves.watched(), watching.session() as watch:
         try:
             while True:
                 try:
                     with saves.interrupting():
-                        _run_once(spec)
-                    spec = replace(spec, fresh=False)
+                        _look_first(watch, saves.paths)
+                        has_passed = _run_cell(spec, watch)
+                        spec, saves.paths = replace(spec, fresh=False), set()
+                        _say_verdict(has_passed, len(watch.carried))
+                        if has_passed and watch.carried:
+                            _run_the_rest(spec, watch)
                     saves.wait()
                 except Superseded:
                     console.say("starting over, after a save\n")
@@ -40,20 +49,49 @@ def run(spec: CellSpec) -> None:
             console.say()
 
 
-def _run_once(spec: CellSpec) -> None:
+def _look_first(watch: Watching, saved: Collection[Path]) -> None:
+    with suppress(JaxciError, OSError):
+        if watch.first_look and (failure := watch.first_look.first_failure([*saved])):
+            console.say("a first look, at the edited sources and with no build:")
+            pool.show_failure(failure)
+
+
+def _run_cell(spec: CellSpec, watch: Watching, *, is_background: bool = False) -> bool:
+    watch.is_background = is_background
+    if not is_background:
+        watch.carried.clear()
     try:
-        has_passed = dispatch.run_cell(spec).outcome == "passed"
+        return dispatch.run_cell(spec).outcome == "passed"
     except JaxciError as error:
         console.show_error(error)
-        has_passed = False
+        return False
+
+
+def _run_the_rest(spec: CellSpec, watch: Watching) -> None:
+    """Shows its output only if it fails."""
+    output = io.StringIO()
+    with redirect_stdout(output), redirect_stderr(output):
+        has_passed = _run_cell(spec, watch, is_background=True)
+    if not has_passed:
+        console.say(f"one of the other files has failed:\n{output.getvalue()}")
+    _say_verdict(has_passed)
+
+
+def _say_verdict(has_passed: bool, files_left: int = 0) -> None:
     verdict = console.paint("passed", "green") if has_passed else console.paint("failed", "red")
-    console.say(f"{verdict}. Waiting for a save; Ctrl-C ends this.\n")
+    if has_passed and files_left:
+        others = console.plural(files_left, "other file")
+        console.say(f"{verdict} so far. Running the {others} at low priority, until a save.")
+    else:
+        console.say(f"{verdict}. Waiting for a save; Ctrl-C ends this.\n")
 
 
 class _Saves:
     def __init__(self, root: Path, outputs: Collection[Path], runner: Runner) -> None:
         self._root, self._outputs, self._runner = root, outputs, runner
         self._saved, self._stop, self._started = (threading.Event() for _ in range(3))
+        self.paths: set[Path] = set()
+        """The files that have been saved since the last verdict."""
         self._is_running = False
         self._failure: OSError | None = None
 
@@ -110,6 +148,7 @@ class _Saves:
                     # Tests make files too, and would then start themselves over for ever.
                     known |= {n for n in new & names if n.endswith(".py") or not self._is_running}
                 if names & known:
+                    self.paths = self.paths | {self._root / name for name in names & known}
                     was_running = self._is_running
                     self._saved.set()
                     if was_running:

@@ -5,6 +5,8 @@ variables below, and `protocol` declares every message.
 """
 
 IMPORTS_VARIABLE = "_JAXCI_IMPORTS"
+PLACES_VARIABLE = "_JAXCI_PLACES"
+"""For `--changed`: folders that end in a slash, and whether to note the use of their files."""
 PLAN_VARIABLE = "_JAXCI_PLAN"
 WORKER_VARIABLE = "_JAXCI_WORKER"
 REPORT = "jaxci report: "

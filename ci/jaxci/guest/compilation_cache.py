@@ -64,7 +64,12 @@ class CompilationCache:
         self._store = None
         self._hits += store.hits
         self._misses += store.misses
-        if store.compiled and self._outcomes == {"passed"} and not outcome.excinfo:
+        if (
+            plan["writes"]
+            and store.compiled
+            and self._outcomes == {"passed"}
+            and not outcome.excinfo
+        ):
             passed.write(version, allowed, store.compiled, store.hits + store.misses)
 
     @pytest.hookimpl(hookwrapper=True)

@@ -1,6 +1,6 @@
 """Imports pytest and JAX once, and forks a pytest for each client.
 
-    python -m _jaxci.fork_server SOCKET PLACES
+    python -m _jaxci.fork_server SOCKET
 
 A forked pytest does not see JAX until it imports it. If it has by then changed anything that could
 have changed that import, it exits with `UNFIT`, and jaxci starts an ordinary one in its place.
@@ -37,15 +37,12 @@ class HiddenModules:
 
     def __init__(self, tracker: usage.UsageTracker) -> None:
         self._tracker, before = tracker, set(sys.modules)
-        tracker.note_ready()
-        start, self._environ = len(tracker.order), _variables()
+        self._environ = _variables()
         with warnings.catch_warnings(record=True) as warned:
             warnings.simplefilter("always")
             self._jax = str(__import__("jax").__file__)
         if warned:
             sys.exit("importing JAX warns, and the tests' filters must see that")
-        tracker.note_ready()
-        self._order, tracker.order = tracker.order[start:], tracker.order[:start]
         self._set_by_jax = dict(_variables().items() - self._environ.items())
         for name in self._set_by_jax:
             del os.environ[name]
@@ -60,7 +57,6 @@ class HiddenModules:
             for name in list(sys.modules)
             if name.partition(".")[0] in packages
         }
-        tracker.ready &= sys.modules.keys()
         sys.meta_path.insert(0, self)
 
     @property
@@ -99,8 +95,6 @@ class HiddenModules:
         sys.modules.update({name: self._modules.pop(name) for name in shown})
         if module.__name__ == "jax":
             os.environ.update(self._set_by_jax)
-            self._tracker.order += self._order
-            self._tracker.ready.update(shown)
 
 
 def _variables() -> dict[str, str]:
@@ -149,7 +143,7 @@ def _supervise(child: int, client: socket.socket) -> None:
         os._exit(0)
 
 
-def main(address: str, places: str) -> int:
+def main(address: str) -> int:
     server = socket.socket(socket.AF_UNIX)
     server.bind(address)
     server.listen()
@@ -162,9 +156,9 @@ def main(address: str, places: str) -> int:
     # The entry point alone leaves pytest's own plugins for each fork to import.
     __import__("pytest")
 
-    tracker = usage.start(json.loads(places))
+    tracker = usage.start()
     hidden = HiddenModules(tracker)
-    doubt = tracker.doubt
+    always_runs = tracker.always_runs
     packages = {name.partition(".")[0] for name in (*sys.modules, *hidden.names)}
     listing = Path(f"{address}.{LOADED}")
     listing.write_text(" ".join(packages))
@@ -183,7 +177,7 @@ def main(address: str, places: str) -> int:
     hidden.after_fork()
     sys.argv = request["argv"]
     imports.reload()
-    tracker.doubt = doubt
+    tracker.always_runs = always_runs
     return int(run_pytest())
 
 

@@ -1,4 +1,4 @@
-"""The plugin of a pytest that `--changed` starts: for one test file, or to list the files."""
+"""The plugin of a pytest that `--changed` starts: to run one test file, or to look at them all."""
 
 import atexit
 import json
@@ -9,29 +9,39 @@ from typing import Any
 
 import pytest
 
-from . import usage
-from .options import limits_warnings
+from . import edited_modules, usage
+from .fork_client import UNFIT
+from .options import limits_coverage, limits_warnings
 from .protocol import FILE_REPORT, FilePlan, FileReport
+
+_LOWEST_PRIORITY = 19
 
 
 class OneFile:
     def __init__(self, plan: FilePlan, folder: Path) -> None:
-        self._path, self._folder, self._pid = plan["path"], folder, os.getpid()
-        self._tracker = usage.start(plan["places"])
-        self._tracker.is_listing = not self._path
-        self._report: FileReport = {
-            "files": {},
-            "arguments": [],
-            "keywords": [],
-            "limits_warnings": False,
-        }
-        self._has_keywords = True
+        self._folder, self._pid = folder, os.getpid()
+        self._paths, self._runs_tests = plan["paths"], plan["runs_tests"]
+        self._tracker = usage.start()
+        self._tracker.is_listing = not self._paths
+        self._report: FileReport = {"files": {}, "arguments": [], "keywords": {}, "limit": ""}
+        self._unknown: set[str] = set()
+        if plan["is_background"]:
+            os.nice(_LOWEST_PRIORITY)
+        if self._tracker.imported & plan["edited"].keys():
+            os._exit(UNFIT)
+        if plan["edited"]:
+            edited_modules.install(plan["edited"])
         # Before any other of this pytest, so that it comes after them all.
         atexit.register(self._write)
 
+    def before_overrides(self, config: pytest.Config) -> None:
+        if not self._paths and limits_coverage(config):
+            self._report["limit"] = "coverage's threshold"
+
     def pytest_configure(self, config: pytest.Config) -> None:
         self._report["arguments"] = list(config.option.file_or_dir or ())
-        self._report["limits_warnings"] = limits_warnings(config)
+        if limits_warnings(config):
+            self._report["limit"] = "pytest's max_warnings"
         if config.option.basetemp:
             # Each pytest starts by emptying it.
             Path(config.option.basetemp).mkdir(parents=True, exist_ok=True)
@@ -39,8 +49,8 @@ class OneFile:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> None:
-        if not self._path:
-            # Pytest would look for these tests, in a file that is not going to be opened.
+        if not self._runs_tests:
+            # Pytest would look for these tests, in a file that may not be opened.
             session.config.args[:] = [arg.partition("::")[0] for arg in session.config.args]
 
     @pytest.hookimpl(tryfirst=True)
@@ -50,34 +60,45 @@ class OneFile:
         is_file = isinstance(collector, pytest.File) and collector.path.is_file()
         if not is_file or isinstance(collector, pytest.Package):
             return None
-        if self._path and collector.path.samefile(self._path):
+        if str(collector.path) in self._paths or any(map(collector.path.samefile, self._paths)):
+            self._report["keywords"].setdefault(collector.nodeid, [])
             return None
         self._report["files"][collector.nodeid] = str(collector.path)
         return pytest.CollectReport(collector.nodeid, "passed", None, [], left_out=True)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        self._has_keywords &= not report.failed
+        if report.failed:
+            self._unknown.add(report.nodeid.partition("::")[0])
 
     def pytest_deselected(self, items: Iterable[pytest.Item]) -> None:
         self._add_keywords(items)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._add_keywords(session.items)
-        if self._path and self._has_keywords:
-            self._report["collection"] = self._tracker.report()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self) -> bool | None:
+        return None if self._runs_tests else True
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self._tracker.calls.test = nodeid
 
     def _add_keywords(self, items: Iterable[pytest.Item]) -> None:
         """What `-k` goes by, for which pytest has no public function."""
         from _pytest import mark
 
         matcher: Any = getattr(mark, "KeywordMatcher", None)
-        try:
-            names = (matcher.from_item(item)._names for item in items)
-            self._report["keywords"] += ("\t".join(each).lower() for each in names)
-        except AttributeError:
-            self._has_keywords = False
+        for item in () if self._runs_tests else items:
+            file = item.nodeid.partition("::")[0]
+            try:
+                names = matcher.from_item(item)._names
+                self._report["keywords"][file].append("\t".join(names).lower())
+            except (AttributeError, KeyError):
+                self._unknown.add(file)
 
     def _write(self) -> None:
         if os.getpid() == self._pid:
+            for file in self._unknown:
+                self._report["keywords"].pop(file, None)
             self._report["usage"] = self._tracker.report()
             (self._folder / FILE_REPORT).write_text(json.dumps(self._report))

@@ -33,7 +33,7 @@ class OptionOverrides:
     def __init__(self, plan: PytestPlan, events: EventWriter, config: pytest.Config) -> None:
         self._events = events
         # A listing of the files must leave no report either.
-        is_listing = bool(plan["file"] and not plan["file"]["path"])
+        is_listing = bool(plan["file"] and not plan["file"]["runs_tests"])
         self._is_second_try = plan["only"] is not None or is_listing
         self._changes: dict[str, object] = {}
         if plan["continues"]:
@@ -85,6 +85,18 @@ def limits_warnings(config: pytest.Config) -> bool:
     if not hasattr(config.option, "max_warnings"):
         return False
     return config.option.max_warnings is not None or config.getini("max_warnings") is not None
+
+
+def limits_coverage(config: pytest.Config) -> bool:
+    options = vars(config.known_args_namespace)
+    if not options.get("cov_source") or options.get("no_cov"):
+        return False
+    if options["cov_fail_under"] is not None:
+        return bool(options["cov_fail_under"])
+    import coverage
+
+    configured = coverage.Coverage(config_file=options["cov_config"])
+    return bool(configured.get_option("report:fail_under"))
 
 
 def yield_workers(

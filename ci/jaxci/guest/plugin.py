@@ -57,6 +57,8 @@ def pytest_load_initial_conftests(
     if guard is None:
         raise pytest.UsageError("jaxci's import guard is not active in this Python")
     early_config.stash[targets.PLAN] = _PLAN
+    if _PLAN["file"]:
+        _ONE_FILE.before_overrides(early_config)
     selection = Selection(_PLAN, _EVENTS)
     reporting = Reporter(_EVENTS, selection, retries=_PLAN["retries"])
     for plugin in (

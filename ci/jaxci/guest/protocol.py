@@ -50,6 +50,7 @@ class CachePlan(TypedDict):
 
     folder: str
     reads: bool
+    writes: bool
     uncached: list[str]
     """Patterns for the tests that do not get it."""
     failed_with_it: list[str]
@@ -63,10 +64,12 @@ class CachePlan(TypedDict):
 class FilePlan(TypedDict):
     """For a pytest that `--changed` starts."""
 
-    path: str
-    """The one file to open. With none, it only lists them."""
-    places: dict[str, bool]
-    """Folders, each ending in a slash, and whether to note the use of what is in them."""
+    paths: list[str]
+    """The test files to open. With none, it only lists them."""
+    runs_tests: bool
+    is_background: bool
+    edited: dict[str, str]
+    """For `watch`'s first look: by the path of an installed module, the source to take instead."""
 
 
 class PytestPlan(TypedDict):
@@ -107,25 +110,13 @@ FILE_REPORT = "file.json"
 EVERY_VARIABLE = "*"
 
 
-class ModuleUsage(TypedDict):
-    package: str
-    within: str
-    """The modules that were being imported when its own import began."""
-    functions: list[str]
-    """Those that ran, by their qualified names."""
-    is_exposed: bool
-    """Any of its names may have been looked up, as `dir` or `getattr` can."""
-    has_loaded: bool
-
-
 class Usage(TypedDict):
     """What a process has used. The paths are absolute."""
 
-    modules: dict[str, ModuleUsage]
-    order: list[str]
-    """Modules' names as they became ready, a package's with a slash, and files as they began."""
-    names: list[str]
-    """Those that were looked up in modules by other code than the tracked files'."""
+    modules: dict[str, dict[str, list[str]]]
+    """For each Python file that it imported: the functions that ran, with some of their tests."""
+    wheels: list[str]
+    """Those that it imported."""
     read: list[str]
     listed: list[str]
     probed: list[str]
@@ -133,10 +124,9 @@ class Usage(TypedDict):
     searched: list[tuple[str, str]]
     """The folders that imports looked in, each with a name that they looked for."""
     variables: list[str]
-    reads_docs: bool
-    is_coarse: bool
-    """It is not known which functions ran."""
-    doubt: str
+    sees_calls: bool
+    """Whether it is known which functions ran, and which paths it asked about."""
+    always_runs: str
     """Why it may have used anything else."""
 
 
@@ -145,15 +135,13 @@ class _Listing(TypedDict):
     """The paths of the files that were not opened, by node id."""
     arguments: list[str]
     """Those that pytest took for paths."""
-    keywords: list[str]
-    """For each test, what `-k` looks in, with tabs between."""
-    limits_warnings: bool
-    """Pytest's `max_warnings` is set."""
+    keywords: dict[str, list[str]]
+    """By file, for each test, what `-k` looks in, with tabs between."""
+    limit: str
+    """What is set that counts over all the files together."""
 
 
 class FileReport(_Listing, total=False):
-    collection: Usage
-    """Up to the end of the collection, if that went well."""
     usage: Usage
 
 

@@ -1,5 +1,7 @@
 """Notes what a process uses, so that `--changed` can tell what would reach it."""
 
+import itertools
+import json
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,9 +9,8 @@ from contextlib import suppress
 from types import CodeType, FrameType
 from typing import Any
 
-from . import monitoring
-from .imports import attributes_of, file_of
-from .protocol import EVERY_VARIABLE, ModuleUsage, Usage
+from . import PLACES_VARIABLE, imports, monitoring
+from .protocol import EVERY_VARIABLE, Usage
 
 # What they read to do their own work is accounted for otherwise.
 _RUNNERS = {"_pytest", "pluggy", "xdist", "execnet", "_jaxci", "importlib"}
@@ -21,17 +22,21 @@ _SPAWNING = (
 )
 # These start processes without an audit event.
 _SPAWNERS = ("popen_spawn_posix", "popen_forkserver", "popen_loky_posix")
+# They take only the name, the place and the parameters from a function's code.
+_READ_SIGNATURES = {*_RUNNERS, "jax", "inspect", "functools", "typing", "doctest", "unittest"}
+_READ_BODIES = ("getclosurevars", "_getmembers", "getmembers")
 _MOCK = "unittest.mock"
 _STANDARD_LIBRARY = sys.stdlib_module_names
 
 active: "UsageTracker | None" = None
 
 
-def start(places: Mapping[str, bool]) -> "UsageTracker":
-    """Starts tracking, unless the process that this one was forked from has done so."""
+def start() -> "UsageTracker":
+    """Starts tracking, once. A `.pth` file calls this, so that it comes before every plugin."""
     global active
+    places = os.environ.pop(PLACES_VARIABLE, "{}")
     if active is None:
-        active = UsageTracker(places)
+        active = UsageTracker(json.loads(places))
         active.install()
     return active
 
@@ -44,15 +49,14 @@ class UsageTracker:
         self._places = sorted(places.items(), key=lambda place: -len(place[0]))
         self.is_listing = False
         """Pytest's own look at the folders counts too."""
-        self.doubt = ""
+        self.always_runs = ""
         self.variables: set[str] = set()
         self.calls = monitoring.Calls(self.is_tracked, self._probed)
-        self.order: list[str] = []
-        """The modules in the order that they became ready, and the tracked files as each began."""
-        self.ready: set[str] = set()
+        self.imported: set[str] = set()
+        """The tracked files whose code has been executed."""
+        self._opened_to_import: set[str] = set()
         self.handlers: dict[str, Callable[..., None]] = {}
         """By audit event. One hook has them all, since each hook slows every call of `id`."""
-        self._within: dict[str, str] = {}
         self._paths: dict[str, set[str]] = {"read": set(), "listed": set(), "probed": set()}
         self._searched: set[tuple[str, str]] = set()
         self._made: set[str] = set()
@@ -62,6 +66,7 @@ class UsageTracker:
         handlers |= {
             "open": self._opened,
             "exec": self._executed,
+            "object.__getattr__": self._got_attribute,
             "os.mkdir": self._making,
             "socket.connect": self._connected,
             **dict.fromkeys(("os.listdir", "os.scandir"), self._listed),
@@ -85,38 +90,25 @@ class UsageTracker:
         return next((tracked for place, tracked in self._places if within.startswith(place)), False)
 
     def report(self) -> Usage:
-        self.note_ready()
-        files = {
-            file: attributes_of(module)
-            for module in list(sys.modules.values())
-            if (file := file_of(module)) in self._within
-        }
-        ran = self.calls.functions()
-        modules: dict[str, ModuleUsage] = {}
-        for path in sorted({*self._within, *ran}):
+        ran, guard = self.calls.functions(), imports.install()
+        modules = {}
+        for path in sorted({*self.imported, *filter(os.path.isfile, ran)}):
             if not self._is_own(path):
-                modules[path] = {
-                    "package": files[path].get("__package__") or "" if path in files else "",
-                    "within": self._within.get(path, ""),
-                    "functions": sorted(ran.get(path, ())),
-                    "is_exposed": path not in files or path in self.calls.exposed,
-                    "has_loaded": path in files,
-                }
-        tops = {str(each.get("__name__")).partition(".")[0] for each in files.values()}
+                modules[path] = {name: sorted(tests) for name, tests in ran.get(path, {}).items()}
+        # Such a file did not compile, or was opened for another purpose.
+        read = self._paths["read"] | self._opened_to_import - self.imported
+        wheels = guard.wheels if guard else {}
         spawner = any(name.endswith(_SPAWNERS) for name in list(sys.modules))
         return {
             "modules": modules,
-            "order": list(self.order),
-            "names": sorted(self.calls.names | self.calls.names_in_other_packages(tops)),
-            "read": sorted(self._paths["read"]),
+            "wheels": sorted({wheels[root] for root in wheels if root in sys.modules}),
+            "read": sorted(path for path in read if not self._is_own(path)),
             "listed": sorted(self._paths["listed"]),
             "probed": sorted(self._paths["probed"]),
             "searched": sorted(self._searched),
             "variables": sorted(self.variables),
-            "reads_docs": self.calls.reads_docs,
-            # numba compiles a function's bytecode, and never runs it.
-            "is_coarse": not self.calls.is_on or "numba" in sys.modules,
-            "doubt": self.doubt or ("it starts processes" if spawner else ""),
+            "sees_calls": self.calls.is_on,
+            "always_runs": self.always_runs or ("it starts processes" if spawner else ""),
         }
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
@@ -125,27 +117,19 @@ class UsageTracker:
             if isinstance(folder, str) and self.is_tracked(folder := os.path.abspath(folder)):
                 self._searched.add((folder, name.rpartition(".")[2]))
 
-    def note_ready(self) -> list[str]:
-        """Adds the modules whose import has ended to `order`, and returns the others."""
-        loading = []
-        for name in sorted(sys.modules.keys() - self.ready):
-            attributes = attributes_of(sys.modules.get(name))
-            if getattr(attributes.get("__spec__"), "_initializing", False):
-                loading.append(name)
-            else:
-                self.ready.add(name)
-                self.order.append(f"{name}/" if "__path__" in attributes else name)
-        return loading
-
     def _executed(self, code: object) -> None:
-        if not isinstance(code, CodeType):
+        path = code.co_filename if isinstance(code, CodeType) else ""
+        if os.path.isabs(path) and self.is_tracked(path) and os.path.isfile(path):
+            self.imported.add(path)
+
+    def _got_attribute(self, owner: Any, name: str) -> None:
+        """Whoever takes a function's code, as numba and cloudpickle do, has used its body."""
+        if name != "__code__" or not self.calls.is_on:
             return
-        path = code.co_filename
-        if not (os.path.isabs(path) and os.path.isfile(path)):
-            self.calls.note_names_in(code)
-        elif self.is_tracked(path) and path not in self._within:
-            self._within[path] = " ".join(self.note_ready())
-            self.order.append(path)
+        caller = sys._getframe(2)
+        package = _module_of(caller).partition(".")[0]
+        if package not in _READ_SIGNATURES or caller.f_code.co_name in _READ_BODIES:
+            self.calls.note(owner.__code__)
 
     def _opened(self, name: Any, mode: object = None, flags: int = 0) -> None:
         if isinstance(name, int) or not self.is_tracked(path := _absolute(name)):
@@ -156,9 +140,11 @@ class UsageTracker:
         if flags & (os.O_TRUNC | os.O_EXCL):
             self._made.add(path)
             return
-        # An import, or pytest's rewriting of one, is no reading of the text.
-        is_import = path.endswith(".py") and _caller(but="linecache") in _RUNNERS
-        if not (flags & os.O_WRONLY or is_import or path.endswith(".pyc")):
+        if flags & os.O_WRONLY or path.endswith(".pyc"):
+            return
+        if path.endswith(".py") and _is_importing():
+            self._opened_to_import.add(path)
+        else:
             self._note("read", path)
 
     def _loaded(self, name: Any) -> None:
@@ -198,10 +184,10 @@ class UsageTracker:
 
     def _spawned(self, *_: object) -> None:
         if not any(_module_of(frame) in _ASK_THE_MACHINE for frame in _stack()):
-            self.doubt = "it starts a process"
+            self.always_runs = "it starts a process"
 
     def _connected(self, *_: object) -> None:
-        self.doubt = "it opens a connection"
+        self.always_runs = "it opens a connection"
 
     def _watch_variables(self) -> None:
         variables = self.variables
@@ -225,6 +211,15 @@ class UsageTracker:
 
 def _absolute(name: Any) -> str:
     return os.path.abspath(os.fsdecode(name))
+
+
+def _is_importing() -> bool:
+    """An import, or pytest's rewriting of one, is no reading of the text."""
+    caller = _caller(but="linecache")
+    if caller == "importlib":
+        callers = [frame.f_code.co_name for frame in itertools.islice(_stack(), 2)]
+        return "get_code" in callers
+    return caller in _RUNNERS
 
 
 def _stack() -> Iterator[FrameType]:

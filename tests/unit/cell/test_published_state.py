@@ -35,18 +35,18 @@ def test_so_do_the_durations_that_are_committed(tmp_path):
     [
         ("cases", [Case(f"t.py::a[{SECRET}]", "passed")]),
         ("cases", [Case("t.py::a", "skipped", message=f"no access for {SECRET}")]),
-        ("keywords", f"a[{SECRET.lower()}]"),
+        ("keywords", {"t.py": ("", f"a[{SECRET.lower()}]")}),
         ("arguments", [f"t.py::a[{SECRET}]"]),
         ("inputs", [(Input("probed", f"/tmp/{SECRET}"), "")]),
     ],
 )
 def test_a_note_with_a_secret_has_its_file_run_again(tmp_path, field, value):
-    store, note = Store(tmp_path), Note({}, {}, [], "", "", set(), False, False, "")
+    store, note = Store(tmp_path), Note()
     store.save("pass", note)
     assert store.load("pass", Note) == note
     setattr(note, field, value)
     store.save("pass", note)
-    assert "secret" in store.load("pass", Note).doubt
+    assert "secret" in store.load("pass", Note).always_runs
     assert SECRET.lower().encode() not in store.read("pass").lower()
 
 

@@ -22,7 +22,10 @@ def for_site_packages() -> dict[str, str]:
         f"{PACKAGE}/{path.relative_to(folder)}": path.read_text(encoding="utf-8")
         for path in sorted(folder.rglob("*.py"))
     }
-    return texts | {f"{PACKAGE}.pth": f"import {PACKAGE}.imports; {PACKAGE}.imports.install()\n"}
+    start = f"import {PACKAGE}.imports; {PACKAGE}.imports.install()\n"
+    tracking = f"__import__('{PACKAGE}.usage').usage.start()"
+    start += f"import os; {guest.PLACES_VARIABLE!r} in os.environ and {tracking}\n"
+    return texts | {f"{PACKAGE}.pth": start}
 
 
 def import_roots(venv: Venv, wheels: Iterable[str]) -> dict[str, str]:

@@ -99,6 +99,7 @@ class Speedups:
         return {
             "folder": str(folder),
             "reads": not self.cache.fresh,
+            "writes": True,
             "uncached": project.config.uncached,
             "failed_with_it": sorted(self._history.failed_with_cache),
             "scope": scope,

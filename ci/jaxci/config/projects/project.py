@@ -64,6 +64,7 @@ class ProjectConfig(Declaration, frozen=True):
     test_requires: list[str] | None = None
     pytest_args: list[str] = []
     uncached: list[str] = []
+    documents: list[str] = []
     env: Variables = {}
     audit: AuditPolicy = AuditPolicy()
     bazel: dict[str, Any] = {}

@@ -1,28 +1,34 @@
 """A phase under `--changed`: lists the files, runs those that must, and carries the rest over."""
 
+import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
 import msgspec
 
-from jaxci.cell.testing import arguments, guest_files, reruns
+from jaxci.cell.testing import arguments, reruns
 from jaxci.cell.testing.environment import TestEnvironment
 from jaxci.cell.testing.phase import PhaseResult
 from jaxci.cell.testing.pytest_runner import PytestCall, PytestRunner, PytestSetup
-from jaxci.guest import shards
+from jaxci.guest import PLACES_VARIABLE, shards
 from jaxci.guest.protocol import FilePlan
 from jaxci.results import cases, coverage
 from jaxci.results.record import DeviceRecord
 from jaxci.system import files
-from . import conditions, fork_server, keywords, pool, selection
-from .note_taker import NoteTaker
-from .notes import Note, Store
+from . import conditions, fork_server, keywords, pool, selection, watching
+from .first_look import FirstLook
+from .note_builder import NoteBuilder
+from .notes import INSTALLED, Note, Store
+from .outlines import Outlines
 from .pool import FilePool, FileRun
-from .reach import Import, Reach
+from .rule import Rule
 from .selection import TestFile, file_of
 from .snapshot import Snapshot
+
+# To open so few files takes no longer than to learn whether `-k` matches them.
+_FEW_FILES = 2
 
 
 @dataclass(frozen=True)
@@ -37,8 +43,8 @@ class ChangedRun:
     is_preview: bool
 
     def run_phase(self, setup: PytestSetup, call: PytestCall, result: PhaseResult) -> None:
-        with ExitStack() as held:
-            _Phase(self, setup, call, result, held).run()
+        with watching.session() as watch, ExitStack() as held:
+            _Phase(self, setup, call, result, watch, held).run()
 
 
 class _Phase:
@@ -48,94 +54,94 @@ class _Phase:
         setup: PytestSetup,
         call: PytestCall,
         result: PhaseResult,
+        watch: watching.Watching,
         held: ExitStack,
     ) -> None:
-        self._cell, self._state, self._call, self._result = cell, setup.state, call, result
-        self._held, tests, context = held, cell.tests, cell.tests.context
+        self._cell, self._setup, self._call, self._result = cell, setup, call, result
+        self._watch, self._held, tests, context = watch, held, cell.tests, cell.tests.context
         environ = {k: v for k, v in {**context.runner.environ, **call.env}.items() if v is not None}
         self._now = now = Snapshot(tests, environ)
-        self._store = Store(context.cache.folder("changed", [tests.project.name, tests.session]))
-        self._conditions = conditions.of_cell(tests, call, cell.devices, now)
-        self._taker = NoteTaker(self._store, now, self._conditions)
+        folder = context.cache.folder("changed", [tests.project.name, tests.session])
+        self._store = store = Store(folder)
+        present = conditions.of_cell(tests, call, cell.devices, now)
+        version = files.digest([present["jaxci"], present["the Python"]])
+        self._outlines = Outlines(store, setup.venv.python, context, version)
+        self._builder = NoteBuilder(store, self._outlines, now, present)
+        self._rule = Rule(store, self._outlines, now, present)
         self._pool = FilePool(setup, context, call)
         self._options = arguments.parse(call.args).options
         self._failed = pool.last_failed(setup.state)
-        self._imported: set[Import] = set()
-        """What this run's pytests have imported without an error."""
         self._typed: Sequence[str] = ()
         self._is_partial = False
-        self._limits_warnings = False
-        self._whole = PytestRunner(setup, context)
 
     def run(self) -> None:
         result = self._result
         result.call, result.files = self._call, Counter(ran=0, carried_over=0)
-        found = self._list()
-        if self._limits_warnings:
-            self._run_as_one(found)
+        found, limit = self._list()
+        if limit:
+            self._run_as_one(found, limit)
             return
         found = self._of_shard(found)
         # As in pytest, --lf runs everything where it has no failure to go by.
         self._is_partial = "lf" in self._options and any(file.failed for file in found)
-        found = [file for file in found if file.failed or not self._is_partial]
-        self._decide(found)
-        selection.choose_importers(found)
+        found = self._decide([file for file in found if file.failed or not self._is_partial])
         if self._cell.is_preview:
             result.files["would_run"] = selection.show(found)
             return
         try:
-            self._run([file for file in found if file.reached.reason])
-            self._run(selection.without_importer(found, self._imported))
-            self._carry_over([file for file in found if not file.reached.reason])
+            self._run([file for file in found if file.reason])
+            self._carry_over([file for file in found if not file.reason])
         finally:
-            pool.save_last_failed(self._state, self._failed)
+            pool.save_last_failed(self._setup.state, self._failed)
             places = {file.id: place for place, file in enumerate(found)}
             ordered = sorted(result.cases, key=lambda name: places.get(file_of(name), -1))
             result.cases = {name: result.cases[name] for name in ordered}
+            self._leave_for_watch(found)
         self._now.save()
         self._store.remove_unused()
 
-    def _run_as_one(self, found: Sequence[TestFile]) -> None:
+    def _run_as_one(self, found: Sequence[TestFile], limit: str) -> None:
         """Each file alone could stay within a limit that they exceed together."""
-        self._cell.tests.context.journal.note(
-            "nothing is carried over, since pytest's max_warnings counts over all the files"
-        )
+        context = self._cell.tests.context
+        context.journal.note(f"nothing is carried over, since {limit} counts over all the files")
         if self._cell.is_preview:
             self._result.files["would_run"] = len(found)
             return
         self._held.close()
         self._result.replace_with(PhaseResult())
-        reruns.run(self._whole, self._call, self._result)
+        reruns.run(PytestRunner(self._setup, context), self._call, self._result)
 
     def _load(self, key: str) -> Note | None:
         return None if self._cell.tests.context.cache.fresh else self._store.load(key, Note)
 
-    def _reach(self, notes: Iterable[Note | None]) -> Reach:
-        modules = {name for note in notes if note for name in note.modules}
-        return Reach(self._store, self._now, self._conditions, modules)
+    def _standing(self, key: str) -> Note | None:
+        """The note of that name, unless an edit has outdated it."""
+        if note := self._load(key):
+            self._rule.prepare([note])
+        return note if note and not self._rule.reason_to_run(note) else None
 
-    def _list(self) -> list[TestFile]:
-        """The files that pytest would collect, which it is asked for without opening them."""
+    def _key_of_all(self, kind: str) -> str:
         given = arguments.parse(self._call.args).paths
-        key = f"listing-{conditions.of_arguments(self._call, self._now, given, but='keyword')}"
-        note = self._load(key)
-        if not note or self._reach([note]).of(note).reason:
-            [run] = self._start([FileRun("", self._call_for(self._call.args, ""))])
+        return f"{kind}-{conditions.of_arguments(self._call, self._now, given, but='keyword')}"
+
+    def _list(self) -> tuple[list[TestFile], str]:
+        """The files that pytest would collect, unopened, and any limit on them all together."""
+        key = self._key_of_all("listing")
+        if not (note := self._standing(key)):
+            [run] = self._start([FileRun("", self._call_for(self._call.args, []))])
             _merge(run.result, self._result)
             if not (report := run.report):
-                return []
-            note = self._taker.take(report["usage"], self._call, "")
-            note.files = {name: self._now.name_of(path) for name, path in report["files"].items()}
+                return [], ""
+            note = self._builder.build(report["usage"], self._call)
+            note.test_files = {name: self._now.name_of(p) for name, p in report["files"].items()}
             note.arguments = [self._now.portable(word) for word in report["arguments"]]
-            note.doubt = note.doubt if run.has_passed else "it failed"
-            self._limits_warnings = report["limits_warnings"]
-            # A note does not hold the limit, so the next run has to ask pytest again.
-            if not self._limits_warnings:
-                self._store.save(key, note)
+            note.always_runs = note.always_runs if run.has_passed else "it failed"
+            note.limit = report["limit"]
+            self._store.save(key, note)
         self._typed = [self._now.local(word) for word in note.arguments]
         self._result.narrowed = bool(self._typed) or self._call.folder != self._call.root
-        paths = {name: self._now.path_of(path) for name, path in note.files.items()}
-        return selection.files_of(paths, self._failed, self._cell.durations)
+        paths = {name: self._now.path_of(path) for name, path in note.test_files.items()}
+        return selection.files_of(paths, self._failed, self._cell.durations), note.limit
 
     def _of_shard(self, found: list[TestFile]) -> list[TestFile]:
         """Shards take whole files, unless some would then have none."""
@@ -153,57 +159,93 @@ class _Phase:
         )
         return [file for file in found if file.id in mine]
 
-    def _decide(self, found: Sequence[TestFile]) -> None:
-        passes = {file.id: self._load(self._pass_key(file)) for file in found}
-        expression = self._options.get("keyword") if not self._call.shard else None
-        collections = {f.id: self._load(self._collection_key(f)) for f in found if expression}
-        reach = self._reach([*passes.values(), *collections.values()])
-        can_match = keywords.matcher(expression) if expression else None
+    def _decide(self, found: list[TestFile]) -> list[TestFile]:
+        """Gives each file its reason to run, and leaves out those that `-k` cannot match."""
         for file in found:
-            if can_match and (note := collections[file.id]) and not can_match(note.keywords):
-                file.key, file.note, file.reached = self._collection_key(file), note, reach.of(note)
-                if not file.reached.reason:
-                    continue
-            file.key, file.note = self._pass_key(file), passes[file.id]
-            file.reached = selection.judge(file, reach, is_partial=self._is_partial)
+            file.note = self._load(self._pass_key(file))
+        self._rule.prepare(file.note for file in found if file.note)
+        for file in found:
+            file.reason = selection.reason_to_run(file, self._rule, is_partial=self._is_partial)
+            if self._watch.is_background and (self._call.name, file.id) in self._watch.carried:
+                file.reason = file.reason or "it has not run since the last save"
+        expression = self._options.get("keyword")
+        if not expression or self._call.shard or sum(bool(f.reason) for f in found) <= _FEW_FILES:
+            return found
+        known, can_match = self._keywords(found), keywords.matcher(expression)
+        matching = []
+        for file in found:
+            content, names = known.get(file.id, ("", ""))
+            if content != self._now.content(self._now.name_of(file.path)) or can_match(names):
+                matching.append(file)
+        # Only a pytest can say what is wrong with an expression that selects nothing.
+        return matching or found[:1]
+
+    def _keywords(self, found: Sequence[TestFile]) -> dict[str, tuple[str, str]]:
+        """One pytest collects all the files, as it would for a plain `-k`."""
+        key, now = self._key_of_all("collection"), self._now
+        if note := self._standing(key):
+            return note.keywords
+        paths = {file.id: file.path for file in found}
+        contents = {name: now.content(now.name_of(path)) for name, path in paths.items()}
+        [run] = self._start([FileRun("", self._call_for(self._call.args, [*paths.values()]))])
+        if not (report := run.report):
+            return {}
+        sources = [
+            p for p in report["usage"]["modules"] if not now.name_of(p).startswith(INSTALLED)
+        ]
+        alone = keywords.standing_alone(paths.values(), sources)
+        note = self._builder.build(report["usage"], self._call, without=alone)
+        for name, lines in report["keywords"].items():
+            note.keywords[name] = contents.get(name, ""), "\n".join(lines)
+        self._store.save(key, note)
+        return note.keywords
 
     def _pass_key(self, file: TestFile) -> str:
-        return f"pass-{self._key(file)}"
-
-    def _collection_key(self, file: TestFile) -> str:
-        return f"collection-{self._key(file, but='keyword')}"
-
-    def _key(self, file: TestFile, but: str = "") -> str:
         """It is the same whichever other files are selected."""
         named = arguments.naming(file.path, self._typed, self._call.folder)
-        stated = conditions.of_arguments(self._call, self._now, named, but=but)
-        return files.digest([stated, self._call.shard])
+        stated = conditions.of_arguments(self._call, self._now, named)
+        return f"pass-{files.digest([stated, self._call.shard])}"
 
-    def _call_for(self, args: Sequence[str], path: str) -> PytestCall:
-        call = self._call
-        workers = None if "no:xdist" in self._options.get("plugins", ()) else 0
-        plan = FilePlan(path=path, places=self._now.places)
-        # Coverage's threshold is for all the files together.
-        single = replace(call, args=args, workers=workers, automatic=False, is_continued=True)
+    def _call_for(
+        self, args: Sequence[str], paths: list[str], *, runs_tests: bool = False
+    ) -> PytestCall:
+        call, is_background = self._call, self._watch.is_background
         return replace(
-            single, continues=False, durations={}, file=plan, shard=call.shard if path else None
+            call,
+            args=args,
+            env={**call.env, PLACES_VARIABLE: json.dumps(self._now.places)},
+            workers=None if "no:xdist" in self._options.get("plugins", ()) else 0,
+            automatic=False,
+            continues=False,
+            is_continued=True,
+            durations={},
+            file=FilePlan(
+                paths=paths, runs_tests=runs_tests, is_background=is_background, edited={}
+            ),
+            shard=call.shard if runs_tests else None,
         )
+
+    def _call_to_run(self, file: TestFile) -> PytestCall:
+        named = arguments.naming(file.path, self._typed, self._call.folder)
+        # The file comes first, or a plugin's option could take it for its value.
+        args = [*named, *arguments.without(self._call.args, self._typed)]
+        return self._call_for(args, [file.path], runs_tests=True)
 
     def _start(self, runs: Sequence[FileRun]) -> Iterator[FileRun]:
         if runs and not self._pool.server:
-            serving = fork_server.serving(self._cell.tests, self._call, self._now.places)
-            self._pool.server = self._held.enter_context(serving)
+            tests, kept = self._cell.tests, self._watch.servers
+            self._pool.server = fork_server.for_call(tests, runs[0].call, kept)
         return self._held.enter_context(closing(self._pool.run(runs)))
 
     def _run(self, chosen: Sequence[TestFile]) -> None:
         """Failures first, and then the longest, so that the last to end is short."""
         by_id = {f.id: f for f in sorted(chosen, key=lambda f: (not f.failed, -f.seconds))}
-        runs, options = [], arguments.without(self._call.args, self._typed)
+        runs = []
         for file in by_id.values():
-            self._cell.tests.context.journal.action(f"run {file.id}: {file.reached.reason}")
-            # First, or a plugin's option could take it for its value.
-            args = [*arguments.naming(file.path, self._typed, self._call.folder), *options]
-            runs.append(FileRun(file.id, self._call_for(args, file.path), file.failed))
+            self._cell.tests.context.journal.action(f"run {file.id}: {file.reason}")
+            runs.append(FileRun(file.id, self._call_to_run(file), file.failed))
+        if self._watch.is_background:
+            self._pool.maxfail = 1
         waiting = {run.id: run for run in runs}
         try:
             for run in self._start(runs):
@@ -226,32 +268,39 @@ class _Phase:
         self._failed |= {*run.result.bad}
         if not report or not run.has_passed:
             self._store.remove(self._pass_key(file))
-        if not report:
-            return
-        self._imported |= self._taker.imported_in(report["usage"], file.path)
-        if "collection" in report and not self._is_partial and not self._call.shard:
-            note = self._taker.take(report["collection"], self._call, file.path)
-            note.keywords = "\n".join(report["keywords"])
-            self._store.save(self._collection_key(file), note)
-        if not self._is_partial:
-            note = self._taker.take(report["usage"], self._call, file.path)
+        file.failed = run.result.bad
+        if report and not self._is_partial:
+            file.note = note = self._builder.build(report["usage"], self._call, file.path)
             note.run, note.has_passed = self._cell.name, run.has_passed
             note.cases = [*run.result.cases.values()] if run.has_passed else []
             note.unproved = sorted(run.result.unproved)
             self._store.save(self._pass_key(file), note)
 
     def _carry_over(self, carried: Sequence[TestFile]) -> None:
-        result, installation = self._result, self._cell.tests.installation
-        wheels = [wheel.name for wheel in installation.provenance.wheels]
-        roots = guest_files.import_roots(installation.venv, wheels) if carried else {}
+        result = self._result
         for file, note in ((file, file.note) for file in carried if file.note):
-            if renewed := self._taker.renewed(note):
-                self._store.save(file.key, renewed)
+            self._watch.carried.add((self._call.name, file.id))
             result.files["carried_over"] += bool(note.cases)
             result.unproved.update(note.unproved)
-            result.imported.update(w for root, w in roots.items() if note.has_imported(root))
+            result.imported.update(note.wheels)
             for case in note.cases:
                 cases.add(result.cases, msgspec.structs.replace(case, carried_from=note.run))
+
+    def _leave_for_watch(self, found: Sequence[TestFile]) -> None:
+        """Between runs, nothing reserves an accelerator, and a debugger would stop twice."""
+        tests = self._cell.tests
+        if tests.platform == "cpu" and not arguments.parse(self._call.args).is_interactive:
+            server = self._pool.server or next(iter(self._watch.servers.values()), None)
+            self._watch.first_look = FirstLook(
+                tests,
+                self._setup,
+                self._call,
+                self._call_to_run,
+                found,
+                self._now,
+                self._outlines,
+                server,
+            )
 
 
 def _merge(part: PhaseResult, whole: PhaseResult) -> None:

@@ -1,37 +1,31 @@
 """Keeps a process with pytest and JAX imported, from which each file's pytest is forked."""
 
-import json
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from jaxci.cell.testing.environment import TestEnvironment
 from jaxci.cell.testing.guest_files import PACKAGE
 from jaxci.cell.testing.pytest_runner import PytestCall
-from jaxci.guest import fork_client
+from jaxci.guest import IMPORTS_VARIABLE, fork_client
 from jaxci.system import Command, JaxciError, Journal, Runner, files
 
 # Each is a pytest that was started in vain.
 _MOST_REFUSALS = 3
 
-_kept: "dict[str, ForkServer] | None" = None
-
 
 class ForkServer:
-    def __init__(
-        self, tests: TestEnvironment, call: PytestCall, places: Mapping[str, bool]
-    ) -> None:
+    def __init__(self, tests: TestEnvironment, call: PytestCall) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="jaxci-", dir="/tmp")
         self._address = f"{self._folder.name}/socket"
         self._runner = Runner(Journal(), tests.context.runner.environ)
         self._python, self.refusals = tests.installation.venv.python, 0
         self._wheels = _wheels_of(tests)
-        argv = ["-m", f"{PACKAGE}.fork_server", self._address, json.dumps(places)]
-        command = Command([self._python, *argv], Path(self._folder.name), call.env)
+        argv = ["-m", f"{PACKAGE}.fork_server", self._address]
+        command = Command([self._python, *argv], self._python.parent, call.env)
 
         def serve() -> None:
             with suppress(JaxciError):
@@ -69,37 +63,17 @@ def _wheels_of(tests: TestEnvironment) -> set[tuple[str, str]]:
     return {(wheel.name, wheel.sha256) for wheel in tests.installation.provenance.wheels}
 
 
-@contextmanager
-def kept_between_runs() -> Iterator[None]:
-    global _kept
-    _kept = {}
-    try:
-        yield
-    finally:
-        for server in _kept.values():
-            server.close()
-        _kept = None
-
-
-@contextmanager
-def serving(
-    tests: TestEnvironment, call: PytestCall, places: Mapping[str, bool]
-) -> Iterator[ForkServer | None]:
+def for_call(
+    tests: TestEnvironment, call: PytestCall, kept: dict[str, ForkServer]
+) -> ForkServer | None:
     """None but for the CPU on Linux: macOS and the vendors' libraries are not safe to fork."""
     if tests.platform != "cpu" or sys.platform != "linux":
-        yield None
-        return
-    env = {name: value for name, value in call.env.items() if not name.startswith("_JAXCI_")}
+        return None
+    env = {name: value for name, value in call.env.items() if name != IMPORTS_VARIABLE}
     stamp = (tests.installation.venv.path / "pyvenv.cfg").stat().st_ctime_ns
-    key = files.digest(
-        [tests.installation.venv.path, stamp, env, places, tests.context.runner.environ]
-    )
-    with ExitStack() as held:
-        if _kept is None:
-            held.enter_context(kept_between_runs())
-        assert _kept is not None
-        for stale in [k for k, server in _kept.items() if k != key or server.is_stale(tests)]:
-            _kept.pop(stale).close()
-        if key not in _kept:
-            _kept[key] = ForkServer(tests, call, places)
-        yield _kept[key]
+    key = files.digest([tests.installation.venv.path, stamp, env, tests.context.runner.environ])
+    for stale in [k for k, server in kept.items() if k != key or server.is_stale(tests)]:
+        kept.pop(stale).close()
+    if key not in kept:
+        kept[key] = ForkServer(tests, call)
+    return kept[key]

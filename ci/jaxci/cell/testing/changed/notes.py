@@ -22,16 +22,17 @@ _KEPT_SECONDS = 30 * 86400
 
 
 class Module(Struct, array_like=True):
-    """A Python file that the process imported. `ModuleUsage` explains the rest."""
+    """A Python file that the process imported."""
 
     content: str
-    """Its digest, under which the store has its text."""
-    package: str
-    within: str
-    functions: str
-    """With spaces between, which is many times quicker to load than a list."""
-    is_exposed: bool
-    has_loaded: bool
+    """Its hash, under which the store has its outline."""
+    packed_functions: bytes
+    """Few of these are ever needed, and unpacking them all would take most of a quick run."""
+
+    @property
+    def functions(self) -> dict[str, list[str]]:
+        """Those that ran, each with some of the tests that ran it."""
+        return msgspec.msgpack.decode(self.packed_functions, type=dict[str, list[str]])
 
 
 class Input(Struct, array_like=True, frozen=True):
@@ -44,52 +45,31 @@ class Input(Struct, array_like=True, frozen=True):
 class Note(Struct):
     """What a pytest process used, with each thing's value then. No name has the checkout's path."""
 
-    conditions: dict[str, str]
-    modules: dict[str, Module]
-    inputs: list[tuple[Input, str]]
-    data_files: str
-    """The digest of the list of the project's other files."""
-    order: str
-    names: set[str]
-    reads_docs: bool
-    is_coarse: bool
-    doubt: str
+    conditions: dict[str, str] = {}
+    modules: dict[str, Module] = {}
+    inputs: list[tuple[Input, str]] = []
+    files: str = ""
+    """The digest under which the store has the list of all the project's files."""
+    sees_calls: bool = False
+    always_runs: str = ""
 
     # What came of it.
     run: str = ""
     cases: list[Case] = []
     has_passed: bool = False
     unproved: list[str] = []
-    keywords: str = ""
-    """Of a collection: a line for each test."""
-    files: dict[str, str] = {}
-    """Of a listing: the test files' names, by node id."""
+    wheels: list[str] = []
+    """Those that it imported."""
+    keywords: dict[str, tuple[str, str]] = {}
+    """Of a collection: for each test file, its hash, and a line for each of its tests."""
+    test_files: dict[str, str] = {}
+    """Of a listing: their names, by node id."""
     arguments: list[str] = []
-
-    def has_imported(self, module: str) -> bool:
-        path = f"{INSTALLED}{module.replace('.', '/')}"
-        is_named = f"\n{module}\n" in self.order or f"\n{module}/\n" in self.order
-        return is_named or f"\n{path}/" in self.order or f"\n{path}.py" in self.order
-
-
-def _withheld(note: Note) -> Note:
-    """Says only why the file has to run again."""
-    return Note(
-        conditions={},
-        modules={},
-        inputs=[],
-        data_files="",
-        order="",
-        names=set(),
-        reads_docs=False,
-        is_coarse=False,
-        doubt="its results hold a secret, so they were not kept",
-        has_passed=note.has_passed,
-    )
+    limit: str = ""
 
 
 class Store:
-    """Notes, and the texts and lists that they name by digest. A damaged file counts as missing.
+    """Notes, and the outlines and lists that they name by digest. A damaged file counts as missing.
 
     CI publishes the folder, so what holds a secret is not kept. That can only make more tests run.
     """
@@ -112,7 +92,9 @@ class Store:
     def save(self, name: str, value: object) -> None:
         is_kept = self.write(name, msgspec.msgpack.encode(value))
         if not is_kept and isinstance(value, Note):
-            self.write(name, msgspec.msgpack.encode(_withheld(value)))
+            reason = "its results hold a secret, so they were not kept"
+            withheld = Note(always_runs=reason, has_passed=value.has_passed)
+            self.write(name, msgspec.msgpack.encode(withheld))
 
     def write(self, name: str, content: bytes) -> bool:
         self._used.add(name)

@@ -18,6 +18,7 @@ from jaxci.cell.testing.pytest_runner import PytestCall, PytestRunner, PytestSet
 from jaxci.guest.fork_client import UNFIT
 from jaxci.guest.protocol import FileReport
 from jaxci.results import cases
+from jaxci.results.cases import Case
 from jaxci.system import Command, Finished, Journal, Runner, console, files
 from .fork_server import ForkServer
 
@@ -27,11 +28,13 @@ _TICK_SECONDS = 0.1
 
 @dataclass
 class FileRun:
-    """One file's pytest, or with no `id`, the one that lists the files."""
+    """One file's pytest, or with no `id`, one that only looks at the files."""
 
     id: str
     call: PytestCall
     last_failed: Collection[str] = ()
+    only: Collection[str] | None = None
+    """For a try of just these tests, which decides nothing."""
     result: PhaseResult = field(default_factory=PhaseResult)
     watched: list[Monitor] = field(default_factory=list)
     """The monitor of its first pytest. Others follow only a failure or a crash."""
@@ -79,7 +82,9 @@ class _FileRunner(PytestRunner):
 
 
 class FilePool:
-    def __init__(self, setup: PytestSetup, context: Context, call: PytestCall) -> None:
+    def __init__(
+        self, setup: PytestSetup, context: Context, call: PytestCall, *, is_silent: bool = False
+    ) -> None:
         self._setup, self._context = setup, context
         self._parsed = arguments.parse(call.args)
         self.size = 1 if self._parsed.is_interactive else call.workers or 1
@@ -89,12 +94,13 @@ class FilePool:
             self._slots.put(slot)
         self._runners: list[Runner] = []
         self._failures, self._is_stopped = 0, False
-        self._has_shown_failure = False
+        self._is_silent = self._has_shown_failure = is_silent
+        self.maxfail = int(self._parsed.options.get("maxfail") or 0)
 
     @property
     def has_had_enough(self) -> bool:
         """As `-x` and `--maxfail` say."""
-        return 0 < int(self._parsed.options.get("maxfail") or 0) <= self._failures
+        return 0 < self.maxfail <= self._failures
 
     def run(self, runs: Sequence[FileRun]) -> Generator[FileRun]:
         """Starts them in order, and yields each as it ends."""
@@ -137,7 +143,7 @@ class FilePool:
         pytest = _FileRunner(
             replace(self._setup, state=state),
             replace(self._context, runner=runner),
-            is_quiet=self.size > 1 or not run.id,
+            is_quiet=self.size > 1 or not run.id or self._is_silent,
             file=run,
             server=self.server if is_forked else None,
         )
@@ -145,33 +151,39 @@ class FilePool:
         try:
             slots = [run.call.slots[slot % len(run.call.slots)]] if run.call.slots else ()
             call = replace(run.call, slots=slots, env={**run.call.env, **env})
-            (reruns.run if run.id else phase.run)(pytest, call, run.result)
+            if run.id and run.only is None:
+                reruns.run(pytest, call, run.result)
+            else:
+                phase.run(pytest, call, run.result, run.only)
         finally:
             self._slots.put(slot)
-        self._failures += len(run.result.bad)
+        self._failures += len(run.result.bad) if run.id else 0
         for note in runner.journal.notes:
             ours.journal.note(note)
         return run
 
     def _ended(self, run: FileRun) -> FileRun:
         self._context.journal.log(run.log.getvalue())
-        if run.id and self.size > 1 and self._parsed.wants_output:
+        if run.id and self.size > 1 and self._parsed.wants_output and not self._is_silent:
             console.say(run.output)
         return run
 
     def _show_progress(self, runs: Sequence[FileRun], ended: int) -> None:
         monitors = [monitor for run in runs for monitor in run.watched]
         counts = sum((monitor.counts.copy() for monitor in monitors), Counter[str]())
-        if not self._has_shown_failure and (
-            failing := [*filter(None, (m.first_failure for m in monitors))]
-        ):
+        failing = [monitor.first_failure for monitor in monitors if monitor.first_failure]
+        if failing and runs[0].id and not self._has_shown_failure:
             self._has_shown_failure = True
-            label, case = console.paint("failing:", "red"), failing[0]
-            console.say(f"  {label} {case.id} ({cases.headline(case.message)[:160]})")
+            show_failure(failing[0])
         if runs[0].id:
             self._context.journal.progress(
                 f"{ended} of {len(runs)} files: {cases.in_words(counts)}"
             )
+
+
+def show_failure(case: Case) -> None:
+    label = console.paint("failing:", "red")
+    console.say(f"  {label} {case.id} ({cases.headline(case.message)[:160]})")
 
 
 def last_failed(state: Path) -> set[str]:

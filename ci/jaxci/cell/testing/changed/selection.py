@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jaxci.system import console
-from .notes import INSTALLED, Note
-from .reach import Import, Reach, Reached
+from .notes import Note
+from .rule import Rule
 
 # Stands in for a duration that is not known.
 _SECONDS_PER_BYTE = 1e-3
@@ -20,10 +20,10 @@ class TestFile:
     failed: Sequence[str]
     """Its tests that failed when they last ran."""
     seconds: float
-    key: str = ""
     note: Note | None = None
-    """What stands for a run of it, unless something has reached that."""
-    reached: Reached = Reached()  # noqa: RUF009
+    """Of its last run."""
+    reason: str = ""
+    """Why it has to run. Empty if its note stands for a run."""
 
 
 def file_of(test: str) -> str:
@@ -53,44 +53,20 @@ def _guess(path: Path) -> float:
     return path.stat().st_size * _SECONDS_PER_BYTE if path.exists() else 0
 
 
-def judge(file: TestFile, reach: Reach, *, is_partial: bool) -> Reached:
+def reason_to_run(file: TestFile, rule: Rule, *, is_partial: bool) -> str:
     note = file.note
     if not note:
-        return Reached("it failed last time" if file.failed else "it has not run yet")
+        return "it failed last time" if file.failed else "it has not run yet"
     has_failed_since = not {file.id, *(case.id for case in note.cases)}.isdisjoint(file.failed)
     if not note.has_passed or has_failed_since or is_partial:
-        return Reached("it failed last time")
-    return reach.of(note)
-
-
-def choose_importers(found: Sequence[TestFile]) -> None:
-    """An edit that no test uses can still break an import, so the quickest file has to try it."""
-
-    def imports_of(file: TestFile) -> set[Import]:
-        return {(n, m.within) for n, m in file.note.modules.items()} if file.note else set()
-
-    waiting = sorted((file for file in found if file.reached.imports), key=lambda f: f.seconds)
-    tried = {each for file in found if waiting and file.reached.reason for each in imports_of(file)}
-    for file in waiting:
-        if untried := file.reached.imports - tried:
-            name = min(untried)[0].removeprefix(INSTALLED)
-            file.reached = Reached(f"to see that {name} still imports")
-            tried |= imports_of(file)
-
-
-def without_importer(found: Sequence[TestFile], imported: set[Import]) -> list[TestFile]:
-    """The files that must run after all, since no other has managed one of their imports."""
-    left = [file for file in found if not file.reached.imports <= imported]
-    for file in left:
-        name = min(file.reached.imports - imported)[0].removeprefix(INSTALLED)
-        file.reached = Reached(f"no other file has imported {name}")
-    return left
+        return "it failed last time"
+    return rule.reason_to_run(note)
 
 
 def show(found: Sequence[TestFile]) -> int:
     """Lists the files that would run, and returns how many they are."""
-    chosen = [file for file in found if file.reached.reason]
+    chosen = [file for file in found if file.reason]
     width = max((len(file.id) for file in chosen), default=0)
     for file in chosen:
-        console.say(f"      {file.id:<{width}}  {file.reached.reason}")
+        console.say(f"      {file.id:<{width}}  {file.reason}")
     return len(chosen)

@@ -21,6 +21,7 @@ from .notes import INSTALLED, Input
 
 _VERSIONED = re.compile(r"^([^/-]+)-[^/]+(?=\.dist-info)")
 _HOLDS_VERSION = re.compile(r".*/(METADATA|\w*(version|about|build_info)\w*\.py)")
+_DOCUMENTS = ("*.md", "docs/*", ".github/*")
 _OF_THE_SHELL = re.compile(r"_|_JAXCI_.*|JAXCI_.*|(OLD)?PWD|SHLVL")
 
 
@@ -163,15 +164,25 @@ class Snapshot:
         return False
 
     @cached_property
-    def data_files(self) -> dict[str, str]:
-        """The project's and the wheels' files. Python's have no content here."""
-        found = {file.name: file.content for file in self._tree.files}
-        found |= {INSTALLED + n: h for n, h in self.installed.items() if ".dist-info/" not in n}
-        return {name: "" if name.endswith(".py") else content for name, content in found.items()}
+    def files(self) -> dict[str, str]:
+        """The mode of each file of the project, and the content of those that always count."""
+        found = {}
+        for file in self._tree.files:
+            is_link = not file.mode
+            counts = is_link or not self.counts_only_if_used(file.name)
+            found[file.name] = f"{file.mode} {file.content if counts else ''}"
+        for name, content in self.installed.items():
+            if ".dist-info/" not in name:
+                found[INSTALLED + name] = "" if self.counts_only_if_used(name) else content
+        return found
 
-    def is_public(self, name: str) -> bool:
-        """Whether its text may be kept. One that git ignores, or from elsewhere, may be private."""
-        return name in self.data_files
+    @cached_property
+    def files_digest(self) -> str:
+        return files.digest(self.files)
+
+    def counts_only_if_used(self, name: str) -> bool:
+        """Whether it is a Python module or a document."""
+        return files.matches(name, "*.py", *_DOCUMENTS, *self._tests.project.config.documents)
 
     def save(self) -> None:
         self._hashes.save()
