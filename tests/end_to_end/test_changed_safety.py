@@ -107,7 +107,8 @@ def by_itself(project, code):
     return subprocess.run(argv, cwd=project.path, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("seed", [1, *(pytest.param(n, marks=pytest.mark.slow) for n in (2, 3))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, 2, 3])
 def test_no_failure_is_missed(project, seed):
     random = Random(seed)
     files, checked = generate(random)
