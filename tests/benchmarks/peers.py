@@ -142,7 +142,8 @@ class Arena:
 
     @contextmanager
     def watching(self, *args):
-        with terminal([*JAXCI, "-s", "watch", "--", *args], self.project, self._own) as screen:
+        argv = [*JAXCI, "-s", "watch", "-P", PYTHON, "--", *args]
+        with terminal(argv, self.project, self._own) as screen:
             try:
                 yield screen
             finally:
