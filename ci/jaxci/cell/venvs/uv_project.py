@@ -18,6 +18,7 @@ _OF_THE_PROJECT = (
 )
 # These are about the developers' own uv, and `uv pip`.
 _NOT_FOR_JAXCI = ("required-version", "pip")
+_CAN_BE_PATHS = {"index", "index-url", "extra-index-url", "find-links", "cache-dir"}
 
 
 @dataclass(frozen=True)
@@ -118,12 +119,6 @@ def _own_settings(folder: Path) -> Table:
             return value | {"url": anchored(value.get("url", ""))}
         return value if "://" in str(value) else str(folder / str(value))
 
-    for key in settings.keys() & {
-        "index",
-        "index-url",
-        "extra-index-url",
-        "find-links",
-        "cache-dir",
-    }:
+    for key in settings.keys() & _CAN_BE_PATHS:
         settings[key] = anchored(settings[key])
     return settings

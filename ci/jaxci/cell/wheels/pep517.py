@@ -59,8 +59,7 @@ class Pep517Builder:
         python = [interpreter.version, interpreter.build]
         with self.runner.journal.step(f"build {build.name}") as step:
             requires = _static_requires(self._scripts(build), build)
-            for extra in self._of_uv("extra-build-dependencies", build) or ():
-                requires.append(extra["requirement"] if isinstance(extra, dict) else extra)
+            requires += _requirement_lines(self._of_uv("extra-build-dependencies", build) or ())
             request = self._request(build, requires, jax)
             asked = self.cache.entry("build-requires", [self._key(build, request), python])
             is_known = asked.ensure(lambda to: self._ask_backend(build, request, to))
@@ -126,9 +125,7 @@ class Pep517Builder:
     def _request(self, build: Pep517Build, requires: Sequence[str], jax: JaxForBuild) -> Request:
         """A build that needs JAX gets the cell's, unless its own requirement rules that out."""
         project = self.resolver.installer.project
-        limits = []
-        for limit in project.settings.get("build-constraint-dependencies", ()):
-            limits.append(limit["requirement"] if isinstance(limit, dict) else limit)
+        limits = _requirement_lines(project.settings.get("build-constraint-dependencies", ()))
         sources = {}
         if isinstance(build.source, Tree):
             of_build = replace(project, folder=build.source.root / build.path).sources()
@@ -229,6 +226,11 @@ class Pep517Builder:
             **(self._of_uv("extra-build-variables", build) or {}),
             **build.env,
         }
+
+
+def _requirement_lines(entries: Sequence[str | tables.Table]) -> list[str]:
+    """uv takes each as a string, or as a table with further options."""
+    return [entry["requirement"] if isinstance(entry, dict) else entry for entry in entries]
 
 
 def _scripts_in(folder: Path) -> dict[str, str]:

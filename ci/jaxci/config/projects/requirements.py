@@ -120,9 +120,8 @@ def _add(
             if not path.exists():
                 raise ProjectError(f"the tests require {line}, and there is no {path}")
             extras = re.findall(r"[\w.-]+", local[2] or "")
-            if path in {(project.root / w.path).resolve() for w in project.wheel_sources} | {
-                project.root
-            }:
+            built_here = {(project.root / w.path).resolve() for w in project.wheel_sources}
+            if path == project.root or path in built_here:
                 found.extras.update(map(canonicalize_name, extras))
             else:
                 into.append(path.as_uri() + (f"[{local[2]}]" if extras else ""))
