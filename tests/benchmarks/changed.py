@@ -266,7 +266,8 @@ def _compare(seconds, plain_runs):
     for name, each in seconds.items():
         at_median, in_total = plain / median(each), plain * len(each) / sum(each)
         spread = f"{median(each):.1f} s ({min(each):.1f} to {max(each):.1f})"
-        print(f"{name:<16}{spread:<24}{at_median:5.1f} × at the median, {in_total:.1f} × in total")
+        ratios = f"{at_median:5.1f} × at the median, {in_total:.1f} × in total"
+        print(f"{name:<16}{spread:<24}{ratios} ({sum(each):.0f} s)")
     return True
 
 

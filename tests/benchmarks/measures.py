@@ -28,6 +28,27 @@ def speed(arena, tests, options):
     return _table(runs)
 
 
+def pythons(arena, tests, options):
+    """A run on each Python in turn, from an empty compilation cache that they all share."""
+    runs = defaultdict(list)
+    for python in options.pythons:
+        arena.use_python(python)
+        _warm_up(arena, tests)
+    arena.forget()
+    for python in options.pythons:
+        arena.use_python(python)
+        runs["pytest+cache"].append(arena.peer("pytest+cache", *tests))
+        runs["jaxci"].append(arena.jaxci(*tests))
+    base = sum(run.seconds for run in runs["pytest+cache"])
+    for name, results in runs.items():
+        total = sum(run.seconds for run in results)
+        each = " + ".join(f"{run.seconds:.1f}" for run in results)
+        print(f"{name:<16}{each} = {total:.1f} s  {base / total:.2f} ×  {results[-1].counts}")
+    return all(
+        ours.outcomes == theirs.outcomes for ours, theirs in zip(*runs.values(), strict=True)
+    )
+
+
 def overhead(arena, tests, options):
     """What a command takes beyond its pytest process, on one test, with nothing changed."""
     args = _warm_up(arena, tests)

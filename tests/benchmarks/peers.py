@@ -15,7 +15,7 @@ from uv import find_uv_bin
 
 from support import PYTHON, REPOSITORY
 from support.differential import outcomes
-from support.running import JAXCI, TEST, clean_environment, git
+from support.running import JAXCI, clean_environment, git
 from support.terminal import terminal
 
 _NOXFILE = """\
@@ -86,9 +86,14 @@ class Arena:
         self.env["TESTMON_DATAFILE"] = str(folder / "testmon/data")
         (folder / "testmon").mkdir()
         self._own = self.env | {"PYTHONPATH": str(REPOSITORY / "ci")}
+        self.use_python(PYTHON)
 
-        self._call([*JAXCI, "--install-only", "-s", TEST], self._own, check=True)
-        path = self.project / f"test-artifacts/install-{PYTHON}-cpu/record.json"
+    def use_python(self, version):
+        """Gives every runner a venv of that Python, with the packages that jaxci chooses."""
+        folder, peers = self.folder, self.peers
+        self._session = f"test-{version}-cpu"
+        self._call([*JAXCI, "--install-only", "-s", self._session], self._own, check=True)
+        path = self.project / f"test-artifacts/install-{version}-cpu/record.json"
         self.record = json.loads(path.read_text())
         built = {wheel["name"] for wheel in self.record["wheels"] if wheel["origin"] == "source"}
         pins = folder / "pins.txt"
@@ -98,8 +103,8 @@ class Arena:
         python = self.record["interpreter"]["executable"]
         # tox looks on PATH for the Python that builds, and stops at an unselected pyenv's shim.
         self.env["PATH"] = f"{Path(python).parent}{os.pathsep}{self.env['PATH']}"
-        uv, ready = find_uv_bin(), folder / "ready"
-        self._call([uv, "venv", "--python", python, ready], self.env, check=True)
+        uv, ready = find_uv_bin(), folder / f"ready-{version}"
+        self._call([uv, "venv", "--allow-existing", "-p", python, ready], self.env, check=True)
         flags = ["--no-deps", "--compile-bytecode", "-r", pins, "-e", self.project]
         if "testmon" in peers:
             flags += ["pytest-testmon", "coverage"]
@@ -165,8 +170,8 @@ class Arena:
         chosen = (
             {} if workers is None else {"JAXCI_WORKERS": str(max(int(workers or self.workers), 1))}
         )
-        seconds = self._call([*JAXCI, "-s", TEST, "--", *args], self._own | chosen)
-        folder = self.project / "test-artifacts" / TEST
+        seconds = self._call([*JAXCI, "-s", self._session, "--", *args], self._own | chosen)
+        folder = self.project / "test-artifacts" / self._session
         record = json.loads((folder / "record.json").read_text())
         # Bare pytest must be free to show a failure that jaxci's choice of platform causes.
         self.test_env = {k: v for k, v in record["test_env"].items() if k != "JAX_PLATFORMS"}

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks import changed, costs, measures, scaling
 from benchmarks.peers import Arena
+from support import PYTHON
 from support.wheels import published, unpack
 
 OPTAX = "0.2.9"
@@ -36,8 +37,11 @@ def parse():
         "--edit", help="the source file to add a line to; default: the first __init__.py"
     )
     parser.add_argument("-n", default=str(os.cpu_count()), help="workers, for every runner")
+    parser.add_argument("--pythons", nargs="+", default=["3.11", PYTHON], help="for `pythons`")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", nargs="+", choices=(*MEASURES, *OF_CHANGED), default=MEASURES)
+    parser.add_argument(
+        "--only", nargs="+", choices=(*MEASURES, *OF_CHANGED, "pythons"), default=MEASURES
+    )
     parser.add_argument(
         "--peers",
         nargs="*",

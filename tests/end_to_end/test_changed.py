@@ -245,6 +245,24 @@ def test_k_opens_only_the_files_that_can_match(project):
     changed(project, "-k", "one and").failed("Wrong expression")
 
 
+@pytest.mark.parametrize(
+    "taking",
+    [
+        "import importlib; taken = vars(importlib.import_module('test_' + 'base'))",
+        "import runpy; taken = runpy.run_path('tests/test_base.py')",
+        "import helper; taken = vars(helper.base)",
+    ],
+)
+def test_k_finds_a_test_that_one_file_takes_from_another(project, taking):
+    base = "import helper\n" * ("helper" in taking) + "def test_old(): assert VALUE\nVALUE = 1\n"
+    tests = "{name: test for name, test in taken.items() if name.startswith('test')}"
+    project.write({"tests/test_base.py": base, "tests/helper.py": "import test_base as base"})
+    project.write({"tests/test_taker.py": f"{taking}\nglobals().update({tests})\n"})
+    assert changed(project, "-k", "old").passed().counts == {"passed": 2}
+    edit(project, "test_old", "test_new", "tests/test_base.py")
+    assert changed(project, "-k", "new").passed().reasons.keys() == {"base", "taker"}
+
+
 def test_plugins_see_each_file_as_the_selection(project):
     hook = "def pytest_collection_finish(session): print('ARGS', session.config.args)"
     project.write({"conftest.py": hook})

@@ -44,6 +44,12 @@ def test_programs_are_kept_over_an_edit_and_never_for_other_flags(project):
     assert programs(project.run(TEST, JAXCI_COMPILE_CACHE=0)) is None
 
 
+def test_the_pythons_share_the_programs_of_a_released_jaxlib(project):
+    project.env["JAXCI_JAX_VERSION"] = "0.10.0"
+    assert programs(project.run("test-3.11-cpu")) == {"hits": 0, "misses": 2}
+    assert programs(project.run(TEST)) == {"hits": 2, "misses": 0}
+
+
 def test_only_a_test_that_has_passed_as_it_stands_gets_cached_programs(project):
     tests = """\
         import demo, jax, os, test_other, test_utils

@@ -11,6 +11,7 @@ import pytest
 
 from . import edited_modules, usage
 from .fork_client import UNFIT
+from .lone_files import LoneFiles
 from .options import limits_coverage, limits_warnings
 from .protocol import FILE_REPORT, FilePlan, FileReport
 
@@ -25,9 +26,10 @@ class OneFile:
         self._tracker.is_listing = not self._paths
         self._report: FileReport = {"files": {}, "arguments": [], "keywords": {}, "limit": ""}
         self._unknown: set[str] = set()
+        self._lone = LoneFiles(self._tracker)
         if plan["is_background"]:
             os.nice(_LOWEST_PRIORITY)
-        if self._tracker.imported & plan["edited"].keys():
+        if plan["edited"].keys() & self._tracker.executions:
             os._exit(UNFIT)
         if plan["edited"]:
             edited_modules.install(plan["edited"])
@@ -40,6 +42,8 @@ class OneFile:
 
     def pytest_configure(self, config: pytest.Config) -> None:
         self._report["arguments"] = list(config.option.file_or_dir or ())
+        if not self._runs_tests:
+            config.pluginmanager.register(self._lone, "jaxci-LoneFiles")
         if limits_warnings(config):
             self._report["limit"] = "pytest's max_warnings"
         if config.option.basetemp:
@@ -100,5 +104,6 @@ class OneFile:
         if os.getpid() == self._pid:
             for file in self._unknown:
                 self._report["keywords"].pop(file, None)
+            self._report["lone"] = self._lone.paths()
             self._report["usage"] = self._tracker.report()
             (self._folder / FILE_REPORT).write_text(json.dumps(self._report))

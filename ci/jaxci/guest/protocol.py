@@ -143,6 +143,8 @@ class _Listing(TypedDict):
 
 class FileReport(_Listing, total=False):
     usage: Usage
+    lone: list[str]
+    """Of a collection: the test files from which no other file takes anything."""
 
 
 # The one line that `proof` or `plugin_check` prints.

@@ -52,8 +52,8 @@ class UsageTracker:
         self.always_runs = ""
         self.variables: set[str] = set()
         self.calls = monitoring.Calls(self.is_tracked, self._probed)
-        self.imported: set[str] = set()
-        """The tracked files whose code has been executed."""
+        self.executions: list[str] = []
+        """The tracked files whose code has been executed, each time that it was."""
         self._opened_to_import: set[str] = set()
         self.handlers: dict[str, Callable[..., None]] = {}
         """By audit event. One hook has them all, since each hook slows every call of `id`."""
@@ -92,11 +92,11 @@ class UsageTracker:
     def report(self) -> Usage:
         ran, guard = self.calls.functions(), imports.install()
         modules = {}
-        for path in sorted({*self.imported, *filter(os.path.isfile, ran)}):
+        for path in sorted({*self.executions, *filter(os.path.isfile, ran)}):
             if not self._is_own(path):
                 modules[path] = {name: sorted(tests) for name, tests in ran.get(path, {}).items()}
         # Such a file did not compile, or was opened for another purpose.
-        read = self._paths["read"] | self._opened_to_import - self.imported
+        read = self._paths["read"] | self._opened_to_import - {*self.executions}
         wheels = guard.wheels if guard else {}
         spawner = any(name.endswith(_SPAWNERS) for name in list(sys.modules))
         return {
@@ -120,7 +120,7 @@ class UsageTracker:
     def _executed(self, code: object) -> None:
         path = code.co_filename if isinstance(code, CodeType) else ""
         if os.path.isabs(path) and self.is_tracked(path) and os.path.isfile(path):
-            self.imported.add(path)
+            self.executions.append(path)
 
     def _got_attribute(self, owner: Any, name: str) -> None:
         """Whoever takes a function's code, as numba and cloudpickle do, has used its body."""

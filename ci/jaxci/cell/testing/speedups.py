@@ -66,9 +66,11 @@ class Speedups:
         settings, made = self.settings, self._tests.installation.provenance
         variables = {**settings.environ, **test_env}
         flags = {name: variables.get(name, "") for name in _COMPILER_VARIABLES}
-        # Development builds of jaxlib share a version string, so the key takes the wheel's hash.
+        # A release has one compiler for all Pythons. Other builds can share a version string.
         native = [
-            (w.name, w.version, w.sha256) for w in made.wheels if _could_compile(w.name, w.filename)
+            (wheel.name, wheel.version, made.publishers.get(wheel.name, wheel.sha256))
+            for wheel in made.wheels
+            if _could_compile(wheel.name, wheel.filename)
         ]
         devices = sorted({(device.kind, device.platform_version) for device in found})
         tools = {

@@ -72,6 +72,16 @@ class Pin(msgspec.Struct, frozen=True):
         return self.direct.partition("#")[0].rpartition("@")[2] if is_git else ""
 
     @property
+    def publisher(self) -> str:
+        """The host that has it as a final release, whose files never change. Otherwise empty."""
+        if self.direct or not self.wheel:
+            return ""
+        version = Version(self.version)
+        if version.is_prerelease or version.local:
+            return ""
+        return urlsplit(self.wheel.url).hostname or ""
+
+    @property
     def identity(self) -> str:
         """Differs for two builds of one version."""
         return f"{self} {self.file.sha256 if self.file else ''} {self.state}"

@@ -54,6 +54,8 @@ class Provenance:
     build_packages: dict[str, str]
     bazel: list[BazelRecord]
     unproved: list[str]
+    publishers: dict[str, str]
+    """For each package that is a final release, the host of its index. The record lacks this."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,7 @@ class WheelProvider:
         self._wheels: list[WheelRecord] = []
         self._packages: dict[str, str] = {}
         self._direct_urls: dict[str, str] = {}
+        self._publishers: dict[str, str] = {}
         of_jax = jax.project if jax else project
         self._has_jax = of_jax.profile.has_jax_sources
         deciding = project if project.profile.jax_pin else of_jax
@@ -136,6 +139,7 @@ class WheelProvider:
             self._resolver.build_packages,
             self._bazel.counts,
             self._unproved,
+            self._publishers,
         )
 
     def collect(self, *, with_sdists: bool = False) -> LocalWheels:
@@ -239,6 +243,7 @@ class WheelProvider:
                 consistency.check_python(solution.wheels, interpreter)
                 self._wheels = self._all_wheels(solution)
                 pins, wheels = solution.pins.values(), solution.wheels
+                self._publishers = {pin.name: pin.publisher for pin in pins if pin.publisher}
                 local = {*(wheel.name for wheel in wheels), *self._installed}
                 self._direct_urls = {
                     pin.name: pin.direct for pin in pins if pin.direct and pin.name not in local

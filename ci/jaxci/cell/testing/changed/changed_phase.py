@@ -20,7 +20,7 @@ from jaxci.system import files
 from . import conditions, fork_server, keywords, pool, selection, watching
 from .first_look import FirstLook
 from .note_builder import NoteBuilder
-from .notes import INSTALLED, Note, Store
+from .notes import Note, Store
 from .outlines import Outlines
 from .pool import FilePool, FileRun
 from .rule import Rule
@@ -190,11 +190,8 @@ class _Phase:
         [run] = self._start([FileRun("", self._call_for(self._call.args, [*paths.values()]))])
         if not (report := run.report):
             return {}
-        sources = [
-            p for p in report["usage"]["modules"] if not now.name_of(p).startswith(INSTALLED)
-        ]
-        alone = keywords.standing_alone(paths.values(), sources)
-        note = self._builder.build(report["usage"], self._call, without=alone)
+        lone = {*paths.values()}.intersection(report["lone"])
+        note = self._builder.build(report["usage"], self._call, without=lone)
         for name, lines in report["keywords"].items():
             note.keywords[name] = contents.get(name, ""), "\n".join(lines)
         self._store.save(key, note)

@@ -1,11 +1,8 @@
 """Whether `-k` can select any test of a file, from the names that its last collection had."""
 
 import re
-from collections.abc import Callable, Collection
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
-
-_IMPORT = re.compile(rb"(?m)^\s*(?:from|import)\s[^(\n]*(?:\([^)]*)?")
 
 
 def matcher(expression: str) -> Callable[[str], bool]:
@@ -27,12 +24,3 @@ def matcher(expression: str) -> Callable[[str], bool]:
         return any(map(selects, keywords.split("\n")))
 
     return can_match
-
-
-def standing_alone(test_files: Collection[str], modules: Collection[str]) -> set[str]:
-    """The test files that none of the `modules` imports, and so that name only their own tests."""
-    words: set[bytes] = set()
-    for path in filter(Path.is_file, map(Path, modules)):
-        for statement in _IMPORT.findall(path.read_bytes()):
-            words.update(re.findall(rb"\w+", statement))
-    return {path for path in test_files if Path(path).stem.encode() not in words}
