@@ -22,17 +22,19 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="also run tests/stack and the slow tests")
+    parser.addoption("--all", action="store_true", help="run every test, not only the quick ones")
 
 
 def pytest_collection_modifyitems(config, items):
-    """`.ci/run` runs every test, and a path runs every test under it."""
-    is_named = config.args_source == pytest.Config.ArgsSource.ARGS
-    if config.getoption("--all") or is_named or os.environ.get("SELFTEST_REQUIRES_STACK"):
+    """Without `--all` or a path, only the unit tests and the real runs marked `main_path`."""
+    if config.getoption("--all") or config.args_source == pytest.Config.ArgsSource.ARGS:
         return
-    for item in items:
-        if item.path.parent.name == "stack" or item.get_closest_marker("slow"):
-            item.add_marker(pytest.mark.skip(reason="it is slow: `-- --all` runs it"))
+    config.hook.pytest_deselected(items=[item for item in items if not _is_quick(item)])
+    items[:] = filter(_is_quick, items)
+
+
+def _is_quick(item):
+    return item.nodeid.startswith("tests/unit/") or item.get_closest_marker("main_path")
 
 
 def pytest_configure():

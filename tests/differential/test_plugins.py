@@ -11,8 +11,6 @@ import pytest
 
 from support.running import LIBRARY
 
-pytestmark = pytest.mark.slow
-
 HEAD = "import demo, pytest\n"
 IN_ORDER = """
 ran = []

@@ -155,7 +155,6 @@ def installed(venv):
     return found
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_cell_has_uvs_packages(empty, tmp_path, seed):
     python = interpreters.find(PYTHON, Runner(Journal(), empty.env)).executable

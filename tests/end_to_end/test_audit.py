@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from jaxci.cell.wheels import metadata
+from jaxci.cell.venvs import metadata
 from support import JAX, PYTHON
 from support.running import BUILD, TEST
 from support.wheels import make_wheel, published, shared_library
@@ -130,7 +130,6 @@ def test_a_file_that_is_not_in_the_record_fails(project, native):
     project.run(BUILD).failed("demo/added.py does not match its RECORD")
 
 
-@pytest.mark.slow
 def test_the_published_jaxlib_and_rocm_wheels_pass(project, shared_cache):
     (project.path / "dist").mkdir()
     names = ("jaxlib", "jax-rocm7-plugin", "jax-rocm7-pjrt")

@@ -54,7 +54,6 @@ def release(project, tmp_path):
     return publish
 
 
-@pytest.mark.slow
 def test_tree_map_is_traced_to_jax_0_6_0(project):
     test = "import demo, jax\ndef test_it(): assert jax.tree_map(abs, [-1]) == [1]"
     commit(project, {"tests/test_demo.py": test})

@@ -213,7 +213,6 @@ class Runs(RuleBasedStateMachine):
         shutil.rmtree(self.top)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_seeded_sequences(tmp_path, backend):
     limits = settings(

@@ -107,7 +107,6 @@ def by_itself(project, code):
     return subprocess.run(argv, cwd=project.path, capture_output=True, text=True)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_no_failure_is_missed(project, seed):
     random = Random(seed)

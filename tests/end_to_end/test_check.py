@@ -6,8 +6,6 @@ from support import PYTHON
 from support.running import JAXCI, TEST, without_network
 from support.vendors import require_on_index
 
-pytestmark = pytest.mark.slow
-
 PLUGINS = {"tpu": "libtpu", "cuda": "jax-cuda12-plugin", "rocm": "jax-rocm7-plugin"}
 
 KERNEL = """\

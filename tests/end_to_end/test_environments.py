@@ -4,8 +4,6 @@ import re
 import shutil
 from pathlib import Path
 
-import pytest
-
 from support import JAX, PYTHON
 from support.index import serving
 from support.running import JAXCI, TEST, without_network
@@ -77,7 +75,6 @@ def test_the_projects_own_limit_chooses_the_jax_release(project):
     assert project.run(TEST, JAXCI_JAX_VERSION="").passed().record["packages"]["jaxlib"] == JAX
 
 
-@pytest.mark.slow
 def test_virtualenv_and_pip_do_the_same_job(project):
     run = project.run(TEST, JAXCI_INSTALLER="virtualenv").passed()
     assert run.record["interpreter"]["installer"] == "virtualenv"

@@ -78,7 +78,6 @@ def test_a_project_that_needs_another_jax_is_refused(project, theirs):
     project.run(TEST).failed("cannot be met", f"stay as they are: jax {JAX}")
 
 
-@pytest.mark.slow
 def test_the_bundled_suite_needs_no_network(empty, theirs, tmp_path):
     if not without_network():
         pytest.skip("this machine permits no network namespace")

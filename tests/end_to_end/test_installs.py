@@ -15,8 +15,6 @@ from support import REPOSITORY
 from support.running import TEST, Workspace, clean_environment, commit_all, git
 from support.wheels import published, unpack
 
-pytestmark = pytest.mark.slow
-
 
 def uv(*argv):
     subprocess.run([find_uv_bin(), "-q", *map(str, argv)], env=clean_environment(), check=True)

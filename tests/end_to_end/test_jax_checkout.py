@@ -71,7 +71,6 @@ def test_release_stamping(checkout):
     checkout.run(BUILD, JAXCI_WHEEL_RC_VERSION="rc1").failed("applies to a release only")
 
 
-@pytest.mark.slow
 def test_the_published_oneapi_wheels_pass_the_audit(checkout, shared_cache):
     (checkout.path / "dist").mkdir()
     for name, version in (("jax-oneapi-plugin", "0.12.1"), ("jax-oneapi-pjrt", "0.11.2")):

@@ -8,13 +8,9 @@ import re
 import shlex
 import shutil
 
-import pytest
-
 from support import JAX, manual
 from support.running import JAXCI, TEST, commit_all, without_network
 from support.wheels import make_wheel
-
-pytestmark = pytest.mark.slow
 
 # test_installs.py and .ci/run run these. The last stands for any arguments.
 # The other two have test files of their own.

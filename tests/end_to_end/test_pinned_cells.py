@@ -64,7 +64,6 @@ def test_a_library_is_tested_on_the_pinned_and_patched_jax(project, shared_cache
     assert found["digest"] != found["commit"]
 
 
-@pytest.mark.slow
 def test_bisect_finds_a_commit_of_the_pinned_jax(project, shared_cache, tmp_path):
     unpack(published(shared_cache, "jax", JAX, sdist=True), tmp_path / "jax")
     jax = Repository.create(tmp_path / "jax", {"build/build.py": "", "jax/extra.py": "N = 0"})

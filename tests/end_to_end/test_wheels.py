@@ -5,8 +5,6 @@ import os
 import shutil
 import zipfile
 
-import pytest
-
 from support import JAX
 from support.running import (
     BUILD,
@@ -117,7 +115,6 @@ def test_the_built_wheel_wins_over_the_index_and_over_an_old_one_in_dist(project
     assert run.wheel("demo")["origin"] == "source"
 
 
-@pytest.mark.slow
 def test_a_prebuilt_jaxlib_is_tested_though_the_index_has_a_later_one(project, shared_cache):
     options = {"JAXCI_JAXLIB_FROM": "prebuilt", "JAXCI_JAX_VERSION": ""}
     project.run(TEST, **options).failed("has no jaxlib wheel")

@@ -4,7 +4,6 @@ The stages return values, and only this module and `provision` put them into the
 """
 
 from contextlib import ExitStack
-from dataclasses import replace
 
 from jaxci.config import declared
 from jaxci.config.backends.hardware import Hardware
@@ -13,12 +12,13 @@ from jaxci.results import coverage
 from jaxci.results.record import CommandRecord, Record
 from jaxci.results.recorder import Recorder
 from jaxci.system import ProjectError, SettingsError
+from . import standalone
 from .bazel.client import BazelClient
 from .bazel.workspace import Workspace
 from .cell import Cell
 from .context import Context
 from .halt.halts import Halts
-from .provision import provision
+from .provision import Provision, provision
 from .sources import packages, pinned_jax, tree
 from .testing import (
     check_job,
@@ -26,13 +26,12 @@ from .testing import (
     guest_files,
     missing_packages,
     phase_planner,
-    standalone,
     suite,
 )
 from .testing.device_job import DeviceJob
 from .testing.environment import TestEnvironment
 from .testing.suite import SuiteResult
-from .wheels.provider import WheelProvider
+from .wheels import output_dir
 
 _TEST_TOOLS = ("pytest>=7.4", "pytest-xdist>=3.2")
 
@@ -50,21 +49,23 @@ def run(cell: Cell, context: Context, recorder: Recorder) -> None:
     with context.cleaning_cache(), halts.on_error(), ExitStack() as held:
         if spec.job == "bazel":
             return _bazel(cell, hardware, halts, context, recorder)
-        with provision(cell.project, backend, spec.python, context, record) as provider:
-            project, halts.cwd = provider.project, provider.project.root
-            if spec.job == "build":
-                return (
-                    _build(cell, provider, context, record) if halts.goes_on("the build") else None
-                )
+        is_build, is_checked = spec.job == "build", standalone.is_wanted(cell.settings)
+        with_sdists = is_checked or (is_build and cell.settings[declared.SDIST])
+        with provision(
+            cell.project, backend, spec.python, context, record, with_sdists=with_sdists
+        ) as stages:
+            project, halts.cwd = stages.project, stages.project.root
+            if is_build:
+                return _build(stages, context, record) if halts.goes_on("the build") else None
             if not spec.install_only and not record.command:
                 with journal.unless_dry_run(SettingsError, ProjectError):
                     phase_planner.check_selection(project, cell.settings, spec.args)
-            with provider.prefetching():
-                wheels = provider.collect(with_sdists=standalone.is_wanted(cell.settings))
+            stages.require_jax()
+            wheels = stages.collect()
             recorder.wheels = [wheel.path for wheel in wheels.wheels]
-            if standalone.is_wanted(cell.settings):
-                record.add_claims(standalone.check(provider, wheels, context))
-            installing = provider.install(wheels, _TEST_TOOLS, guest_files.for_site_packages())
+            if is_checked:
+                record.add_claims(standalone.check(stages, wheels, context))
+            installing = stages.install(wheels, _TEST_TOOLS, guest_files.for_site_packages())
             installation = held.enter_context(installing)
         recorder.checkpoint()
         tests = TestEnvironment(
@@ -80,14 +81,12 @@ def run(cell: Cell, context: Context, recorder: Recorder) -> None:
             return _test(cell, DeviceJob(tests, hardware), recorder)
 
 
-def _build(cell: Cell, provider: WheelProvider, context: Context, record: Record) -> None:
-    is_checked = standalone.is_wanted(cell.settings)
-    found = provider.collect(with_sdists=is_checked or cell.settings[declared.SDIST])
-    own = replace(found, wheels=[*found.wheels])
+def _build(stages: Provision, context: Context, record: Record) -> None:
+    found = stages.collect()
     # JAX's wheels are built apart, so only the cell that tests them has them all.
-    if is_checked and "jax" not in found.own:
-        record.add_claims(standalone.check(provider, found, context))
-    provider.export(own)
+    if standalone.is_wanted(context.settings) and "jax" not in found.own:
+        record.add_claims(standalone.check(stages, found, context))
+    output_dir.export(found.wheels, context.settings[declared.OUTPUT_DIR], context.journal)
 
 
 def _command(job: DeviceJob, command: CommandRecord, recorder: Recorder) -> None:

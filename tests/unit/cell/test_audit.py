@@ -9,7 +9,8 @@ import zipfile
 
 import pytest
 
-from jaxci.cell.wheels import audit_contents, metadata
+from jaxci.cell.venvs import metadata
+from jaxci.cell.wheels import audit_contents
 from jaxci.cell.wheels.audit import Auditor
 from jaxci.config.projects.project import AuditPolicy
 from jaxci.system import AuditError, Cache, Journal, Runner

@@ -7,9 +7,9 @@ import pytest
 
 from jaxci.cell.bazel import options, recipes
 from jaxci.cell.context import Context
+from jaxci.cell.dependencies import origins
 from jaxci.cell.sources import pinned_jax, xla
 from jaxci.cell.sources.git import Checkout
-from jaxci.cell.wheels import origins
 from jaxci.config.projects import discovery
 from jaxci.config.settings import values
 from jaxci.system import Cache, Journal, Runner

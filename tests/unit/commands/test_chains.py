@@ -8,9 +8,9 @@ import urllib.request
 import pytest
 
 from jaxci.cell.context import Context
+from jaxci.cell.dependencies import jax_set
 from jaxci.cell.sources.packages import PinnedSources
 from jaxci.cell.venvs.request import Wheel
-from jaxci.cell.wheels import jax_set
 from jaxci.commands.images import chain, image_planner, index_access
 from jaxci.commands.images.chain import Link
 from jaxci.commands.images.mealkits import BuiltWheels, Mealkit, Packer

@@ -4,8 +4,9 @@ import os
 import pytest
 
 from jaxci.cell import toolkit
+from jaxci.cell.dependencies import consistency, jax_set
 from jaxci.cell.testing import device_locks, phase_planner, variables, workers
-from jaxci.cell.wheels import audit_policy, consistency, jax_set
+from jaxci.cell.wheels import audit_policy
 from jaxci.config.backends import hardware, probes
 from jaxci.config.projects import discovery
 from jaxci.config.settings import values

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jaxci import guest
 from jaxci.cell.context import Context
-from jaxci.cell.wheels.provider import Installation
+from jaxci.cell.installation import Installation
 from jaxci.config import Backend, Project, declared
 from jaxci.guest.protocol import TargetSpec
 from . import device_proof, distributed, guest_files, reruns, suite, variables

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from packaging.utils import canonicalize_name
 
-from jaxci.cell.wheels.provider import Installation
+from jaxci.cell.installation import Installation
 from .suite import SuiteResult
 
 _NOT_FOUND = re.compile(r"(?:No module named|could not import) ['\"]?((\w+)[\w.]*)")

@@ -4,20 +4,20 @@ Neither uv nor pip hands over a file without also installing it or running its b
 """
 
 import shutil
+import sys
 import tarfile
-import warnings
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.parse import urlsplit
 
-from jaxci.system import InstallError, Journal, console, files
+from jaxci.system import Command, InstallError, Journal, Runner, console, files
+from . import transfer
 from .installer import INDEX_HINT
 from .request import Download, local_path
 
 _TRIES = 3
-_CHUNK = 1 << 20
 
 
 def fetch(
@@ -37,7 +37,7 @@ def fetch(
             if source := local_path(download.url):
                 shutil.copyfile(source, target)
             else:
-                _get(urlsplit(download.url), target, environ, index_urls, journal)
+                _get(download.url, target, index_urls, Runner(journal, environ))
             if not download.sha256:
                 _check_archive(target)
             break
@@ -51,52 +51,17 @@ def fetch(
         )
 
 
-def _get(
-    url: SplitResult,
-    target: Path,
-    environ: Mapping[str, str],
-    index_urls: Iterable[str],
-    journal: Journal,
-) -> None:
-    """urllib3 checks the length. Requests keeps the password from a redirect to another host."""
-    import ssl
+def _get(url: str, target: Path, index_urls: Iterable[str], runner: Runner) -> None:
+    def progress() -> str:
+        return f"{target.name}: {console.size(target.stat().st_size)}" if target.exists() else ""
 
-    import requests
-    import urllib3
-
-    host = url.netloc.rpartition("@")[2]
-    address = url._replace(netloc=host).geturl()
-    login = _login(url, index_urls, environ)
-    lowered = {name.lower(): value for name, value in environ.items() if value}
-    is_direct = requests.utils.should_bypass_proxies(address, lowered.get("no_proxy", ","))
-    proxies = {name: lowered.get(f"{name}_proxy", "") for name in ("http", "https", "all")}
-    is_insecure = {host, url.hostname} & set(environ.get("UV_INSECURE_HOST", "").split())
-    system = ssl.get_default_verify_paths()
-    named = environ.get("SSL_CERT_FILE") or environ.get("SSL_CERT_DIR")
-    authorities = named or system.cafile or system.capath or True
-    with requests.Session() as session, warnings.catch_warnings(), target.open("wb") as file:
-        warnings.simplefilter("ignore", urllib3.exceptions.InsecureRequestWarning)
-        # The settings' variables count, and not only this process's.
-        session.trust_env = False
-        response = session.get(
-            address,
-            auth=requests.auth.HTTPBasicAuth(*login) if login else None,
-            headers={"Accept-Encoding": "identity"},
-            proxies={} if is_direct else {name: to for name, to in proxies.items() if to},
-            verify=False if is_insecure else authorities,
-            cert=environ.get("SSL_CLIENT_CERT"),
-            timeout=float(environ.get("UV_HTTP_TIMEOUT") or 60),
-            stream=True,
-        )
-        if not response.ok:
-            raise OSError(f"HTTP Error {response.status_code}: {response.reason}")
-        try:
-            # Some servers call a .tar.gz a gzip-encoded .tar, and the hash is that of the former.
-            for chunk in response.raw.stream(_CHUNK, decode_content=False):
-                file.write(chunk)
-                journal.progress(f"{target.name}: {console.size(file.tell())}")
-        except urllib3.exceptions.HTTPError as error:
-            raise OSError(f"the transfer broke off: {error}") from None
+    parts = urlsplit(url)
+    address = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+    argv = [sys.executable, "-P", transfer.__file__, address, str(target)]
+    login = {transfer.LOGIN: _login(url, index_urls)}
+    finished = runner.run(Command(argv, Path.cwd(), unshown_env=login), watch=progress)
+    if finished.status:
+        raise OSError(finished.tail)
 
 
 def _check_archive(path: Path) -> None:
@@ -111,17 +76,11 @@ def _check_archive(path: Path) -> None:
         raise OSError(f"it is not a whole archive ({error})") from None
 
 
-def _login(
-    url: SplitResult, index_urls: Iterable[str], environ: Mapping[str, str]
-) -> tuple[bytes, bytes] | None:
-    import netrc
-
-    for known in (url, *map(urlsplit, index_urls)):
-        servers = {(each.scheme, each.hostname, each.port) for each in (known, url)}
+def _login(url: str, index_urls: Iterable[str]) -> str:
+    """The URL's own, or that of an index on the same server."""
+    wanted = urlsplit(url)
+    for known in (wanted, *map(urlsplit, index_urls)):
+        servers = {(each.scheme, each.hostname, each.port) for each in (known, wanted)}
         if len(servers) == 1 and known.username:
-            return unquote(known.username).encode(), unquote(known.password or "").encode()
-    try:
-        entry = netrc.netrc(environ.get("NETRC")).authenticators(url.hostname or "")
-    except (OSError, netrc.NetrcParseError):
-        return None
-    return (entry[0].encode(), entry[2].encode()) if entry else None
+            return known.netloc.rpartition("@")[0]
+    return ""

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urljoin
 
+from jaxci.config.projects import requirements
 from jaxci.system import SettingsError, files, tables
 from jaxci.system.redaction import redact, without_logins
 from . import uv_project
@@ -27,9 +28,6 @@ SYSTEM_UV_CONFIG = Path("/etc/uv/uv.toml")
 _UV_RESOLVER_VARIABLES = (
     *("UV_INDEX_STRATEGY", "UV_PRERELEASE", "UV_RESOLUTION"),
     *("UV_EXCLUDE_NEWER", "UV_TORCH_BACKEND"),
-)
-_INCLUDE = re.compile(
-    r"(?m)^\s*(?:-[rc]|--requirement|--constraint)[\s=]*[\"']?([^\"'#\n]*[^\s\"'#])"
 )
 
 
@@ -105,18 +103,17 @@ def configured(environ: Mapping[str, str], folder: Path) -> Indexes:
         [[*with_includes(named).values()] for named in (constraints, overrides, for_builds)],
         listings([*urls, *links], project.folder),
     ]
-    key, of_pip = files.digest(fingerprint), pip.get("constraint", "")
     return Indexes(
         project,
         uv_env,
         no_index,
         tuple(urls),
         searched,
-        key,
+        files.digest(fingerprint),
         constraints,
         overrides,
         for_builds,
-        of_pip,
+        pip.get("constraint", ""),
     )
 
 
@@ -142,7 +139,7 @@ def with_includes(urls: Iterable[str]) -> dict[str, str]:
         path = local_path(url := waiting.pop())
         if url not in texts:
             texts[url] = files.read_text(path, SettingsError) if path else without_logins(url)
-            for name in _INCLUDE.findall(texts[url]) if path else ():
+            for _, name in filter(None, map(requirements.included, texts[url].splitlines())):
                 waiting.append(name if "://" in name else urljoin(url, quote(name)))
     return texts
 

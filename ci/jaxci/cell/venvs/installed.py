@@ -19,6 +19,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from jaxci.system import Cache, Command, InstallError, Runner, files
+from . import metadata
 from .interpreters import Interpreter
 from .request import Pin, stub_name, write_stub
 
@@ -95,14 +96,13 @@ class InstalledPython:
 
 def _describe(name: str, info: Path, cache: Cache) -> InstalledPackage:
     distribution, site = Distribution.at(info), info.parent
-    listed = (distribution.read_text("RECORD") or "").splitlines()
-    if not listed:
+    names = metadata.parse_record((distribution.read_text("RECORD") or "").encode())
+    if not names:
         raise InstallError(f"{info} has no RECORD, so its files cannot be told", hint=_HINT)
-    names = [line.rsplit(",", 2)[0].strip('"') for line in listed]
     tops = {name.partition("/")[0] for name in names} - {"", "..", "__pycache__"}
     libraries = [site / name for name in names if re.search(r"\.so(\.[\d.]+)?$", name)]
     stats = [(path.stat().st_size, path.stat().st_mtime) for path in libraries if path.exists()]
-    digest, version = files.digest([listed, stats]), distribution.version
+    digest, version = files.digest([names, stats]), distribution.version
     entry = cache.entry("stubs", [info, digest])
     stub = entry.path / stub_name(name, version)
     if not cache.journal.dry_run:

@@ -11,6 +11,7 @@ import msgspec
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from jaxci.results.record import WheelRecord
 from jaxci.system.tables import Table
 
 
@@ -29,6 +30,10 @@ class Wheel:
     summary: str = ""
     sdist: Path | None = None
     """The one that was made here, and that it was built from."""
+
+    @property
+    def record(self) -> WheelRecord:
+        return WheelRecord(self.name, self.version, self.origin, self.sha256, self.path.name)
 
 
 class Download(msgspec.Struct, frozen=True):

@@ -2,15 +2,14 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
 
-from jaxci.results.record import Record
-from jaxci.system import Cache, InstallError, NoSolutionError, RecordError, Runner, files
+from jaxci.system import Cache, InstallError, NoSolutionError, Runner, files
 from jaxci.system.redaction import without_logins
 from . import direct_urls, download
 from .indexes import is_page_of_links, listings
@@ -23,7 +22,6 @@ _PINS = "pins.json"
 # Raised when a pin gets a field that an older entry would silently lack.
 _FORMAT = 3
 _LINKS = re.compile(r"--find-links (.+)")
-_PIN = re.compile(r"[A-Za-z0-9][\w.-]*==\d[\w.+!-]*")
 _NEEDS_JAX = re.compile(r"jax(lib)?(?![\w.-])")
 
 
@@ -34,33 +32,17 @@ class Resolver:
     runner: Runner
     installed: Mapping[str, InstalledPackage] = field(default_factory=dict)
     """A request for jax or jaxlib gets these, and no other versions of them."""
-    preferred: Pins = field(default_factory=dict)
-    preferred_for_builds: Pins = field(default_factory=dict)
-    build_packages: dict[str, str] = field(default_factory=dict)
-    """The versions that builds have got from an index so far."""
     asked: int = 0
     """How often the cache had no answer."""
     _only_shown: set[Path] = field(default_factory=set)
 
     def resolve(self, request: Request) -> Pins:
         """Everything to install, the request's own wheels included. A cold dry run gets nothing."""
-        if (
-            self.installed
-            and request.dependencies
-            and not request.pins_jax
-            and any(map(_NEEDS_JAX.match, request.requirements))
-        ):
+        needs_jax = any(map(_NEEDS_JAX.match, request.requirements))
+        if self.installed and needs_jax and request.dependencies and not request.pins_jax:
             stubs = [str(package.pin) for package in self.installed.values()]
             request = replace(request, constraints=[*request.constraints, *stubs])
-        preferred = self.preferred_for_builds if request.for_build else self.preferred
-        pins = self._resolve(replace(request, preferred=[*preferred.values()]))
-        if request.for_build:
-            self.build_packages |= {n: p.version for n, p in pins.items() if not p.direct}
-        return pins
-
-    def prefer_recorded(self, run: Record) -> None:
-        self.preferred = _as_pins(run.packages, but=run.direct_urls)
-        self.preferred_for_builds = _as_pins(run.build_packages)
+        return self._resolve(request)
 
     def _resolve(self, request: Request) -> Pins:
         interpreter, indexes = self.installer.interpreter, self.installer.indexes
@@ -148,15 +130,6 @@ class Resolver:
             return entry.path / wanted.filename, wanted.sha256
         [(path, sha256)] = entry.hashes().items()
         return path, sha256
-
-
-def _as_pins(versions: Mapping[str, str], but: Collection[str] = ()) -> Pins:
-    for name, version in versions.items():
-        if not _PIN.fullmatch(f"{name}=={version}"):
-            raise RecordError(
-                f"the record has the package {name!r} at {version!r}, which is no version"
-            )
-    return {name: Pin(name, version) for name, version in versions.items() if name not in but}
 
 
 def _read(folder: Path) -> list[Pin]:

@@ -1,1 +1,1 @@
-"""Wheels: built, picked or released; audited; and checked to belong together."""
+"""Builds or picks, and audits, the wheels that come from no index."""

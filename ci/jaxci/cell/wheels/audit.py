@@ -11,10 +11,11 @@ from pathlib import Path
 import msgspec
 from msgspec import structs
 
+from jaxci.cell.venvs import metadata
 from jaxci.cell.venvs.request import Wheel
 from jaxci.config.projects.project import AuditPolicy
 from jaxci.system import AuditError, Cache, Command, Runner, files
-from . import audit_contents, audit_excluding, audit_policy, audit_run_paths, metadata
+from . import audit_contents, audit_excluding, audit_policy, audit_run_paths
 from .audit_policy import Abi3Report, AuditVerdict, AuditwheelReport
 
 _VERDICT = "verdict.json"

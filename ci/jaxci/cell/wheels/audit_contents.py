@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from jaxci.cell.venvs import metadata
 from jaxci.system import AuditError
-from . import metadata
 
 _POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/v1\r?\n(.*\n)*oid sha256:")
 # By Git LFS's specification.

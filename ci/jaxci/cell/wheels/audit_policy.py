@@ -8,9 +8,9 @@ from pathlib import Path
 
 import msgspec
 
+from jaxci.cell.venvs import metadata
 from jaxci.config.projects.project import AuditPolicy
 from jaxci.system import AuditError
-from . import metadata
 
 _LEGACY_LEVELS = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
 

@@ -17,7 +17,7 @@ def find(environ: Mapping[str, str]) -> str | None:
 
 def variables(environ: Mapping[str, str], cache: Cache, scratch: Path) -> dict[str, str]:
     """Puts ccache on PATH under the compilers' names, which works with any build system."""
-    if cache.journal.dry_run or not (program := find(environ)):
+    if not (program := find(environ)):
         return {}
     (folder := scratch / "compilers").mkdir()
     for name in _COMPILERS:

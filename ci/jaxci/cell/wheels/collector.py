@@ -1,41 +1,33 @@
-"""Builds or picks, and audits, every wheel of a cell that does not come from an index."""
+"""Carries out a `WheelPlan`: builds or picks each wheel, and audits it."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from jaxci.cell.context import Context
+from jaxci.cell.dependencies import consistency, oldest
+from jaxci.cell.dependencies.jax_solver import JaxSolver, Wanted
+from jaxci.cell.installation import LocalWheels
 from jaxci.cell.sources import tree, version_stamp
 from jaxci.cell.sources.sdist import Sdist
 from jaxci.cell.sources.tree import Tree
-from jaxci.cell.venvs.request import Request, Wheel
-from jaxci.config import Project, Settings, declared
+from jaxci.cell.venvs import metadata
+from jaxci.cell.venvs.request import Pin, Request, Wheel
+from jaxci.config import Project, declared
 from jaxci.config.projects import discovery, requirements
-from jaxci.config.projects.project import static_name
+from jaxci.config.projects.project import WheelSource, static_name
 from jaxci.results.record import SourceRecord
-from jaxci.system import BuildError, ProjectError, Runner
-from . import consistency, metadata, oldest, output_dir
+from jaxci.system import BuildError, ProjectError
+from . import ccache, output_dir, plan
 from .audit import Auditor
-from .jax_set import JaxPackage
-from .jax_solver import JaxSolver, Wanted
+from .build_plan import BuildJax, BuildPlan, BuildPlanner, BuildSource
 from .native import NativeBuilder
-from .pep517 import Pep517Build, Pep517Builder
+from .pep517 import Pep517Builder
 
-
-@dataclass
-class LocalWheels:
-    """The wheels of a cell that are files on this machine, and the tree that they are for."""
-
-    tree: Tree
-    wheels: list[Wheel] = field(default_factory=list)
-    own: list[str] = field(default_factory=list)
-    """The names of those that the project's tests are about."""
-    constraints: list[str] = field(default_factory=list)
-    """The JAX that a wheel was built from or against, which the tests must then get."""
-    folders: dict[str, Path] = field(default_factory=dict)
-    """The folder of each of the project's own that a build backend makes."""
+_LONG_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -46,138 +38,174 @@ class NativeTools:
     auditor: Auditor
 
 
-@dataclass
-class WheelCollector:
-    project: Project
-    settings: Settings
-    builder: Pep517Builder
+@dataclass(frozen=True)
+class Builders:
+    planner: BuildPlanner
+    pep517: Pep517Builder
     own: NativeTools
     jax: NativeTools
     """For the JAX set. It is the project's own, unless JAX's sources come from elsewhere."""
-    solver: JaxSolver
-    runner: Runner
-    sources: list[SourceRecord]
-    """What has been built from so far. It starts with the pinned JAX, if there is one."""
-    _required: dict[Path, Wheel] = field(default_factory=dict)
+
+
+class WheelCollector:
+    def __init__(
+        self,
+        project: Project,
+        builders: Builders,
+        solver: JaxSolver,
+        preferred: Sequence[Pin],
+        pinned_jax: SourceRecord | None,
+        context: Context,
+    ) -> None:
+        """`preferred` are for the builds' own venvs."""
+        self._project, self._builders, self._solver = project, builders, solver
+        self._preferred, self._context = preferred, context
+        self._settings, self._journal = context.settings, context.journal
+        self._names = {each.path: self._name_of(each.path) for each in project.wheel_sources}
+        self._wheels: list[Wheel] = []
+        self._required: dict[Path, Wheel] = {}
+        self._jax = BuildJax()
+        self.sources = [pinned_jax] if pinned_jax else []
+        """What has been built from so far."""
+        self.build_packages: dict[str, str] = {}
+        """The versions that builds have got from an index so far."""
 
     def collect(self) -> LocalWheels:
-        found, members = self._found, self.solver.members
+        members, wanted = self._solver.members, self._plan()
         self._record_tree()
-        own = {self._name_of(source.path) for source in self.project.wheel_sources}
-        # jax last: which release of it to build can depend on the others.
-        for member in [*members[1:], members[0]]:
-            if member.origin == "prebuilt":
-                maker = self.own if member.name in own else self._maker_of(member.name)
-                self._add(self._pick(member.name), maker)
-            elif member.origin == "source" and (member.name == "jax" or member.name not in own):
-                self._add(self._build_member(member), self._maker_of(member.name))
-        for wheel in self._own_wheels():
-            self._add(wheel, self.own)
-            found.own.append(wheel.name)
-        sources = [source for source in self.project.own_wheel_sources if source.is_pep517]
-        for source in sources:
-            # Only a build tells some projects' names.
-            name = self._name_of(source.path) or (found.own[0] if len(found.own) == 1 else "")
-            found.folders[name] = (self.project.root / source.path).resolve()
-        found.own = found.own or ["jax"]
-        consistency.check_releases(members, {w.name: w.version for w in found.wheels if w.sha256})
-        return found
+        for member in wanted.of_jax_set:
+            tools = self._tools_for(member.name)
+            if member.origin == "source":
+                self._add(self._build_member(member.name), tools)
+            elif member.name in self._names.values():
+                self._add(self._pick(member.name), self._builders.own)
+            else:
+                self._add(self._pick(member.name), tools)
+        for source in wanted.to_build:
+            for wheel in self._build_own(source):
+                self._add(wheel, self._builders.own)
+        for name in wanted.to_pick:
+            self._add(self._pick(name), self._builders.own)
+        consistency.check_releases(members, {w.name: w.version for w in self._wheels if w.sha256})
+        own = [wheel.name for wheel in self._wheels[len(wanted.of_jax_set) :]]
+        folders = {}
+        for source in self._project.own_wheel_sources:
+            if source.is_pep517:
+                # Only a build tells some projects' names.
+                name = self._names[source.path] or (own[0] if len(own) == 1 else "")
+                folders[name] = (self._project.root / source.path).resolve()
+        wheels = tuple(self._wheels)
+        return LocalWheels(self._tree, wheels, own or ["jax"], self._jax.constraints, folders)
 
     def build_required(self, folder: Path) -> Wheel:
         """The wheel of a folder that the project depends on."""
         if folder not in self._required:
             name = static_name(discovery.read_pyproject(folder)) or folder.name
-            wheel = self.builder.build(Pep517Build(name, self._read(folder)), self._jax_for_build)
-            self._required[folder] = self.own.auditor.audit(wheel)
+            wheel = self._build(BuildSource(name, self._read(folder)))
+            self._required[folder] = self._builders.own.auditor.audit(wheel)
         return self._required[folder]
 
-    @cached_property
-    def _found(self) -> LocalWheels:
-        return LocalWheels(self._tree)
+    def _plan(self) -> plan.WheelPlan:
+        output, sources = self._settings[declared.OUTPUT_DIR], self._project.own_wheel_sources
+        if self._settings[declared.WHEELS_FROM] == "source":
+            return plan.of_cell(self._solver.members, sources, self._names, None)
+        there = output_dir.names_in(output)
+        is_named = all(source.is_pep517 and self._names[source.path] for source in sources)
+        if not is_named and there <= self._solver.names:
+            hint = "Run the `build` session first, or set JAXCI_OUTPUT_DIR."
+            raise BuildError(f"{output} has no wheel of the project", hint=hint)
+        return plan.of_cell(self._solver.members, sources, self._names, there)
 
     @cached_property
     def _tree(self) -> Tree:
-        is_home = self.project.root == self.project.home or self.project.profile.jax_pin
-        return self.own.native.workspace.tree if is_home else self._read(self.project.root)
+        project = self._project
+        if project.root == project.home or project.profile.jax_pin:
+            return self._builders.own.native.workspace.tree
+        return self._read(project.root)
 
     def _read(self, root: Path) -> Tree:
         # The bundled project is the same in a checkout of jaxci and in an installed copy.
-        use_git = not self.project.profile.uses_bundled_suite
-        return tree.read(
-            root, self.runner, self.builder.cache, self.settings.outputs, use_git=use_git
-        )
+        use_git = not self._project.profile.uses_bundled_suite
+        runner, cache = self._context.runner, self._context.cache
+        return tree.read(root, runner, cache, self._settings.outputs, use_git=use_git)
 
     def _record_tree(self) -> None:
-        profile = self.project.profile
+        profile = self._project.profile
         # The pinned JAX has then taken the checkout's place.
         if profile.has_jax_sources and self.sources:
             return
-        described = tree.describe(self.project.name, self._tree)
-        described.kind = profile.kind if profile.uses_bundled_suite else described.kind
+        described = tree.describe(self._project.name, self._tree)
+        if profile.uses_bundled_suite:
+            described.kind = profile.kind
         self.sources.insert(0, described)
 
-    def _add(self, wheel: Wheel, maker: NativeTools) -> None:
-        if any(other.name == wheel.name for other in self._found.wheels):
+    def _add(self, wheel: Wheel, tools: NativeTools) -> None:
+        if any(other.name == wheel.name for other in self._wheels):
             raise ProjectError(f"this cell would get two {wheel.name} wheels")
-        self._found.wheels.append(replace(maker.auditor.audit(wheel), sdist=wheel.sdist))
+        self._wheels.append(replace(tools.auditor.audit(wheel), sdist=wheel.sdist))
 
     def _pick(self, name: str) -> Wheel:
-        with self.runner.journal.step(f"pick {name}") as step:
-            interpreter = self.solver.resolver.installer.interpreter
-            wheel = output_dir.pick(self.settings[declared.OUTPUT_DIR], name, interpreter)
+        with self._journal.step(f"pick {name}") as step:
+            interpreter = self._builders.planner.interpreter
+            wheel = output_dir.pick(self._settings[declared.OUTPUT_DIR], name, interpreter)
             if not metadata.is_native(wheel.path):
                 metadata.verify_record(wheel.path)
             step.detail = wheel.path.name
             return wheel
 
-    def _maker_of(self, name: str) -> NativeTools:
+    def _tools_for(self, name: str) -> NativeTools:
         """A plugin's own repository builds it, even where JAX's sources could."""
-        return self.own if self.own.native.can_build(name) else self.jax
+        own = self._builders.own
+        return own if own.native.can_build(name) else self._builders.jax
 
-    def _build_member(self, member: JaxPackage) -> Wheel:
-        workspace = self.jax.native.workspace
-        if member.name != "jax":
-            if self.project.profile.uses_bundled_suite and len(self.sources) == 1:
-                home = workspace.tree
-                self.sources.append(tree.describe(home.root.name, home))
-            return self._maker_of(member.name).native.build_member(member.name)
+    def _build_member(self, name: str) -> Wheel:
+        workspace = self._builders.jax.native.workspace
+        if name != "jax":
+            if self._project.profile.uses_bundled_suite and len(self.sources) == 1:
+                self.sources.append(tree.describe(workspace.tree.root.name, workspace.tree))
+            return self._tools_for(name).native.build_member(name)
         if not workspace.project.profile.has_jax_sources:
-            return self.builder.build(Pep517Build("jax", self._jax_sdist()), self._jax_for_build)
+            return self._build(BuildSource("jax", self._jax_sdist()))
         source = workspace.project.wheel_sources[0]
-        env = version_stamp.for_setuptools(self.settings, workspace.tree.checkout)
-        build = Pep517Build("jax", workspace.tree.only(source.inputs), source.path, env)
-        return self.builder.build(build, self._jax_for_build)
+        env = version_stamp.for_setuptools(self._settings, workspace.tree.checkout)
+        return self._build(BuildSource("jax", workspace.tree.only(source.inputs), source.path, env))
 
-    def _own_wheels(self) -> Iterator[Wheel]:
-        sources = self.project.own_wheel_sources
-        taken = {wheel.name for wheel in self._found.wheels}
-        names = [self._name_of(source.path) if source.is_pep517 else "" for source in sources]
-        if self.settings[declared.WHEELS_FROM] == "source":
-            for source, name in zip(sources, names, strict=True):
-                if not source.is_pep517:
-                    yield from self.own.native.build_own(source, self._tree.only(source.inputs))
-                elif name not in taken:
-                    self._require_buildable(source.path)
-                    label = name or (self.project.root / source.path).resolve().name
-                    env = version_stamp.for_any_build(self.settings)
-                    build = Pep517Build(label, self._tree.only(source.inputs), source.path, env)
-                    yield self.builder.build(build, self._jax_for_build)
-            return
-        if not all(names):
-            # Only a build would tell its name, so every other wheel there is taken.
-            output = self.settings[declared.OUTPUT_DIR]
-            names = sorted(output_dir.names_in(output) - {m.name for m in self.solver.members})
-            if not names:
-                hint = "Run the `build` session first, or set JAXCI_OUTPUT_DIR."
-                raise BuildError(f"{output} has no wheel of the project", hint=hint)
-        yield from (self._pick(name) for name in names if name not in taken)
+    def _build_own(self, source: WheelSource) -> list[Wheel]:
+        if not source.is_pep517:
+            return self._builders.own.native.build_own(source, self._tree.only(source.inputs))
+        self._require_buildable(source.path)
+        name = self._names[source.path] or (self._project.root / source.path).resolve().name
+        env = version_stamp.for_any_build(self._settings)
+        return [self._build(BuildSource(name, self._tree.only(source.inputs), source.path, env))]
+
+    def _build(self, source: BuildSource) -> Wheel:
+        planner, builder = self._builders.planner, self._builders.pep517
+        with self._journal.step(f"build {source.name}") as step:
+            requires = planner.stated_requires(source, builder.pyproject(source))
+            build = self._plan_build(source, requires)
+            if further := builder.further_requires(build):
+                build = self._plan_build(source, [*requires, *further])
+            wheel, step.cached = builder.build(build)
+            step.detail = wheel.path.name + (f", from {wheel.sdist.name}" if wheel.sdist else "")
+        is_slow = step.seconds > _LONG_SECONDS and not wheel.path.name.endswith("-any.whl")
+        if is_slow and not build.is_release and not ccache.find(self._settings.environ):
+            self._journal.note(ccache.TIP)
+        return wheel
+
+    def _plan_build(self, source: BuildSource, requires: Sequence[str]) -> BuildPlan:
+        planner = self._builders.planner
+        jax = self._settled_jax() if planner.takes_cells_jax(requires) else None
+        request = replace(planner.request(source, requires, jax), preferred=self._preferred)
+        pins = self._solver.resolver.resolve(request)
+        self.build_packages |= {name: pin.version for name, pin in pins.items() if not pin.direct}
+        return planner.plan(source, request, pins)
 
     def _name_of(self, path: str) -> str:
-        return canonicalize_name(static_name(discovery.read_pyproject(self.project.root / path)))
+        return canonicalize_name(static_name(discovery.read_pyproject(self._project.root / path)))
 
     def _require_buildable(self, path: str) -> None:
-        place = self.project.root / path
-        if not place.resolve().is_relative_to(self.project.root):
+        place = self._project.root / path
+        if not place.resolve().is_relative_to(self._project.root):
             raise ProjectError(f"[tool.jaxci] wheels names {path}, which is outside the project")
         declares = discovery.read_pyproject(place).keys() & {"project", "build-system"}
         if not declares and not any((place / name).exists() for name in ("setup.py", "setup.cfg")):
@@ -188,11 +216,10 @@ class WheelCollector:
             )
 
     def _jax_sdist(self) -> Sdist:
-        resolver = self.solver.resolver
-        with self.runner.journal.step("get jax's sdist") as step:
+        resolver = self._solver.resolver
+        with self._journal.step("get jax's sdist") as step:
             asked = resolver.asked
-            self._jax_for_build()
-            pinned = [line for line in self._found.constraints if line.startswith("jax==")]
+            pinned = [line for line in self._settled_jax().constraints if line.startswith("jax==")]
             request = Request(pinned or ["jax"], sdist_of="jax", dependencies=False)
             pin = resolver.resolve(request).get("jax")
             if pin is None:
@@ -202,20 +229,18 @@ class WheelCollector:
             self.sources.append(SourceRecord("jax", "sdist", sha256, version=pin.version))
             return Sdist(path, sha256)
 
-    def _jax_for_build(self) -> tuple[Sequence[str], Sequence[Wheel]]:
-        """Settles the JAX set before the project's wheels, and so their requirements, exist."""
-        names = {member.name for member in self.solver.members}
-        limits = requirements.limits_on_jax(self.project)
-        local = [wheel for wheel in self._found.wheels if wheel.name in names]
+    def _settled_jax(self) -> BuildJax:
+        """Chooses the JAX set before the project's wheels, and so their requirements, exist."""
+        names = self._solver.names
         # A plugin that the project itself builds is not there yet, and is on no index.
-        own = {self._name_of(source.path) for source in self.project.wheel_sources} - {"jax"}
-        others = [member for member in self.solver.members if member.name not in own]
-        solver = JaxSolver(self.solver.cell, others, self.solver.resolver)
-        wanted = Wanted(local).within(self._found.constraints or limits)
-        is_oldest = oldest.is_wanted(self.settings)
+        own = {*self._names.values()} - {"jax"}
+        others = [member for member in self._solver.members if member.name not in own]
+        solver = replace(self._solver, members=others)
+        wanted = Wanted([wheel for wheel in self._wheels if wheel.name in names])
+        wanted = wanted.within(self._jax.constraints or requirements.limits_on_jax(self._project))
+        is_oldest = oldest.is_wanted(self._settings)
         solution = oldest.solve(solver, wanted, ()) if is_oldest else solver.solve(wanted)
-        apart = {wheel.name for wheel in solution.wheels}
-        self._found.constraints = [
-            str(pin) for name, pin in solution.pins.items() if name in names - apart
-        ]
-        return self._found.constraints, solution.wheels
+        pins = [pin for pin in solution.remote_pins if pin.name in names]
+        installed = {name: each.version for name, each in solver.resolver.installed.items()}
+        self._jax = BuildJax(pins, solution.wheels, installed)
+        return self._jax

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
+from jaxci.cell.venvs import metadata
 from jaxci.cell.venvs.interpreters import Interpreter
 from jaxci.cell.venvs.request import Wheel
-from jaxci.system import BuildError, files
-from . import metadata
+from jaxci.system import BuildError, Journal, console, files
 
 # The wheels that jaxci has put there, by hash. It removes no others.
 _WRITTEN = ".jaxci-wheels"
@@ -43,7 +43,18 @@ def pick(folder: Path, name: str, interpreter: Interpreter) -> Wheel:
     return metadata.read(path, "prebuilt", sha256)
 
 
-def export(wheels: Sequence[Wheel], folder: Path) -> list[Path]:
+def export(wheels: Sequence[Wheel], folder: Path, journal: Journal) -> None:
+    if not wheels:
+        raise BuildError("this cell has no wheel to build", hint="Check `wheels` and JAXCI_*_FROM.")
+    with journal.step("write wheels") as step:
+        step.detail = f"{console.plural(len(wheels), 'wheel')} in {console.short_path(folder)}"
+        journal.action(f"put {step.detail}")
+        if not journal.dry_run:
+            for rival in _copy_in(wheels, folder):
+                journal.note(f"{rival.name} is there too, and is not from this run")
+
+
+def _copy_in(wheels: Sequence[Wheel], folder: Path) -> list[Path]:
     """Copies the wheels in, in place of those that earlier runs left for the same package and
     Python. Returns the rivals that stay, since someone else put them there."""
     files.make_ignored_folder(folder)

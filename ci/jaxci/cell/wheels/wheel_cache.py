@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from jaxci.cell.venvs import metadata
 from jaxci.cell.venvs.request import Wheel
 from jaxci.system import Cache
 from jaxci.system.cache import Entry
-from . import metadata
 
 
 def build_once(

@@ -9,10 +9,10 @@ from packaging.version import InvalidVersion, Version
 
 from jaxci.cell import provision
 from jaxci.cell.context import Context
+from jaxci.cell.dependencies import jax_set
 from jaxci.cell.sources import git, git_commands, line_ends, repositories
 from jaxci.cell.venvs.request import Request
 from jaxci.cell.venvs.resolver import Resolver
-from jaxci.cell.wheels import jax_set
 from jaxci.config.projects import discovery, requirements
 from jaxci.results.record import Record
 from jaxci.system import JaxciError, NoSolutionError, RecordError, SourceError, files

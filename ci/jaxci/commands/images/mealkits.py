@@ -8,10 +8,10 @@ from pathlib import PurePosixPath
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from jaxci.cell.dependencies.jax_set import JaxPackage
 from jaxci.cell.sources import repositories
 from jaxci.cell.sources.packages import PINNED, PinnedSources, Source
 from jaxci.cell.venvs.request import Wheel, as_lines, name_in, with_extras
-from jaxci.cell.wheels.jax_set import JaxPackage
 from jaxci.results.record import SourceRecord
 from jaxci.system import Cache, ProjectError, Runner
 from .chain import Link

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 
+from jaxci.cell.dependencies.origins import from_settings
 from jaxci.cell.sources import packages, pinned_jax
-from jaxci.cell.wheels.origins import from_settings
 from jaxci.config import CellName, Project, Settings, declared
 from jaxci.config.backends.schema import BackendPackage
 from jaxci.config.projects import discovery

@@ -4,8 +4,8 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
+from jaxci.cell.dependencies.jax_set import nightly_index
 from jaxci.cell.venvs.request import with_extras
-from jaxci.cell.wheels.jax_set import nightly_index
 from jaxci.config import CellName, Project, Settings
 from jaxci.config.projects import discovery
 from jaxci.config.projects.project import static_name

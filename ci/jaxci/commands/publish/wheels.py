@@ -8,8 +8,8 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from jaxci.cell.venvs import metadata
 from jaxci.cell.venvs.request import Wheel, name_in
-from jaxci.cell.wheels import metadata
 from jaxci.commands.report import text
 from jaxci.commands.report.legs import Leg
 from jaxci.config import declared

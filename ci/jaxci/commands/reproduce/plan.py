@@ -7,8 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from jaxci.cell.dependencies import jax_set
 from jaxci.cell.spec import CellSpec
-from jaxci.cell.wheels import jax_set
 from jaxci.config import CellName, Project, Settings, declared
 from jaxci.config.settings import values
 from jaxci.results import record as records

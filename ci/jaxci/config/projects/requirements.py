@@ -19,6 +19,7 @@ _FILE_PATTERNS = (
     *("requirements/{}.txt", "requirements/requirements-{}.txt", "{}/requirements.txt"),
 )
 _INCLUDE = re.compile(r"(-r|--requirement|-c|--constraint)[\s=]*(\S.*)")
+_COMMENT = re.compile(r"(^|\s)#.*")
 _LOCAL = re.compile(
     r"(?:(?:-e|--editable)[\s=]*|[\w.-]+ *@ *)?(?:file:(?://)?|(?=[./]))([^\[]+)(?:\[(.*)\])?"
 )
@@ -98,6 +99,12 @@ def customary(project: Project, extras_offered: Collection[str]) -> list[str]:
     return list(dict.fromkeys([*lines, *(f"--group {name}" for name in by_default)]))
 
 
+def included(line: str) -> tuple[bool, str] | None:
+    """For a `-r` or `-c` line: whether it is for constraints, and the file that it names."""
+    found = _INCLUDE.fullmatch(_COMMENT.sub("", line).strip())
+    return ("-c" in found[1], found[2].strip("\"'")) if found else None
+
+
 def _add(
     found: TestRequirements,
     into: list[str],
@@ -107,7 +114,7 @@ def _add(
     depth: int,
 ) -> None:
     """Flattens includes, so that a change in any of them is a change of the resolver's input."""
-    for line in filter(None, (re.sub(r"(^|\s)#.*", "", line).strip() for line in lines)):
+    for line in filter(None, (_COMMENT.sub("", line).strip() for line in lines)):
         if line.startswith("--group "):
             name = canonicalize_name(line.split()[1])
             of_poetry = groups.of_poetry(project, name)
@@ -127,12 +134,12 @@ def _add(
                 into.append(path.as_uri() + (f"[{local[2]}]" if extras else ""))
         elif links := _LINKS.fullmatch(line):
             into.append(f"--find-links {(folder / links[1]).resolve().as_uri()}")
-        elif (include := _INCLUDE.fullmatch(line)) and "://" not in line:
-            path = folder / include[2].strip("\"'")
+        elif (include := included(line)) and "://" not in line:
+            is_constraints, path = include[0], folder / include[1]
             if depth >= _DEEPEST_INCLUDE:
                 raise ProjectError(f"{path}: requirement files include each other in a circle")
             text = files.read_text(path, ProjectError).replace("\\\n", " ")
-            target = found.constraints if "-c" in include[1] else into
+            target = found.constraints if is_constraints else into
             _add(found, target, text.splitlines(), project, path.parent, depth + 1)
         else:
             # One file's hashes would make the installer demand them of every other package.

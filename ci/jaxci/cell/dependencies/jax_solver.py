@@ -5,15 +5,18 @@ that it lacks is only a warning.
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from packaging.version import Version
 
 from jaxci.cell.sources import version_stamp
+from jaxci.cell.venvs import metadata
 from jaxci.cell.venvs.request import Pin, Request, Wheel, with_extras
-from jaxci.cell.venvs.resolver import Pins, Resolver
+from jaxci.cell.venvs.resolver import Pins, Resolver, sha256_of
+from jaxci.results.record import WheelRecord
 from jaxci.system import InstallError, NoSolutionError
-from . import consistency, metadata
+from . import consistency
 from .jax_set import JaxPackage
 
 # Each round steps back by one release or more.
@@ -40,50 +43,89 @@ class Solution:
     wheels: Sequence[Wheel]
     """The local wheels that were given, and those fetched apart from the user's index."""
 
+    @property
+    def remote_pins(self) -> list[Pin]:
+        local = {wheel.name for wheel in self.wheels}
+        return [pin for name, pin in self.pins.items() if name not in local]
 
-@dataclass
+    @property
+    def exact_requirements(self) -> list[str]:
+        return [pin.for_install for pin in self.remote_pins]
+
+
+@dataclass(frozen=True)
 class JaxSolver:
     cell: str
     members: Sequence[JaxPackage]
     resolver: Resolver
+    preferred: Pins = field(default_factory=dict)
+
+    @property
+    def names(self) -> set[str]:
+        return {member.name for member in self.members}
+
+    def resolve(self, request: Request) -> Pins:
+        return self.resolver.resolve(replace(request, preferred=[*self.preferred.values()]))
+
+    def without_preferences(self, names: Collection[str]) -> "JaxSolver":
+        kept = {name: pin for name, pin in self.preferred.items() if name not in names}
+        return replace(self, preferred=kept)
 
     def solve(self, wanted: Wanted) -> Solution:
+        # A locked JAX gives way where the backend has no plugin for it.
+        if self.names & self.preferred.keys():
+            with suppress(NoSolutionError):
+                return self._fitting(wanted)
+            return self.without_preferences(self.names).solve(wanted)
         try:
-            return self._despite_preferences(wanted)
+            return self._fitting(wanted)
         except NoSolutionError as error:
-            names = {member.name for member in self.members}
-            of_set = [wheel for wheel in wanted.wheels if wheel.name in names]
-            if wanted.request != Wanted().request or len(of_set) < len(wanted.wheels):
-                pins = self.solve(Wanted(of_set)).pins
-                is_released = "jaxlib" in pins and "jaxlib" not in self.resolver.installed
-                newest = f" Its newest complete set has {pins['jaxlib']}." if is_released else ""
-                raise NoSolutionError(
-                    f"the project's requirements cannot be met together with JAX for {self.cell}",
-                    hint=f"See the conflict above.{newest} {self._how_to_choose()}",
-                    output=error.output,
-                ) from None
-            if self.resolver.installed:
-                raise NoSolutionError(
-                    f"the installed JAX does not suit {self.cell}",
-                    hint=self._how_to_choose(),
-                    output=error.output or error.message,
-                ) from None
-            needed = [m.requirement for m in self.members if m.name not in {w.name for w in of_set}]
-            beside = "".join(f" for {wheel.name} {wheel.version}" for wheel in of_set)
-            if as_of := self.resolver.installer.as_of:
-                beside += f", as of {as_of[:10]}"
-            raise NoSolutionError(
-                f"{self.cell} has no complete set of wheels: {', '.join(needed)}{beside}",
-                hint="They may not be published for this Python, platform or JAX release. Try "
-                "another cell or JAXCI_JAX_VERSION, or bring the wheels as `prebuilt`.",
+            raise self._explained(error, wanted) from None
+
+    def wheel_records(self, solution: Solution) -> list[WheelRecord]:
+        """Of the local wheels, and of the rest of the JAX set."""
+        records = {wheel.name: wheel.record for wheel in solution.wheels}
+        for member in self.members:
+            if member.name not in records and (pin := solution.pins.get(member.name)):
+                origin = "installed" if pin.name in self.resolver.installed else "release"
+                filename, sha256 = pin.wheel.filename if pin.wheel else "", sha256_of(pin.wheel)
+                records[pin.name] = WheelRecord(pin.name, pin.version, origin, sha256, filename)
+        return list(records.values())
+
+    def _explained(self, error: NoSolutionError, wanted: Wanted) -> NoSolutionError:
+        of_set = [wheel for wheel in wanted.wheels if wheel.name in self.names]
+        if wanted.request != Wanted().request or len(of_set) < len(wanted.wheels):
+            pins = self.solve(Wanted(of_set)).pins
+            is_released = "jaxlib" in pins and "jaxlib" not in self.resolver.installed
+            newest = f" Its newest complete set has {pins['jaxlib']}." if is_released else ""
+            return NoSolutionError(
+                f"the project's requirements cannot be met together with JAX for {self.cell}",
+                hint=f"See the conflict above.{newest} {self._how_to_choose()}",
+                output=error.output,
+            )
+        if self.resolver.installed:
+            return NoSolutionError(
+                f"the installed JAX does not suit {self.cell}",
+                hint=self._how_to_choose(),
                 output=error.output or error.message,
-            ) from None
+            )
+        local = {wheel.name for wheel in of_set}
+        needed = [member.requirement for member in self.members if member.name not in local]
+        beside = "".join(f" for {wheel.name} {wheel.version}" for wheel in of_set)
+        if as_of := self.resolver.installer.as_of:
+            beside += f", as of {as_of[:10]}"
+        return NoSolutionError(
+            f"{self.cell} has no complete set of wheels: {', '.join(needed)}{beside}",
+            hint="They may not be published for this Python, platform or JAX release. Try "
+            "another cell or JAXCI_JAX_VERSION, or bring the wheels as `prebuilt`.",
+            output=error.output or error.message,
+        )
 
     def require_wheels(self, limits: Sequence[str]) -> None:
         """Fails at once if the JAX that the project allows is not published for this Python."""
         request = Request(["jaxlib", "jax", *limits], only_binary=["jaxlib"], for_project=True)
         try:
-            self.resolver.resolve(request)
+            self.resolve(request)
         except NoSolutionError as error:
             python, allowed = self.resolver.installer.interpreter.name, ", ".join(limits) or "jax"
             raise NoSolutionError(
@@ -97,16 +139,6 @@ class JaxSolver:
             versions = ", ".join(f"{name} {package.version}" for name, package in installed.items())
             return f"These are installed, and stay as they are: {versions}."
         return "JAXCI_JAX_VERSION chooses a release."
-
-    def _despite_preferences(self, wanted: Wanted) -> Solution:
-        """A locked JAX gives way where the backend has no plugin for it."""
-        try:
-            return self._fitting(wanted)
-        except NoSolutionError:
-            given_up = [self.resolver.preferred.pop(member.name, None) for member in self.members]
-            if not any(given_up):
-                raise
-        return self._fitting(wanted)
 
     def _fitting(self, wanted: Wanted) -> Solution:
         """Steps back past each plugin that is built for a later runtime than the cell's."""
@@ -146,9 +178,9 @@ class JaxSolver:
         tied = [name for name in ("jax", *followers) if name not in given]
         limits: dict[str, str] = {}
         # A local wheel of the set decides the release of the others.
-        if anchor := next((given[name] for name in followers if name in given), None):
-            base = Version(anchor.version).base_version
-            limits = dict.fromkeys(tied if anchor.sha256 else (), f"=={base}.*")
+        anchor = next((given[name] for name in followers if name in given), None)
+        if anchor and anchor.sha256:
+            limits = dict.fromkeys(tied, f"=={Version(anchor.version).base_version}.*")
         plugins = [name for name in tied if name not in ("jax", "jaxlib")] if unfit else []
         for _ in range(_ROUNDS):
             for name in plugins:
@@ -157,7 +189,7 @@ class JaxSolver:
             apart = [m for m in self.members if (m.index or m.prerelease) and m.name not in given]
             local = given | {m.name: self._fetch(m, limits.get(m.name, "")) for m in apart}
             bounds = [name + limit for name, limit in limits.items() if name not in local]
-            pins = self.resolver.resolve(self._request(local, wanted, bounds))
+            pins = self.resolve(self._request(local, wanted, bounds))
             versions = {name: pin.version for name, pin in pins.items()}
             versions |= {name: wheel.version for name, wheel in local.items()}
             releases = {name: Version(versions[name]).release for name in followers if pins}
@@ -200,7 +232,7 @@ class JaxSolver:
             prerelease=member.prerelease,
             valid_for=version_stamp.today() if member.prerelease else "",
         )
-        pin = self.resolver.resolve(request).get(member.name)
+        pin = self.resolve(request).get(member.name)
         if pin is None:
             return metadata.placeholder(self.resolver.cache.root, member.name, member.origin)
         return self._download(member, pin)

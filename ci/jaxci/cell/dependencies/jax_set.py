@@ -1,15 +1,19 @@
 """The JAX set of a cell: jax, jaxlib and the backend's packages, and where each comes from."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from jaxci.cell.venvs.request import with_extras
+from jaxci.cell.context import Context
+from jaxci.cell.venvs.installed import InstalledPackage, InstalledPython
+from jaxci.cell.venvs.interpreters import Interpreter
+from jaxci.cell.venvs.request import Pin, with_extras
 from jaxci.config import Backend, Project, Settings, declared
 from jaxci.config.backends.schema import BackendPackage
-from jaxci.system import ProjectError
+from jaxci.system import InstallError, ProjectError
 from .origins import Origins, from_settings
 
 # Earlier ones would get the newest jaxlib, and refuse to start with it.
@@ -47,16 +51,40 @@ def of_cell(
         jaxlib += f"<={version}" if Version(version) < FIRST_TO_REQUIRE_JAXLIB else ""
     # Such as libtpu, which is never built here.
     others_from = "installed" if plugin_from == "installed" else "release"
-    return [
+    members = [
         _member(BackendPackage(jax), jax_from, settings),
         _member(BackendPackage(jaxlib, follows_jaxlib=True), jaxlib_from, settings),
-        *(
-            _member(package, plugin_from if package.follows_jaxlib else others_from, settings)
-            for package in (
-                BackendPackage(p) if isinstance(p, str) else p for p in backend.packages
-            )
-        ),
     ]
+    for stated in backend.packages:
+        package = BackendPackage(stated) if isinstance(stated, str) else stated
+        origin = plugin_from if package.follows_jaxlib else others_from
+        members.append(_member(package, origin, settings))
+    return members
+
+
+def at_versions(members: Sequence[JaxPackage], pins: Mapping[str, Pin]) -> list[JaxPackage]:
+    exact = {name: f"=={pin.version}" for name, pin in pins.items() if not pin.direct}
+    return [replace(each, specifier=exact.get(each.name, each.specifier)) for each in members]
+
+
+def with_installed(
+    members: list[JaxPackage], interpreter: Interpreter, context: Context
+) -> tuple[list[JaxPackage], dict[str, InstalledPackage]]:
+    """The members under the names that they are installed by, and the packages to link to."""
+    others = [member.name for member in members if member.origin != "installed"]
+    if len(others) == len(members):
+        return members, {}
+    with context.journal.unless_dry_run(InstallError):
+        python, named = InstalledPython(interpreter, context.runner), []
+        for member in members:
+            name = member.name if member.name in others else python.name_like(member.name)
+            named.append(replace(member, name=name))
+        names = [member.name for member in named]
+        found = python.packages(names, others, context.cache)
+        said = ", ".join(f"{name} {found[name].version}" for name in names if name in found)
+        context.journal.note(f"using the {said} of {interpreter.found_at}")
+        return named, found
+    return members, {}
 
 
 def _member(package: BackendPackage, origin: str, settings: Settings) -> JaxPackage:

@@ -15,9 +15,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.tags import Tag
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
-from jaxci.cell.venvs.interpreters import Interpreter
-from jaxci.cell.venvs.request import Wheel
 from jaxci.system import BuildError, files
+from .interpreters import Interpreter
+from .request import Wheel
 
 _SHARED_LIBRARY = re.compile(r"\.so(\.\d+)*$")
 
@@ -89,12 +89,15 @@ def is_native(path: Path) -> bool:
     return False
 
 
+def parse_record(content: bytes) -> dict[str, str]:
+    """The hash of each file that a RECORD lists."""
+    return {row[0]: row[1] for row in csv.reader(content.decode().splitlines()) if row}
+
+
 def verify_record(path: Path) -> None:
     with opened(path) as archive:
         record = dist_info_member(archive, "RECORD")
-        listed = {
-            row[0]: row[1] for row in csv.reader(archive.read(record).decode().splitlines()) if row
-        }
+        listed = parse_record(archive.read(record))
         present = [name for name in archive.namelist() if not name.endswith("/")]
         if len(set(present)) != len(present):
             raise ValueError("it holds a file twice")

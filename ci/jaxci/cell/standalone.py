@@ -5,13 +5,13 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from jaxci.cell.context import Context
-from jaxci.cell.wheels.collector import LocalWheels
-from jaxci.cell.wheels.provider import WheelProvider
 from jaxci.config import Settings, declared
 from jaxci.results.record import Claims
 from jaxci.system import BuildError, Command
-from . import guest_files
+from .context import Context
+from .installation import LocalWheels
+from .provision import Provision
+from .testing import guest_files
 
 _IMPORT = "import importlib, sys; [*map(importlib.import_module, sys.argv[1:])]"
 _NO_DEVICE = {"JAX_PLATFORMS": "cpu", "TPU_SKIP_MDS_QUERY": "1"}
@@ -22,14 +22,14 @@ def is_wanted(settings: Settings) -> bool:
     return settings[declared.PACKAGING] or settings[declared.ARTIFACT_TYPE] == "release"
 
 
-def check(provider: WheelProvider, found: LocalWheels, context: Context) -> Claims:
+def check(stages: Provision, found: LocalWheels, context: Context) -> Claims:
     """A plugin is left out: JAX loads it, and nobody imports it."""
-    plugins = provider.jax_set - {"jax"}
+    plugins = stages.solver.names - {"jax"}
     proved = []
-    for wheel in [w for w in found.wheels if w.name in found.own and w.name not in plugins]:
+    for wheel in (each for each in found.own_wheels if each.name not in plugins):
         with (
             context.journal.step(f"import {wheel.name}") as step,
-            provider.alone(found, wheel) as (venv, env),
+            stages.alone(found, wheel) as (venv, env),
             context.cache.scratch("import") as empty,
         ):
             roots = [] if context.runner.dry_run else guest_files.import_roots(venv, [wheel.name])
