@@ -39,7 +39,7 @@ LAYOUTS = {
     "namespace": ("space.demo", "space/demo", "tests"),
     "in a namespace's package": ("space.demo", "space/demo", "space/demo/tests"),
 }
-MODES = ("prepend", pytest.param("append", marks=pytest.mark.slow), "importlib")
+MODES = ("prepend", "append", "importlib")
 HOOKS = {
     "jaxtyping": ["--jaxtyping-packages=demo,beartype.beartype"],
     "typeguard": ["--typeguard-packages=demo"],
@@ -83,9 +83,7 @@ def test_tests_and_doctests(both, layout, mode):
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize(
-    "layout", ["beside the code", pytest.param("flat", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("layout", ["beside the code", "flat"])
 @pytest.mark.parametrize("hook", HOOKS)
 def test_a_type_checker_hooks_the_wheel(both, hook, layout, mode):
     folder = lay_out(both.project, layout)

@@ -64,7 +64,7 @@ def test_a_private_package_stays_private_and_is_checked(project, private, kind):
     assert "mismatch" in project.run(TEST).failed().output.lower()
 
 
-@pytest.mark.parametrize("installer", ["uv", pytest.param("virtualenv", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("installer", ["uv", "virtualenv"])
 def test_an_explicit_index_with_a_login(project, private, installer):
     index = f'index = [{{ name = "own", url = "{private.url}", explicit = true }}]'
     project.configure(f'[tool.uv]\n{index}\nsources.{NAME}.index = "own"')

@@ -59,7 +59,7 @@ def test_the_plugin_must_fit_the_machines_rocm(project, machine, index, is_vendo
 
 @pytest.mark.parametrize(
     ("installer", "ending"),
-    [("uv", "flat"), ("uv", "flat/"), pytest.param("virtualenv", "flat/", marks=pytest.mark.slow)],
+    [("uv", "flat"), ("uv", "flat/"), ("virtualenv", "flat/")],
 )
 def test_a_flat_listing_is_an_index_whatever_its_url(project, index, installer, ending):
     make_wheel(index.folder, "libtpu", "0.0.2.dev20260101")

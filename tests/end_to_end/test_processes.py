@@ -51,7 +51,7 @@ def test_a_test_passes_only_if_it_passes_in_all(joined):
     [
         ("os._exit(3)", "crashed", 600),
         ("time.sleep(600)", "timed_out", 15),
-        pytest.param("assert 0", "failed", 600, marks=pytest.mark.slow),
+        ("assert 0", "failed", 600),
     ],
 )
 def test_one_that_drops_out_is_named_and_ends_the_other(joined, code, outcome, limit):

@@ -48,7 +48,6 @@ def each_of(section):
             released,
             name,
             id=f"{commit}-{name}",
-            marks=[pytest.mark.slow] * (name in released["slow"]),
         )
         for commit, released in RELEASES.items()
         for name in released[section]

@@ -125,7 +125,7 @@ def test_the_oldest_jax_is_kept_against_newer_packages(unnamed, tmp_path):
     assert versions(run, "jax", "six") == [OLDER_JAX, "1.14.0"]
 
 
-@pytest.mark.parametrize("installer", ["uv", pytest.param("virtualenv", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("installer", ["uv", "virtualenv"])
 def test_as_of_a_day(unnamed, installer):
     run = unnamed.run(TEST, JAXCI_AS_OF="2025-06-01", JAXCI_INSTALLER=installer).passed()
     assert versions(run, "jax", "jaxlib") == ["0.6.1", "0.6.1"]

@@ -23,7 +23,7 @@ from support.running import (
 )
 from support.wheels import make_wheel
 
-INSTALLERS = ["uv", pytest.param("virtualenv", marks=pytest.mark.slow)]
+INSTALLERS = ["uv", "virtualenv"]
 PART = {"pyproject.toml": PYPROJECT.replace("demo", "part"), "part.py": "VALUE = 1\n"}
 USES_PART = {"tests/test_demo.py": "import demo, part\ndef test_part(): assert part.VALUE == 1"}
 

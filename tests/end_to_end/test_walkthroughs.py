@@ -21,7 +21,7 @@ from support import JAX, REPOSITORY, machines
 from support.running import SETUPTOOLS, TEST, Workspace, clean_environment, commit_all, git, write
 from support.wheels import published, unpack
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("walkthroughs")]
+pytestmark = pytest.mark.xdist_group("walkthroughs")
 
 
 class Reader:

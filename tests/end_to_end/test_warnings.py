@@ -23,11 +23,9 @@ TESTS = """\
     ("session", "args"),
     [
         (TEST, ""),
-        pytest.param(TEST, "-n2 --cov=demo", marks=pytest.mark.slow),
-        pytest.param(
-            TEST, "--changed", marks=[pytest.mark.slow, pytest.mark.xdist_group("changed")]
-        ),
-        pytest.param(f"check-{PYTHON}-cpu", "", marks=pytest.mark.slow),
+        (TEST, "-n2 --cov=demo"),
+        pytest.param(TEST, "--changed", marks=pytest.mark.xdist_group("changed")),
+        (f"check-{PYTHON}-cpu", ""),
     ],
 )
 def test_a_cell_passes_where_warnings_are_errors(project, requirement, session, args):
