@@ -67,7 +67,7 @@ def _compare(
         return (git.ask(runner, home, *argv) or "").split("\n")[:-1]
 
     before = verdict.of_records(earlier, leave_out=[top]).legs
-    if not any(leg.run for leg in before):
+    if not any(leg.path for leg in before):
         # The first nightly has none before it.
         console.warn(f"{earlier} holds no record, so there is nothing to compare with")
         return None

@@ -13,9 +13,9 @@ Seconds = Annotated[float, Meta(ge=-MAX_SECONDS, le=MAX_SECONDS)]
 Count = Annotated[int, Meta(ge=0, le=1 << 53)]
 StepNumber = Annotated[int, Meta(ge=-(1 << 63), le=(1 << 63) - 1)]
 
-
 CaseOutcome = Literal["passed", "failed", "skipped", "crashed", "timed_out"]
 OUTCOMES: tuple[CaseOutcome, ...] = ("passed", "failed", "skipped", "crashed", "timed_out")
+BAD = ("failed", "crashed", "timed_out")
 
 
 class Case(msgspec.Struct, omit_defaults=True, gc=False):
@@ -40,7 +40,11 @@ class Case(msgspec.Struct, omit_defaults=True, gc=False):
 
     @property
     def is_bad(self) -> bool:
-        return self.outcome not in ("passed", "skipped")
+        return self.outcome in BAD
+
+    @property
+    def outcome_in_words(self) -> str:
+        return self.outcome.replace("_", " ")
 
     @property
     def is_flaky(self) -> bool:

@@ -59,13 +59,14 @@ def of_report(content: bytes, folder: Path, root: Path) -> Coverage:
 def combined(parts: Iterable[Coverage | None]) -> Coverage | None:
     """What any of them has covered. None if none has a file."""
     merged: dict[str, FileCoverage] = {}
-    for name, part in (item for each in parts if each for item in each.files.items()):
-        whole = merged.setdefault(name, FileCoverage())
-        whole.executed_lines |= part.executed_lines
-        whole.executed_branches |= part.executed_branches
-        whole.missing_lines = (whole.missing_lines | part.missing_lines) - whole.executed_lines
-        branches = whole.missing_branches | part.missing_branches
-        whole.missing_branches = branches - whole.executed_branches
+    for each in filter(None, parts):
+        for name, part in each.files.items():
+            whole = merged.setdefault(name, FileCoverage())
+            whole.executed_lines |= part.executed_lines
+            whole.executed_branches |= part.executed_branches
+            whole.missing_lines = (whole.missing_lines | part.missing_lines) - whole.executed_lines
+            branches = whole.missing_branches | part.missing_branches
+            whole.missing_branches = branches - whole.executed_branches
     return Coverage(dict(sorted(merged.items()))) if merged else None
 
 

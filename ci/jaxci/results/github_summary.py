@@ -46,7 +46,7 @@ def _annotate(level: str, record: Record, case: Case, message: str) -> None:
 def _said(case: Case) -> str:
     if case.outcome == "failed":
         return case.message or "failed"
-    return f"{case.outcome.replace('_', ' ')}: {case.message}"
+    return f"{case.outcome_in_words}: {case.message}"
 
 
 def _place(case: Case, project: Path) -> tuple[str, int]:
@@ -74,7 +74,7 @@ def _line_of(names: list[str], source: str) -> int:
 
 def _summary(record: Record, error: JaxciError | None, repeat: str) -> Iterator[str]:
     name = record.settings.get("JAXCI_LEG", {}).get("value") or record.session
-    yield f"### {_mark(record.outcome)} {github.text(name)}: {record.outcome}"
+    yield f"### {mark(record.outcome == 'passed')} {github.text(name)}: {record.outcome}"
     if any(record.tests.values()):
         yield f"{cases.in_words(record.tests)}, in {console.duration(record.seconds)}."
     if error:
@@ -86,13 +86,11 @@ def _summary(record: Record, error: JaxciError | None, repeat: str) -> Iterator[
     if repeat:
         yield github.block(repeat)
     if record.steps:
-        rows = [
-            f"| {_mark(step.outcome)} {github.text(step.name)} "
-            f"| {'cached' if step.cached else console.duration(step.seconds)} "
-            f"| {github.text(step.detail)} |"
-            for step in record.steps
-        ]
-        yield "\n".join(["| step | time | |", "| --- | ---: | --- |", *rows])
+        rows = ["| step | time | |", "| --- | ---: | --- |"]
+        for step in record.steps:
+            title = f"{mark(step.outcome == 'passed')} {github.text(step.name)}"
+            rows.append(f"| {title} | {step.timing} | {github.text(step.detail)} |")
+        yield "\n".join(rows)
     for case in record.failures[:_MAX_SHOWN]:
         output = case.output[-_OUTPUT_OF_EACH:] or case.message
         yield github.folded(f"{case.id}: {_said(case)}"[:300], output)
@@ -104,5 +102,5 @@ def _summary(record: Record, error: JaxciError | None, repeat: str) -> Iterator[
         yield "\n".join(f"- {github.text(remark)}" for remark in remarks)
 
 
-def _mark(outcome: str) -> str:
-    return "✅" if outcome == "passed" else "❌"
+def mark(passed: bool) -> str:
+    return "✅" if passed else "❌"

@@ -32,6 +32,10 @@ class Totals(NamedTuple):
         seconds = sum(case.seconds for case in results)
         return cls(len(results), counts["failed"], errors, counts["skipped"], seconds)
 
+    @property
+    def is_red(self) -> bool:
+        return bool(self.failures or self.errors)
+
     def tag(self, element: str, name: str) -> str:
         return (
             f'<{element} name="{_escape(name)}" tests="{self.tests}" failures="{self.failures}" '

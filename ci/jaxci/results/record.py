@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct, field
 
-from jaxci.system import RecordError, files, tables
+from jaxci.system import RecordError, console, files, tables
 from jaxci.system.journal import Outcome
 from jaxci.system.redaction import redact, without_logins
 from . import cases
@@ -80,6 +80,10 @@ class StepRecord(Struct):
     cached: bool
     offset: Seconds = 0.0
     detail: str = ""
+
+    @property
+    def timing(self) -> str:
+        return "cached" if self.cached else console.duration(self.seconds)
 
 
 class WheelRecord(Struct):

@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from jaxci.system import JaxciError, Journal, TestsFailedError, console, files, from_os_error
 from jaxci.system.locks import Lock
@@ -136,18 +137,20 @@ def _replace_last_record(run: Recorder, folder: Path) -> None:
 
 
 def _save(run: Recorder, folder: Path, error: JaxciError | None) -> None:
-    made, results = run.record, list(run.cases.values())
+    made = run.record
+    results = list(run.cases.values())
     made.seconds = round(time.monotonic() - run.began, 3)
-    made.error = {"message": error.message, "hint": error.hint} if error else None
-    if error and made.error and error.output:
-        made.error["output"] = error.output
+    made.error = None
+    if error:
+        made.error = {"message": error.message, "hint": error.hint}
+        if error.output:
+            made.error["output"] = error.output
     made.tests = cases.count(results)
     made.carried_over = dict(Counter(case.carried_from for case in results if case.carried_from))
     made.flaky = [case for case in results if case.is_flaky]
-    made.failures = [
-        case if index < _FAILURES_WITH_OUTPUT else msgspec.structs.replace(case, output="")
-        for index, case in enumerate(case for case in results if case.is_bad)
-    ]
+    bad = [case for case in results if case.is_bad]
+    without_output = [replace(case, output="") for case in bad[_FAILURES_WITH_OUTPUT:]]
+    made.failures = bad[:_FAILURES_WITH_OUTPUT] + without_output
     made.notes = run.journal.notes
     made.steps = _steps(run)
     if error and not made.failures:
@@ -177,7 +180,7 @@ def _save_adopted(run: Recorder, inner: Record, folder: Path) -> JaxciError | No
         setattr(made, name, getattr(inner, name))
     made.seconds = round(time.monotonic() - run.began, 3)
     lead = max(made.seconds - inner.seconds, 0)
-    later = [msgspec.structs.replace(s, offset=round(s.offset + lead, 3)) for s in inner.steps]
+    later = [replace(step, offset=round(step.offset + lead, 3)) for step in inner.steps]
     made.steps = [*_steps(run), *later]
     made.notes = [*run.journal.notes, *inner.notes]
     record.write(made, folder / RECORD)
@@ -191,8 +194,12 @@ def error_of(made: Record) -> JaxciError | None:
 
 
 def _steps(run: Recorder) -> list[StepRecord]:
-    steps = [(s, round(s.seconds, 3), round(s.began - run.began, 3)) for s in run.journal.steps]
-    return [StepRecord(s.name, s.outcome, took, s.cached, at, s.detail) for s, took, at in steps]
+    steps = []
+    for step in run.journal.steps:
+        seconds = round(step.seconds, 3)
+        offset = round(step.began - run.began, 3)
+        steps.append(StepRecord(step.name, step.outcome, seconds, step.cached, offset, step.detail))
+    return steps
 
 
 def runs_in(artifacts: Path) -> list[Path]:

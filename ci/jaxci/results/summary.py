@@ -1,13 +1,16 @@
 """The end of a run on the terminal: what went wrong, and where the rest is."""
 
 import shlex
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from jaxci.system import JaxciError, console, github
-from jaxci.system.console import as_typed
 from . import cases, github_summary
 from .cases import Case
 from .record import Record
+
+T = TypeVar("T")
 
 _SHOWN_IN_FULL = 3
 _LINES_OF_EACH = 40
@@ -24,55 +27,69 @@ def show(record: Record, error: JaxciError | None, log: Path) -> None:
             console.say(f"    {line}".rstrip())
     if record.failures:
         console.say()
-    for case in record.failures[:_NAMED]:
-        label = console.paint(f"{case.outcome.replace('_', ' ') + ':':<8}", "red")
-        console.say(f"{label} {case.id} ({cases.headline(case.message)[:160]}){_second_try(case)}")
-    if len(record.failures) > _NAMED:
-        console.say(f"         and {len(record.failures) - _NAMED:,} more")
+    say_first(record.failures, _failure)
     for case in record.flaky[:_NAMED]:
-        tries = f"passed on try {len(case.earlier) + 1}, after: {case.earlier[0].message}"
-        if case.earlier[-1].with_cache:
-            tries = f"passed without the compilation cache; with it: {case.earlier[-1].message}"
-        console.say(
-            f"{console.paint('flaky:  ', 'yellow')} {case.id} ({cases.headline(tries)[:160]})"
-        )
+        console.say(_flaky(case))
     if record.carried_over:
         console.say(f"carried: {carried_in_words(record)}")
     if record.unproved and not error:
-        for label, claims in (("proved:  ", record.proved), ("unproved:", record.unproved)):
-            for claim in claims:
-                console.say(f"{label:<9} {claim}")
+        for claim in record.proved:
+            console.say(f"proved:   {claim}")
+        for claim in record.unproved:
+            console.say(f"unproved: {claim}")
     if error:
         console.show_error(error)
     console.say(f"log:     {console.short_path(log)}")
-    if repeat := _repeat(record, log.with_name("record.json")):
+    repeat = ""
+    # A run without sources stopped before it had anything to replay.
+    if record.outcome != "passed" and record.job in _REPLAYED and record.sources:
+        repeat = command("reproduce", log.with_name("record.json"))
         console.say(f"repeat:  {repeat}")
     if github.is_on():
         github_summary.show(record, error, repeat)
 
 
+def say_first(items: Sequence[T], in_words: Callable[[T], str]) -> None:
+    """Shows as many as a reader takes in, and counts the rest."""
+    for item in items[:_NAMED]:
+        console.say(in_words(item))
+    if len(items) > _NAMED:
+        console.say(f"         and {len(items) - _NAMED:,} more")
+
+
+def label(word: str, colour: str) -> str:
+    return console.paint(f"{word}:".ljust(8), colour)
+
+
+def command(session: str, record: Path) -> str:
+    """What to type, in the current folder, to run that session on a record."""
+    path = console.short_path(record.absolute())
+    argument = f"./{path}" if path.startswith("-") else path
+    return console.as_typed(f"nox -s {session} -- ") + shlex.quote(argument)
+
+
 def carried_in_words(record: Record) -> str:
-    runs, tests = (
-        sorted(record.carried_over),
-        console.plural(sum(record.carried_over.values()), "test"),
-    )
+    runs = sorted(record.carried_over)
+    tests = console.plural(sum(record.carried_over.values()), "test")
     if len(runs) == 1:
         return f"{tests} from the run of {runs[0]}"
     return f"{tests} from {len(runs)} runs, the oldest of {runs[0]}"
 
 
-def _second_try(case: Case) -> str:
+def _failure(case: Case) -> str:
+    line = f"{label(case.outcome_in_words, 'red')} {case.id} ({cases.headline(case.message)[:160]})"
     if case.passes_alone:
-        return "; it passes by itself"
-    was_cached = any(earlier.with_cache for earlier in case.earlier)
-    return ", also when run again without the compilation cache" if was_cached else ""
+        return f"{line}; it passes by itself"
+    if any(earlier.with_cache for earlier in case.earlier):
+        return f"{line}, also when run again without the compilation cache"
+    return line
 
 
-def _repeat(record: Record, path: Path) -> str:
-    """Nothing for a run that stopped before it had anything to replay."""
-    if record.outcome == "passed" or record.job not in _REPLAYED or not record.sources:
-        return ""
-    return as_typed("nox -s reproduce -- ") + shlex.quote(console.short_path(path))
+def _flaky(case: Case) -> str:
+    tries = f"passed on try {len(case.earlier) + 1}, after: {case.earlier[0].message}"
+    if case.earlier[-1].with_cache:
+        tries = f"passed without the compilation cache; with it: {case.earlier[-1].message}"
+    return f"{label('flaky', 'yellow')} {case.id} ({cases.headline(tries)[:160]})"
 
 
 def _abridged(lines: list[str]) -> list[str]:

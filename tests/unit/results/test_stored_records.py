@@ -32,7 +32,7 @@ def test_it_is_reported_however_it_was_saved(tmp_path, encoding):
     text = (STORED / "record-1.json").read_text().replace("\n", "\r\n")
     (tmp_path / "record.json").write_bytes(text.encode(encoding))
     [leg] = verdict.of_records(tmp_path).legs
-    assert (leg.name, leg.state, leg.tests["crashed"]) == ("cpu", "failed", 1)
+    assert (leg.name, leg.state, leg.record.tests["crashed"]) == ("cpu", "failed", 1)
 
 
 @pytest.mark.parametrize(

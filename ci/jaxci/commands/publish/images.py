@@ -8,7 +8,7 @@ from datetime import date
 
 from jaxci.commands.report.legs import Leg
 from jaxci.config import declared
-from jaxci.results.record import ImageRecord
+from jaxci.results.record import ImageRecord, WheelRecord
 from jaxci.system import PublishError
 from . import wheels
 
@@ -40,9 +40,10 @@ class ReleaseImage:
 
 def choose(legs: Sequence[Leg], prefix: str | None) -> list[ReleaseImage]:
     """The images to publish under `prefix`. Without one, their names are only for show."""
-    built = [(leg, image) for leg in legs if leg.job == "images" for image in leg.record.images]
+    built = [(leg, image) for leg in _builders(legs) for image in leg.record.images]
     backends = sorted({image.backend for _, image in built})
-    prefix = (prefix or (f"REGISTRY/{_BACKEND}" if len(backends) > 1 else "REGISTRY")).rstrip("/")
+    placeholder = f"REGISTRY/{_BACKEND}" if len(backends) > 1 else "REGISTRY"
+    prefix = (prefix or placeholder).rstrip("/")
     if len(backends) > 1 and _BACKEND not in prefix:
         raise PublishError(
             f"the images for {' and '.join(backends)} would have the same names in {prefix}",
@@ -67,12 +68,12 @@ def choose(legs: Sequence[Leg], prefix: str | None) -> list[ReleaseImage]:
 def day_of(legs: Sequence[Leg]) -> date | None:
     """When the images were built, so that a rerun after midnight writes the same tags."""
     days = []
-    for run in (leg.run for leg in legs if leg.run and leg.job == "images"):
+    for leg in _builders(legs):
         with suppress(ValueError):
-            if given := run.setting(declared.BUILD_DATE.name):
+            if given := leg.setting(declared.BUILD_DATE.name):
                 days.append(date.fromisoformat(given))
-            elif run.started:
-                days.append(run.started.date())
+            elif leg.started:
+                days.append(leg.started.date())
     return min(days, default=None)
 
 
@@ -106,21 +107,27 @@ def _require_tested_after_building(legs: Sequence[Leg]) -> None:
 
 
 def _require_built_wheels(legs: Sequence[Leg]) -> None:
-    """An image's wheel may be for another Python than the released one, and not another build."""
     built = [wheel for leg in legs for wheel in wheels.made_by(leg)]
-    for leg in (leg for leg in legs if leg.job == "images"):
-        for held in (
-            wheel for wheel in leg.record.wheels if wheel.origin in ("source", "prebuilt")
-        ):
-            versions = {wheel.version for wheel in built if wheel.name == held.name}
-            hashes = {wheel.sha256 for wheel in built if wheel.filename == held.filename}
-            if (versions and held.version not in versions) or (
-                hashes and held.sha256 not in hashes
-            ):
+    for leg in _builders(legs):
+        for held in leg.record.wheels:
+            if held.origin in ("source", "prebuilt") and _is_another_build(held, built):
                 raise PublishError(
                     f"the images of {leg.name} hold a {held.filename} that no `build` leg made",
                     hint="Run `images` again after the build, on its wheels as `prebuilt`.",
                 )
+
+
+def _is_another_build(held: WheelRecord, built: Sequence[WheelRecord]) -> bool:
+    """An image's wheel may be for another Python than the released one, and not another build."""
+    versions = {wheel.version for wheel in built if wheel.name == held.name}
+    if versions and held.version not in versions:
+        return True
+    hashes = {wheel.sha256 for wheel in built if wheel.filename == held.filename}
+    return bool(hashes) and held.sha256 not in hashes
+
+
+def _builders(legs: Sequence[Leg]) -> list[Leg]:
+    return [leg for leg in legs if leg.job == "images"]
 
 
 def _digest(reference: str) -> str:

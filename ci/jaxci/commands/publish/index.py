@@ -80,7 +80,9 @@ class Index:
         paths = [glob.escape(str(path.absolute())) for path in wheels]
         argv = ["publish", "--no-progress", "--publish-url", self.url, *options, *paths]
         # uv takes neither a named index beside a URL, nor a token beside a password.
-        unwanted = ["UV_PUBLISH_INDEX", *([_TOKEN] if _PASSWORD in self.private else [])]
+        unwanted = ["UV_PUBLISH_INDEX"]
+        if _PASSWORD in self.private:
+            unwanted.append(_TOKEN)
         # A workflow's secret that is not set arrives empty, and uv would send it.
         environ = {**self.runner.environ, **self.private}
         unwanted += [name for name in (_USER, _PASSWORD, _TOKEN, _LISTING) if not environ.get(name)]
@@ -104,7 +106,8 @@ def check_versions(url: str | None, wheels: Sequence[Wheel]) -> None:
 
 def at(url: str, home: Path, runner: Runner) -> Index:
     uv = find_uv(runner.environ)
-    parts, environ, private = urlsplit(url), runner.environ, {}
+    parts = urlsplit(url)
+    private = {}
     if parts.username:
         private[_USER] = unquote(parts.username)
     if parts.password:
@@ -114,8 +117,8 @@ def at(url: str, home: Path, runner: Runner) -> Index:
     upload_path = f"{path.removesuffix('/simple')}/" if path.endswith("/simple") else parts.path
     host = parts.netloc.rpartition("@")[2]
     # Warehouse lists its files on another host, and accepts the same file twice anyway.
-    if not environ.get(_LISTING) and not path.endswith("/legacy"):
-        login = _login({**environ, **private}, has_password=_PASSWORD in private)
+    if not runner.environ.get(_LISTING) and not path.endswith("/legacy"):
+        login = _login({**runner.environ, **private}, has_password=_PASSWORD in private)
         private[_LISTING] = f"{parts.scheme}://{login}{host}{upload_path.rstrip('/')}/simple/"
     redact.add_environment(private)
     return Index(uv, f"{parts.scheme}://{host}{upload_path}", home, runner, private)

@@ -60,7 +60,8 @@ class Registry:
     def tag(self, image: ReleaseImage, tag: str, wanted: Digests) -> None:
         with self.runner.journal.step("tag") as step:
             held = self._held(tag)
-            step.cached, step.detail = held == wanted, f"{tag} ({image.architectures})"
+            step.cached = held == wanted
+            step.detail = f"{tag} ({image.architectures})"
             if step.cached:
                 return
             if held is not None and tag != image.moving:
@@ -74,11 +75,12 @@ class Registry:
 
     def later_release(self, image: ReleaseImage, day: date) -> str:
         """The dated tag of one, if there is one: yesterday's job can be run again after today's."""
+        if self._held(image.moving) is None:
+            return ""
         # Tomorrow has begun in some time zones.
         last = (datetime.now(UTC).date() - day).days + 1
         days = (day + timedelta(ahead) for ahead in range(1, min(last, _DAYS_AHEAD) + 1))
-        tags = map(image.dated, days if self._held(image.moving) is not None else ())
-        return next((tag for tag in tags if self._held(tag) is not None), "")
+        return next((tag for tag in map(image.dated, days) if self._held(tag) is not None), "")
 
     def _held(self, tag: str) -> Digests | None:
         """Registries deny a repository that does not exist yet, so no refusal is an error here."""

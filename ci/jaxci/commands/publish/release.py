@@ -40,7 +40,8 @@ def plan(verdict: Verdict, top: Path, settings: Settings) -> ReleasePlan:
             f"nothing is published, since {text.some(carried)} carried tests over",
             hint="Run those legs without --changed, or with `--env release`.",
         )
-    url, prefix = settings[declared.PUBLISH_INDEX], settings[declared.PUBLISH_REGISTRY]
+    url = settings[declared.PUBLISH_INDEX]
+    prefix = settings[declared.PUBLISH_REGISTRY]
     if (url or prefix) and not verdict.has_matrix:
         raise PublishError(
             "nothing is published without --expect, since a missing leg could not be seen",
@@ -56,7 +57,8 @@ def plan(verdict: Verdict, top: Path, settings: Settings) -> ReleasePlan:
         prefix,
     )
     if made.has_target and not ((url and made.wheels) or (prefix and made.images)):
-        kinds = (["a wheel built from sources"] if url else []) + (["an image"] if prefix else [])
+        targets = {"a wheel built from sources": url, "an image": prefix}
+        kinds = [kind for kind, target in targets.items() if target]
         raise PublishError(
             f"there is nothing to publish: no record names {' or '.join(kinds)}",
             hint="Wheels come from the records of `build` sessions, and images from `images`.",
@@ -82,12 +84,12 @@ def show(plan: ReleasePlan) -> None:
         console.say(f"  {image.dated(plan.day)}, and last {image.moving}")
         for architecture, source in sorted(image.sources.items()):
             console.say(f"    {text.first_line(architecture)}  {source}")
-    for target, found, kind in (
-        (plan.index, plan.wheels, "wheel built from sources"),
-        (plan.registry, plan.images, "image"),
-    ):
-        if target and not found:
-            console.warn(f"no record names any {kind}, so nothing goes to {target}")
+    if plan.index and not plan.wheels:
+        console.warn(
+            f"no record names any wheel built from sources, so nothing goes to {plan.index}"
+        )
+    if plan.registry and not plan.images:
+        console.warn(f"no record names any image, so nothing goes to {plan.registry}")
 
 
 def publish(plan: ReleasePlan, home: Path, settings: Settings, runner: Runner) -> None:
@@ -121,8 +123,10 @@ def publish(plan: ReleasePlan, home: Path, settings: Settings, runner: Runner) -
             published.append(image.moving)
 
     counts = f"{console.plural(len(paths), 'wheel')} and {console.plural(len(chosen), 'image')}"
-    console.say(f"{'Would publish' if runner.dry_run else 'Published'} {counts}.")
-    if not runner.dry_run:
+    if runner.dry_run:
+        console.say(f"Would publish {counts}.")
+    else:
+        console.say(f"Published {counts}.")
         listed = "".join(f"\n- {github.text(name)}" for name in published)
         github.add_summary(f"## Published {counts}\n{listed}")
 

@@ -34,15 +34,14 @@ def choose(legs: Sequence[Leg], folders: Sequence[Path]) -> list[Upload]:
             built[wheel.filename].setdefault(wheel.sha256, leg)
         for wheel in leg.record.wheels if leg.runs_tests or leg.metrics else ():
             tested[wheel.filename][wheel.sha256].append(leg)
-    present = defaultdict(list)
-    for path in (path for folder in folders for path in sorted(folder.glob("**/*.whl"))):
-        present[path.name].append(path)
+    present = [path for folder in folders for path in sorted(folder.glob("**/*.whl"))]
     uploads = []
     for name in sorted(built):
         sha256 = _which(name, built[name], tested[name])
-        path = _find(name, sha256, present[name], folders)
-        found, maker = metadata.read(path, "source", sha256), built[name][sha256]
-        is_nightly = maker.run and maker.run.setting(declared.ARTIFACT_TYPE.name) == "nightly"
+        path = _find(name, sha256, [path for path in present if path.name == name], folders)
+        found = metadata.read(path, "source", sha256)
+        maker = built[name][sha256]
+        is_nightly = maker.setting(declared.ARTIFACT_TYPE.name) == "nightly"
         if is_nightly and not Version(found.version).is_prerelease:
             raise PublishError(
                 f"{name} is a nightly, and would use up the version of a release",
@@ -57,7 +56,8 @@ def made_by(leg: Leg) -> Iterator[WheelRecord]:
     # A wheel that was built from a downloaded sdist is still someone else's release.
     others = {source.name for source in leg.record.sources if source.kind == "sdist"}
     # A plugin's repository builds jax only to test on.
-    others |= {"jax"} if leg.record.project.get("kind") == profiles.ROCM_JAX.kind else set()
+    if leg.record.project.get("kind") == profiles.ROCM_JAX.kind:
+        others.add("jax")
     for wheel in leg.record.wheels if leg.job == "build" else ():
         if wheel.origin == "source" and wheel.name not in others:
             yield wheel
@@ -84,7 +84,7 @@ def _which(name: str, built: dict[str, Leg], tested: dict[str, list[Leg]]) -> st
 
 
 def _recipe(leg: Leg) -> str:
-    asked = {**leg.run.variant, "session": leg.backend} if leg.run else {}
+    asked = {**leg.variant, "session": leg.backend}
     return files.digest([asked, sorted(source.digest for source in leg.record.sources)])
 
 

@@ -11,14 +11,18 @@ from .verdict import Verdict
 
 Badge = dict[str, int | str]
 FILE = re.compile(r"badges/\w[\w.-]*\.json")
+_GREEN = "brightgreen"
 
 
 def overall(label: str, verdict: Verdict) -> Badge:
     """The badge of a whole verdict. Yellow is a failure in which something has passed."""
     passed = len(verdict.legs) - len(verdict.bad)
-    colour = "yellow" if passed and verdict.has_tested and not verdict.errors else "red"
-    message = " | ".join([f"{passed}/{len(verdict.legs)} jobs", *_scores(verdict)])
-    return _badge(label, message, "brightgreen" if verdict.passed else colour)
+    colour = "red"
+    if verdict.passed:
+        colour = _GREEN
+    elif passed and verdict.has_tested and not verdict.errors:
+        colour = "yellow"
+    return _badge(label, [f"{passed}/{len(verdict.legs)} jobs", *_scores(verdict)], colour)
 
 
 def in_detail(verdict: Verdict) -> dict[str, Badge]:
@@ -26,11 +30,12 @@ def in_detail(verdict: Verdict) -> dict[str, Badge]:
     found = {leg.name: _of_leg(leg) for leg in verdict.legs if leg.record.session}
     tested = (leg.backend for leg in verdict.legs if leg.runs_tests or leg.job == "perf")
     for backend in dict.fromkeys(filter(None, tested)):
-        # A leg whose backend is not known might be this one's.
+        # A bad leg whose backend is not known might be this one's.
         own = [leg for leg in verdict.legs if leg.backend == backend or not _is_elsewhere(leg)]
         found[backend] = overall(backend, Verdict(own, verdict.problems))
     named: dict[str, Badge] = {}
-    for name, badge in sorted(found.items(), key=lambda pair: pair[1]["color"] != "brightgreen"):
+    # Of two names that give one file's, the green one does not win.
+    for name, badge in sorted(found.items(), key=lambda pair: pair[1]["color"] != _GREEN):
         stem = re.sub(r"[^\w.]+", "-", name, flags=re.ASCII).strip(".-")[:200]
         named[f"badges/{stem or 'leg'}.json"] = badge
     return named
@@ -38,13 +43,13 @@ def in_detail(verdict: Verdict) -> dict[str, Badge]:
 
 def sitrep(report: Report, markdown: str) -> dict[str, object]:
     verdict = report.verdict
-    badge, tests = overall(report.project, verdict), verdict.tests
+    badge = overall(report.project, verdict)
     return {
         "outcome": "passed" if verdict.passed else "failed",
         "summary": text.first_line(f"{report.project}: {verdict.headline}; {report.counts}"),
         "total_tests": _ran(verdict),
-        "passed_tests": tests["passed"],
-        "failed_tests": _ran(verdict) - tests["passed"],
+        "passed_tests": verdict.tests["passed"],
+        "failed_tests": _ran(verdict) - verdict.tests["passed"],
         "badge_label": badge["label"],
         "badge_color": badge["color"],
         "badge_message": badge["message"],
@@ -54,7 +59,7 @@ def sitrep(report: Report, markdown: str) -> dict[str, object]:
                 "session": leg.record.session,
                 "state": leg.state,
                 "detail": text.visible(leg.detail),
-                "record": console.short_path(leg.run.path.absolute()) if leg.run else None,
+                "record": console.short_path(leg.path.absolute()) if leg.path else None,
             }
             for leg in verdict.legs
         ],
@@ -68,11 +73,11 @@ def _is_elsewhere(leg: Leg) -> bool:
 
 
 def _of_leg(leg: Leg) -> Badge:
-    message = "pass" if leg.passed else "fail"
+    parts = ["pass" if leg.passed else "fail"]
     alone = Verdict([leg])
     if leg.state in ("passed", "failed") and (_ran(alone) or leg.metrics):
-        message = " | ".join(_scores(alone))
-    return _badge(leg.name, message, "brightgreen" if leg.passed else "red")
+        parts = list(_scores(alone))
+    return _badge(leg.name, parts, _GREEN if leg.passed else "red")
 
 
 def _scores(verdict: Verdict) -> Iterator[str]:
@@ -81,12 +86,12 @@ def _scores(verdict: Verdict) -> Iterator[str]:
     elif not verdict.metrics:
         yield "no tests"
     if verdict.metrics:
-        yield f"{sum(metric.passed for metric in verdict.metrics)}/{len(verdict.metrics)} metrics"
+        yield f"{verdict.metrics_passed}/{len(verdict.metrics)} metrics"
 
 
 def _ran(verdict: Verdict) -> int:
     return sum(verdict.tests.values()) - verdict.tests["skipped"]
 
 
-def _badge(label: str, message: str, colour: str) -> Badge:
-    return {"schemaVersion": 1, "label": label, "message": message, "color": colour}
+def _badge(label: str, parts: list[str], colour: str) -> Badge:
+    return {"schemaVersion": 1, "label": label, "message": " | ".join(parts), "color": colour}

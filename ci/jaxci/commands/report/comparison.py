@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 from jaxci.results import links
 from jaxci.results.record import Record
@@ -16,15 +16,15 @@ _KINDS = ("source", "image", "python", "devices", "package")
 _COMMIT = re.compile(r"[0-9a-f]{40,64}")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Change:
     kind: str
     name: str
     before: str
     after: str
     """Either is empty for a thing that was added or removed."""
-    legs: list[Leg] = field(default_factory=list)
-    commits: list[str] = field(default_factory=list)
+    legs: Sequence[Leg]
+    commits: Sequence[str] = ()
     link: str = ""
 
 
@@ -37,14 +37,18 @@ class Comparison:
     fixed: Mapping[str, Sequence[Leg]]
     changes: Sequence[Change]
 
-    def failed_before(self, leg: Leg, test: str) -> bool | None:
-        if test in self.failed.get(leg, ()):
-            return True
-        return False if leg in self.complete else None
+    def age(self, test: str, legs: Sequence[Leg]) -> str:
+        """Of a test that fails in these legs: `new`, `old`, or empty where nothing can tell."""
+        failed_before = [leg for leg in legs if test in self.failed.get(leg, ())]
+        if any(leg in self.complete and leg not in failed_before for leg in legs):
+            return "new"
+        return "old" if failed_before else ""
 
 
 def compare(now: Sequence[Leg], before: Sequence[Leg], log: Log) -> Comparison:
-    pairs = {leg: then for leg in now if leg.run and (then := _counterpart(leg, before))}
+    now = [leg for leg in now if leg.path]
+    before = [leg for leg in before if leg.path]
+    pairs = {leg: then for leg in now if (then := _counterpart(leg, before))}
     whole_before = {leg: _whole(then, before) for leg, then in pairs.items()}
     failed = {leg: _failures(whole) for leg, whole in whole_before.items()}
     complete = {leg for leg, whole in whole_before.items() if _ran_to_end(whole)}
@@ -59,30 +63,21 @@ def compare(now: Sequence[Leg], before: Sequence[Leg], log: Log) -> Comparison:
 
 def _counterpart(leg: Leg, before: Sequence[Leg]) -> Leg | None:
     """The leg of that name. Without one, as after a change in the number of shards, its like."""
-    ran = {then: then.run for then in before if then.run and then.job == leg.job}
-    named = (then for then in ran if then.name == leg.name)
-    alike = (
-        then
-        for then, run in ran.items()
-        if leg.run and run.family == leg.run.family and _devices(then) == _devices(leg)
-    )
-    return next(named, None) or next(alike, None)
+    same_job = [then for then in before if then.job == leg.job]
+    named = [then for then in same_job if then.name == leg.name]
+    alike = [then for then in same_job if _likeness(then) == _likeness(leg)]
+    return next(iter(named + alike), None)
 
 
-def _devices(leg: Leg) -> set[str]:
-    return {device.kind for device in leg.record.devices}
+def _likeness(leg: Leg) -> object:
+    return leg.variant_key, {device.kind for device in leg.record.devices}
 
 
 def _whole(leg: Leg, among: Sequence[Leg]) -> list[Leg]:
     """It and the other shards of its suite, since a test moves between them from day to day."""
-    if not leg.shard or not leg.run:
+    if not leg.shard:
         return [leg]
-    return [
-        other
-        for other in among
-        if other.shard and other.run and other.run.family == leg.run.family
-        if _devices(other) == _devices(leg)
-    ]
+    return [other for other in among if other.shard and _likeness(other) == _likeness(leg)]
 
 
 def _failures(legs: Sequence[Leg]) -> frozenset[str]:
@@ -98,21 +93,16 @@ def _ran_to_end(whole: Sequence[Leg]) -> bool:
 
 
 def _changes(pairs: Mapping[Leg, Leg], log: Log) -> list[Change]:
-    found: dict[tuple[str, str, str, str], Change] = {}
+    found: dict[tuple[str, str, str, str], list[Leg]] = defaultdict(list)
     for leg, then in pairs.items():
         old, new = dict(_facts(then.record)), dict(_facts(leg.record))
         # A run that stopped early has no packages, which is not to have lost them all.
         kinds = {kind for kind, _ in old} & {kind for kind, _ in new}
-        for key in (key for key in {**old, **new} if key[0] in kinds):
-            if old.get(key) != new.get(key):
-                what = (*key, old.get(key, ""), new.get(key, ""))
-                found.setdefault(what, Change(*what)).legs.append(leg)
-    for change in found.values():
-        if change.kind == "source":
-            _trace(change, log)
-        elif change.kind == "package" and change.before and change.after:
-            change.link = links.between_releases(change.name, change.before, change.after)
-    return sorted(found.values(), key=lambda change: (_KINDS.index(change.kind), change.name))
+        for key in old | new:
+            if key[0] in kinds and old.get(key) != new.get(key):
+                found[(*key, old.get(key, ""), new.get(key, ""))].append(leg)
+    changes = [_traced(Change(*what, legs), log) for what, legs in found.items()]
+    return sorted(changes, key=lambda change: (_KINDS.index(change.kind), change.name))
 
 
 def _facts(record: Record) -> Iterator[tuple[tuple[str, str], str]]:
@@ -132,14 +122,22 @@ def _facts(record: Record) -> Iterator[tuple[tuple[str, str], str]]:
         yield ("package", name), version
 
 
-def _trace(change: Change, log: Log) -> None:
-    ends = [end.partition(" ")[0] for end in (change.before, change.after)]
-    if ends[0] != ends[1] and all(map(_COMMIT.fullmatch, ends)):
-        change.commits = log(*ends)
+def _traced(change: Change, log: Log) -> Change:
+    """The change with what lies between its ends, as far as that can be found."""
+    if change.kind == "package":
+        return replace(
+            change, link=links.between_releases(change.name, change.before, change.after)
+        )
+    if change.kind != "source":
+        return change
+    old, new = (end.partition(" ")[0] for end in (change.before, change.after))
+    if old != new and _COMMIT.fullmatch(old) and _COMMIT.fullmatch(new):
         record = change.legs[0].record
         own = record.checkout.url if record.checkout else ""
-        urls = (source.url or own for source in record.sources if source.name == change.name)
-        change.link = links.between_commits(next(urls, ""), *ends)
-    change.before, change.after = (
-        _COMMIT.sub(lambda commit: commit[0][:10], end) for end in (change.before, change.after)
-    )
+        url = next(source.url or own for source in record.sources if source.name == change.name)
+        change = replace(change, commits=log(old, new), link=links.between_commits(url, old, new))
+    return replace(change, before=_abbreviated(change.before), after=_abbreviated(change.after))
+
+
+def _abbreviated(text: str) -> str:
+    return _COMMIT.sub(lambda commit: commit[0][:10], text)

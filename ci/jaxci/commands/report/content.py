@@ -36,14 +36,13 @@ class Report:
 
     @property
     def counts(self) -> str:
-        words, metrics = f"tests: {cases.in_words(self.verdict.tests)}", self.verdict.metrics
-        if not any(self.verdict.tests.values()):
-            words = "no tests"
+        tests, metrics = self.verdict.tests, self.verdict.metrics
+        words = f"tests: {cases.in_words(tests)}" if any(tests.values()) else "no tests"
         if self.flaky:
             words += f"; {len(self.flaky):,} flaky"
         if metrics:
-            within = sum(metric.passed for metric in metrics)
-            words += f"; {within:,} of {console.plural(len(metrics), 'metric')} within the gate"
+            total = console.plural(len(metrics), "metric")
+            words += f"; {self.verdict.metrics_passed:,} of {total} within the gate"
         if self.coverage:
             words += f"; {self.coverage.percent} covered"
         return words
@@ -54,11 +53,10 @@ class Report:
         if not self.comparison:
             return ""
         ages = [finding.age for finding in self.failures]
-        parts = [console.plural(ages.count("new"), "new failure")]
-        for count, words in (
-            (ages.count("old"), "failed before too"),
-            (ages.count(""), "with no earlier result"),
-            (len(self.comparison.fixed), "no longer failing"),
-        ):
-            parts += [f"{count:,} {words}"] if count else []
-        return ", ".join(parts)
+        others = {
+            "failed before too": ages.count("old"),
+            "with no earlier result": ages.count(""),
+            "no longer failing": len(self.comparison.fixed),
+        }
+        parts = [f"{count:,} {words}" for words, count in others.items() if count]
+        return ", ".join([console.plural(ages.count("new"), "new failure"), *parts])

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from jaxci.results import coverage
-from jaxci.results.coverage import Coverage, FileCoverage
+from jaxci.results.coverage import FileCoverage
 from jaxci.system import files
 from . import text
 from .legs import Leg
@@ -33,18 +33,15 @@ class CoverageTable:
 
 
 def of_legs(legs: Sequence[Leg]) -> CoverageTable | None:
-    parts = {
-        leg: leg.run.coverage for leg in legs if leg.run and isinstance(leg.run.coverage, Coverage)
-    }
-    whole = coverage.combined(parts.values())
-    return CoverageTable(whole.files, [*parts]) if whole else None
+    whole = coverage.combined(leg.coverage for leg in legs)
+    return CoverageTable(whole.files, [leg for leg in legs if leg.coverage]) if whole else None
 
 
 def percent(*parts: FileCoverage) -> str:
     """Of lines and branches together, as coverage.py counts. Only all of them is 100%."""
-    covered, total = sum(part.covered for part in parts), sum(part.total for part in parts)
-    share = 100 * covered / total if total else 100
-    return f"{min(share, 99.9) if covered < total else share:.1f}%"
+    covered = sum(part.covered for part in parts)
+    total = sum(part.total for part in parts)
+    return f"{min(100 * covered / total, 99.9):.1f}%" if covered < total else "100.0%"
 
 
 def missing(file: FileCoverage) -> str:
@@ -52,11 +49,9 @@ def missing(file: FileCoverage) -> str:
     statements = sorted(file.executed_lines | file.missing_lines)
     runs = [[*run] for lacks, run in groupby(statements, file.missing_lines.__contains__) if lacks]
     parts = [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs]
-    parts += [
-        f"{start}→{end if end > 0 else 'exit'}"
-        for start, end in sorted(file.missing_branches)
-        if file.missing_lines.isdisjoint((start, end))
-    ]
+    for start, end in sorted(file.missing_branches):
+        if file.missing_lines.isdisjoint((start, end)):
+            parts.append(f"{start}→{end if end > 0 else 'exit'}")
     return ", ".join(parts)
 
 

@@ -7,9 +7,11 @@ from pathlib import Path
 import msgspec
 
 from jaxci.config import declared
+from jaxci.config.projects.project import NO_SUITE
 from jaxci.config.settings.values import masked
 from jaxci.system import RecordError, files
-from .runs import Run, spelling
+from . import legs
+from .runs import Run, normalized, parse_shard
 
 _HINT = '`nox -s matrix` prints one: {"include": [{"session": "test-3.12-cpu"}, ...]}.'
 
@@ -30,11 +32,14 @@ class ExpectedRow(msgspec.Struct, eq=False):
 
     def is_met_by(self, run: Run) -> bool:
         # `images` and `perf` name their records after what they ran, and so does a bare `test`.
-        suite, session = run.suite_name, run.record.session
+        session = run.record.session
+        suite = run.setting(declared.SUITE.name)
+        if suite == NO_SUITE:
+            suite = ""
         if self.session not in (session, session.removesuffix(f"-{suite}"), run.job):
             return False
         if self.leg:
-            return run.leg == self.leg
+            return run.given_name == self.leg
         if suite and self.session != session and not self.setting(declared.SUITE.name):
             return False
         return all(_has(run, name, self.setting(name)) for name in self.settings or ())
@@ -54,8 +59,8 @@ def read(path: Path) -> list[ExpectedRow]:
     return rows
 
 
-def unmet(rows: Sequence[ExpectedRow], runs: Sequence[Run]) -> list[ExpectedRow]:
-    """The rows that no run meets. A run meets one row only."""
+def missing_legs(rows: Sequence[ExpectedRow], runs: Sequence[Run]) -> list[legs.Leg]:
+    """A leg for each row that no run meets. A run meets one row only."""
     distinct = {
         files.digest([row.session, row.leg or [row.name, row.settings]]): row for row in rows
     }
@@ -74,12 +79,25 @@ def unmet(rows: Sequence[ExpectedRow], runs: Sequence[Run]) -> list[ExpectedRow]
 
     exacting_first = sorted(candidates, key=lambda row: (not row.leg, -len(row.settings or ())))
     left = {row for row in exacting_first if not seat(row, set())}
-    return [row for row in candidates if row in left]
+    return [_missing(row, runs) for row in candidates if row in left]
+
+
+def _missing(row: ExpectedRow, runs: Sequence[Run]) -> legs.Leg:
+    reason = "the matrix expects it, and it left no record"
+    unnamed = [run for run in runs if not run.given_name]
+    if row.settings and not row.leg:
+        reason += " with " + " ".join(f"{name}={row.setting(name)}" for name in row.settings)
+    elif row.leg and any(row.session in (run.record.session, run.job) for run in unnamed):
+        reason += f" with {declared.LEG.name}={row.leg}"
+    shard = parse_shard(row.setting(declared.SHARD.name))
+    name = row.leg or row.name or legs.with_shard(row.session, shard)
+    return legs.missing(name, reason, row.session, row.backend or "", shard)
 
 
 def _has(run: Run, name: str, wanted: str) -> bool:
-    name = declared.ALIASES[name].name if name in declared.ALIASES else name
-    setting, found = declared.SETTINGS.get(name), run.setting(name)
+    setting = declared.ALIASES.get(name) or declared.SETTINGS.get(name)
+    name = setting.name if setting else name
+    found = run.setting(name)
     if not wanted or (setting and setting.secret):
         return True
     if not setting:
@@ -88,4 +106,4 @@ def _has(run: Run, name: str, wanted: str) -> bool:
     if setting.kind.is_path:
         tail = os.path.normpath(wanted).lstrip("./~")
         return not tail or found.endswith(f"/{tail}")
-    return spelling(name, found or setting.default) == spelling(name, masked(name, wanted))
+    return normalized(name, found or setting.default) == normalized(name, masked(name, wanted))

@@ -1,31 +1,31 @@
 """The tests worth a look, over all legs: those that failed, the flaky ones and the slowest."""
 
 import heapq
-import shlex
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
+from jaxci.results import summary
 from jaxci.results.cases import Case
-from jaxci.system import console
-from jaxci.system.console import as_typed
 from . import suites, text
 from .comparison import Comparison
 from .legs import Leg
-from .runs import Run
+from .runs import grouped
 
-Age = Literal["new", "", "old"]
-"""Empty where no earlier run can tell."""
+_AGES = ("new", "", "old")
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Finding:
     """One test, in every leg that it went wrong in."""
 
     id: str
-    places: list[tuple[Leg, Case]] = field(default_factory=list)
-    age: Age = ""
+    places: Sequence[tuple[Leg, Case]]
+    age: str = ""
+
+    @property
+    def legs(self) -> list[Leg]:
+        return [leg for leg, _ in self.places]
 
     @property
     def example(self) -> tuple[Leg, Case]:
@@ -34,7 +34,7 @@ class Finding:
     @property
     def cause(self) -> str:
         case = self.example[1]
-        return text.first_line(case.message) or case.outcome.replace("_", " ")
+        return text.first_line(case.message) or case.outcome_in_words
 
     @property
     def title(self) -> str:
@@ -42,23 +42,20 @@ class Finding:
 
     @property
     def where(self) -> str:
-        return text.some([leg.name for leg, _ in self.places])
+        return text.some([leg.name for leg in self.legs])
 
 
 def failures(legs: Sequence[Leg], comparison: Comparison | None) -> list[Finding]:
     """The failed tests: new ones first, and then those that fail in the most legs."""
     found = _gather((case.id, leg, case) for leg in legs for case in leg.record.failures)
     if comparison:
-        for finding in found:
-            before = [comparison.failed_before(leg, finding.id) for leg, _ in finding.places]
-            finding.age = "new" if False in before else "old" if True in before else ""
-    return sorted(found, key=lambda f: (("new", "", "old").index(f.age), -len(f.places), f.id))
+        found = [replace(each, age=comparison.age(each.id, each.legs)) for each in found]
+    return sorted(found, key=lambda finding: _AGES.index(finding.age))
 
 
 def flaky(legs: Sequence[Leg]) -> list[Finding]:
     """The flaky tests, each with its failed try, which can be an earlier attempt of the job."""
-    found = _gather((id, leg, case) for leg in legs for id, case in _first_tries(leg).items())
-    return sorted(found, key=lambda finding: (-len(finding.places), finding.id))
+    return _gather((id, leg, case) for leg in legs for id, case in _first_tries(leg).items())
 
 
 def causes(failed: Sequence[Finding]) -> list[tuple[str, int]]:
@@ -70,13 +67,12 @@ def causes(failed: Sequence[Finding]) -> list[tuple[str, int]]:
 def representative(failed: Sequence[Finding], limit: int) -> list[Finding]:
     """The failures to show in full: one of each message before a second of any."""
     seen: Counter[str] = Counter()
-    turns = []
+    turns = {}
     for finding in failed:
         seen[finding.cause] += 1
-        turns.append(seen[finding.cause])
-    return [
-        failed[n] for n in sorted(heapq.nsmallest(limit, range(len(failed)), turns.__getitem__))
-    ]
+        turns[finding] = seen[finding.cause]
+    chosen = set(heapq.nsmallest(limit, failed, turns.__getitem__))
+    return [finding for finding in failed if finding in chosen]
 
 
 def slowest(legs: Sequence[Leg]) -> list[tuple[float, str, Leg]]:
@@ -91,21 +87,15 @@ def slowest(legs: Sequence[Leg]) -> list[tuple[float, str, Leg]]:
 
 def repeat(leg: Leg) -> str:
     """The command that replays it, from the folder where the report was made."""
-    if not leg.run or not leg.python:
+    if not leg.path or not leg.python:
         return ""
-    flags = " --failed" if leg.record.failures else ""
-    return as_typed("nox -s reproduce -- ") + _record_of(leg.run) + flags
+    return summary.command("reproduce", leg.path) + (" --failed" if leg.record.failures else "")
 
 
 def bisect(leg: Leg) -> str:
     """The command that looks for the cause of its failure."""
     is_red = leg.record.outcome in ("failed", "error") and (leg.python or leg.job == "perf")
-    return as_typed("nox -s bisect -- ") + _record_of(leg.run) if leg.run and is_red else ""
-
-
-def _record_of(run: Run) -> str:
-    path = console.short_path(run.path.absolute())
-    return shlex.quote(f"./{path}" if path.startswith("-") else path)
+    return summary.command("bisect", leg.path) if leg.path and is_red else ""
 
 
 def _first_tries(leg: Leg) -> dict[str, Case]:
@@ -115,8 +105,8 @@ def _first_tries(leg: Leg) -> dict[str, Case]:
     return wrong
 
 
-def _gather(places: Iterator[tuple[str, Leg, Case]]) -> list[Finding]:
-    by_id = defaultdict(list)
-    for name, leg, case in places:
-        by_id[name].append((leg, case))
-    return [Finding(name, found) for name, found in by_id.items()]
+def _gather(results: Iterable[tuple[str, Leg, Case]]) -> list[Finding]:
+    """Those of the most legs come first."""
+    by_id = grouped(results, lambda result: result[0])
+    found = [Finding(id, [(leg, case) for _, leg, case in own]) for id, own in by_id.items()]
+    return sorted(found, key=lambda finding: (-len(finding.places), finding.id))

@@ -1,7 +1,6 @@
 """Arranges the legs for the page: in a grid of Pythons by backends, and along a timeline."""
 
 import re
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,6 +8,7 @@ from datetime import datetime
 from jaxci.config.backends import registry
 from jaxci.results.record import StepRecord
 from .legs import Leg
+from .runs import grouped
 from .verdict import natural
 
 _STEP_KINDS = {
@@ -25,48 +25,37 @@ class Grid:
     pythons: list[str]
     backends: list[str]
     cells: Mapping[tuple[str, str], list[Leg]]
-    others: list[Leg]
-    """The legs that are no cell, such as images."""
-
-
-@dataclass(frozen=True)
-class Bar:
-    step: StepRecord
-    kind: str
-    left: float
-    width: float
-
-
-@dataclass(frozen=True)
-class Lane:
-    leg: Leg
-    left: float
-    width: float
-    bars: list[Bar]
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """Places are in percent of its length."""
-
-    lanes: list[Lane]
-    ticks: list[tuple[float, str]]
+    leads: Mapping[Leg, float]
+    """The seconds before each leg's start."""
     start: datetime | None
-    """None where each lane begins at its own start."""
+    """None where each leg is shown from its own start."""
     seconds: float
+
+    def percent(self, seconds: float) -> float:
+        return round(100 * max(seconds, 0) / self.seconds, 2)
+
+    @property
+    def lanes(self) -> list[tuple[Leg, float]]:
+        """Legs that started at about the same time keep their order."""
+        return sorted(self.leads.items(), key=lambda lane: self.percent(lane[1]) // 10)
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        gap = next((gap for gap in _TICKS if self.seconds / gap <= 6), int(self.seconds / 6))
+        times = range(0, int(self.seconds * 0.93) + 1, gap)
+        return [(self.percent(seconds), _clock(seconds)) for seconds in times]
 
 
 def grid(legs: Sequence[Leg]) -> Grid:
-    cells = defaultdict(list)
-    for leg in (leg for leg in legs if leg.python):
-        cells[leg.python, leg.backend].append(leg)
-    order = [*registry.BUNDLED, *sorted(backend for _, backend in cells)]
-    return Grid(
-        sorted({python for python, _ in cells}, key=natural),
-        sorted({backend for _, backend in cells}, key=order.index),
-        dict(cells),
-        [leg for leg in legs if not leg.python],
-    )
+    cells = grouped((leg for leg in legs if leg.python), lambda leg: (leg.python, leg.backend))
+    backends = {backend for _, backend in cells}
+    order = [*registry.BUNDLED, *sorted(backends)]
+    pythons = sorted({python for python, _ in cells}, key=natural)
+    return Grid(pythons, sorted(backends, key=order.index), cells)
 
 
 def label_in_cell(leg: Leg) -> str:
@@ -78,50 +67,29 @@ def label_in_cell(leg: Leg) -> str:
 
 
 def timeline(legs: Sequence[Leg]) -> Timeline | None:
-    ran = {leg: leg.run.started for leg in legs if leg.run and leg.record.steps}
-    lengths = {leg: _length(leg) for leg in ran}
-    if not any(lengths.values()):
+    ran = [leg for leg in legs if leg.record.steps]
+    longest = max(map(elapsed, ran), default=0)
+    if not longest:
         return None
-    first = min(filter(None, ran.values()), default=None)
-    leads = {
-        leg: (when - first).total_seconds() if when and first else 0 for leg, when in ran.items()
-    }
-    # After a job that was run again the next day, no step would be wide enough to see.
-    if not all(ran.values()) or max(leads.values()) > 8 * max(lengths.values()):
-        first, leads = None, dict.fromkeys(ran, 0)
-    span = max(leads[leg] + lengths[leg] for leg in ran)
-
-    def percent(seconds: float) -> float:
-        return round(100 * max(seconds, 0) / span, 2)
-
-    lanes = [
-        Lane(
-            leg,
-            percent(leads[leg]),
-            percent(lengths[leg]),
-            # A step inside another is drawn over it.
-            [
-                Bar(step, _kind(step), percent(leads[leg] + step.offset), percent(step.seconds))
-                for step in sorted(leg.record.steps, key=lambda step: -step.seconds)
-            ],
-        )
-        for leg in sorted(ran, key=lambda leg: percent(leads[leg]) // 10)
-    ]
-    gap = next((gap for gap in _TICKS if span / gap <= 6), int(span / 6))
-    ticks = [(percent(at), _clock(at)) for at in range(0, int(span * 0.93) + 1, gap)]
-    return Timeline(lanes, ticks, first, span)
+    starts = {leg: leg.started for leg in ran if leg.started}
+    if len(starts) == len(ran):
+        first = min(starts.values())
+        leads = {leg: (when - first).total_seconds() for leg, when in starts.items()}
+        # After a job that was run again the next day, no step would be wide enough to see.
+        if max(leads.values()) <= 8 * longest:
+            return Timeline(leads, first, max(lead + elapsed(leg) for leg, lead in leads.items()))
+    return Timeline(dict.fromkeys(ran, 0), None, longest)
 
 
-def _length(leg: Leg) -> float:
+def elapsed(leg: Leg) -> float:
     return max(0, leg.record.seconds, *(step.offset + step.seconds for step in leg.record.steps))
 
 
-def _kind(step: StepRecord) -> str:
+def step_kind(step: StepRecord) -> str:
     if step.outcome != "passed":
         return "failed"
-    return next(
-        (kind for kind, words in _STEP_KINDS.items() if re.match(words, step.name)), "other"
-    )
+    kinds = (kind for kind, words in _STEP_KINDS.items() if re.match(words, step.name))
+    return next(kinds, "other")
 
 
 def _clock(seconds: int) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from jaxci.results.github_summary import mark
 from jaxci.system import console, github
 from . import findings, text
 from .comparison import Comparison
@@ -20,8 +21,8 @@ def render(report: Report) -> str:
 
 def _blocks(report: Report) -> Iterator[str]:
     verdict = report.verdict
-    mark = "✅ Passed" if verdict.passed else "❌ Failed"
-    yield f"## {mark}: {_text(verdict.headline)}"
+    outcome = "Passed" if verdict.passed else "Failed"
+    yield f"## {mark(verdict.passed)} {outcome}: {_text(verdict.headline)}"
     yield _text(f"{report.counts[0].upper()}{report.counts[1:]}.")
     for error in verdict.errors:
         yield f"> **Error:** {_text(error.message)}. {_text(error.hint)}"
@@ -33,9 +34,8 @@ def _blocks(report: Report) -> Iterator[str]:
     yield from _failures(report)
     if report.flaky:
         yield "### Flaky tests"
-        yield _table(
-            ["Test", "Where", "First try"], ([f.id, f.where, f.cause] for f in report.flaky)
-        )
+        rows = ([finding.id, finding.where, finding.cause] for finding in report.flaky)
+        yield _table(["Test", "Where", "First try"], rows)
     if verdict.metrics:
         yield "### Performance"
         yield _table(["Leg", "Metric", "Value", "Baseline", "Gate"], _metrics(verdict.legs), _LEGS)
@@ -44,15 +44,12 @@ def _blocks(report: Report) -> Iterator[str]:
 
 
 def _legs(legs: Sequence[Leg]) -> str:
-    rows = (
-        [
-            f"{'✅' if leg.passed else '❌'} {leg.name}",
-            leg.state + (f" on attempt {len(leg.earlier) + 1}" if leg.earlier else ""),
-            leg.detail,
-            console.duration(leg.record.seconds) if leg.run else "",
-        ]
-        for leg in legs
-    )
+    rows = []
+    for leg in legs:
+        attempt = f" on attempt {len(leg.earlier) + 1}" if leg.earlier else ""
+        rows.append(
+            [f"{mark(leg.passed)} {leg.name}", leg.state + attempt, leg.detail, leg.duration]
+        )
     return _table(["Leg", "Result", "Detail", "Time"], rows, _LEGS)
 
 
@@ -75,7 +72,7 @@ def _failures(report: Report) -> Iterator[str]:
 def _metrics(legs: Sequence[Leg]) -> Iterator[list[str]]:
     for leg in legs:
         for metric in leg.metrics:
-            name = f"{'✅' if metric.passed else '❌'} {metric.name}"
+            name = f"{mark(metric.passed)} {metric.name}"
             value = f"{text.number(metric.value)} {metric.unit}"
             yield [leg.name, name, value, text.number(metric.baseline), metric.rule]
 
@@ -88,9 +85,10 @@ def _against(report: Report, comparison: Comparison) -> Iterator[str]:
         for c in comparison.changes
     )
     yield _table(["Changed", "From", "To", "Where"], rows) or "No package or commit has changed."
-    for change in (change for change in comparison.changes if change.commits):
-        title = f"{console.plural(len(change.commits), 'commit')} of {change.name}"
-        yield github.folded(title, text.abridged("\n".join(change.commits[:_ROWS]), 8000))
+    for change in comparison.changes:
+        if change.commits:
+            title = f"{console.plural(len(change.commits), 'commit')} of {change.name}"
+            yield github.folded(title, text.abridged("\n".join(change.commits[:_ROWS]), 8000))
 
 
 def _table(heads: Sequence[str], rows: Iterable[Sequence[str]], limit: int = _ROWS) -> str:

@@ -1,6 +1,5 @@
 """One JUnit file for all legs, a suite each. It has a failing case wherever the verdict does."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,7 +24,9 @@ class _Part:
 
 
 def write(verdict: Verdict, path: Path) -> None:
-    parts = [part for part in _parts(verdict) if part.totals.tests]
+    errors = [Case("jaxci::report", "failed", 0, e.message, e.hint) for e in verdict.errors]
+    parts = [*map(_part, verdict.legs), _Part("report", None, errors)]
+    parts = [part for part in parts if part.totals.tests]
     with files.replacing(path) as partial, partial.open("wb") as file:
         whole = _sum([Totals(), *(part.totals for part in parts)])
         file.write(f"{junit.DECLARATION}{whole.tag('testsuites', 'jaxci')}".encode())
@@ -37,21 +38,14 @@ def write(verdict: Verdict, path: Path) -> None:
         file.write(b"</testsuites>\n")
 
 
-def _parts(verdict: Verdict) -> Iterator[_Part]:
-    yield from map(_part, verdict.legs)
-    errors = [Case("jaxci::report", "failed", 0, e.message, e.hint) for e in verdict.errors]
-    yield _Part("report", None, errors)
-
-
 def _part(leg: Leg) -> _Part:
     # A check's cases only compile, and would be counted as tests by whatever reads the file.
     copied = leg.suite if leg.runs_tests or leg.metrics else None
     part = _Part(leg.name, copied, [] if copied else [*leg.record.failures, *leg.record.flaky])
-    if not leg.passed and not (part.totals.failures or part.totals.errors):
+    if not leg.passed and not part.totals.is_red:
         hint = (leg.record.error or {}).get("hint", "")
-        part.added.append(
-            Case(f"jaxci::{leg.name}", "failed", 0, f"{leg.state}: {leg.reason}", hint)
-        )
+        message = f"{leg.state}: {leg.reason}"
+        part.added.append(Case(f"jaxci::{leg.name}", "failed", 0, message, hint))
     return part
 
 

@@ -1,24 +1,23 @@
-"""Finds the records below a folder, and tells which of them are runs of the same thing."""
+"""What a record says was asked of its run, which tells the runs of one thing from others."""
 
-import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
+from typing import TypeVar
 
 from jaxci.config import declared
-from jaxci.config.projects.project import NO_SUITE
-from jaxci.results import coverage, record as records
-from jaxci.results.coverage import Coverage
 from jaxci.results.record import Record
-from jaxci.results.recorder import COVERAGE, JUNIT, LOG, RECORD
-from jaxci.system import RecordError, files
-from . import suites
+from jaxci.system import files
 
 Shard = tuple[int, int]
+Item = TypeVar("Item")
+Key = TypeVar("Key")
 
 # These change with the machine or the job, and not what is tested.
 _INCIDENTAL_SETTING = re.compile(
@@ -28,22 +27,18 @@ _INCIDENTAL_SETTING = re.compile(
 _INCIDENTAL_OPTION = re.compile(r"--(junit-?xml|cov-report|basetemp|html|log-file|report-log)")
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Run:
-    path: Path
     record: Record
+    path: Path | None = None
+    """None for a run that left no readable record. `record` then has what is known of it."""
 
     def setting(self, name: str) -> str:
         return self.record.settings.get(name, {}).get("value", "")
 
     @property
-    def leg(self) -> str:
+    def given_name(self) -> str:
         return self.setting(declared.LEG.name)
-
-    @property
-    def suite_name(self) -> str:
-        name = self.setting(declared.SUITE.name)
-        return "" if name == NO_SUITE else name
 
     @property
     def job(self) -> str:
@@ -66,20 +61,22 @@ class Run:
     @property
     def selection(self) -> tuple[str, ...]:
         """Its pytest arguments, without those that only say where to write."""
-        args, home = self.record.pytest_args, self.record.project.get("folder")
-        folder = self.setting(declared.TEST_DIR.name)
-        args = [*args, f"in {folder}"] if folder else args
+        args = self.record.pytest_args
+        if folder := self.setting(declared.TEST_DIR.name):
+            args = [*args, f"in {folder}"]
+        home = self.record.project.get("folder")
         return tuple(arg.replace(f"{home}/", "") if home else arg for arg in without_outputs(args))
 
     @cached_property
     def variant(self) -> dict[str, str]:
         """What was asked of it, which the shards of one whole have in common."""
-        asked = {
-            name: spelling(name, self.setting(name))
-            for name, setting in declared.SETTINGS.items()
-            if not (setting.kind.is_path or setting.secret or _INCIDENTAL_SETTING.fullmatch(name))
-            and name in self.record.settings
-        }
+        asked = {}
+        for name, setting in declared.SETTINGS.items():
+            is_ignored = (
+                setting.kind.is_path or setting.secret or _INCIDENTAL_SETTING.fullmatch(name)
+            )
+            if name in self.record.settings and not is_ignored:
+                asked[name] = normalized(name, self.setting(name))
         return asked | {
             "session": self.record.session,
             "architecture": self.record.host.get("machine", ""),
@@ -87,37 +84,23 @@ class Run:
         }
 
     @cached_property
-    def family(self) -> str:
+    def variant_key(self) -> str:
         return files.digest(self.variant)
 
-    @cached_property
-    def suite(self) -> suites.Suite | RecordError:
-        try:
-            return suites.scan(self.path.with_name(JUNIT))
-        except RecordError as error:
-            return error
 
-    @cached_property
-    def coverage(self) -> Coverage | RecordError | None:
-        path = self.path.with_name(COVERAGE)
-        try:
-            return coverage.read(path) if path.is_file() else None
-        except RecordError as error:
-            return error
-
-
-@dataclass(frozen=True)
-class Unreadable:
-    path: Path
-    reason: str
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
 
 
 def without_outputs(args: Sequence[str]) -> list[str]:
     """Pytest's arguments, less those that only say where to write."""
     return [
         arg
-        for before, arg in zip(["", *args], args, strict=False)
-        if not _INCIDENTAL_OPTION.match(arg) and not _INCIDENTAL_OPTION.fullmatch(before)
+        for before, arg in pairwise(["", *args])
+        if not (_INCIDENTAL_OPTION.match(arg) or _INCIDENTAL_OPTION.fullmatch(before))
     ]
 
 
@@ -127,42 +110,8 @@ def parse_shard(text: str) -> Shard | None:
     return None
 
 
-def spelling(name: str, value: str) -> str:
+def normalized(name: str, value: str) -> str:
     """The same text for every way to write a setting's value, such as `1` and `true`."""
     with suppress(KeyError, ValueError):
         return repr(declared.SETTINGS[name].kind.parse(value.strip()))
     return value
-
-
-def find(top: Path, leave_out: Collection[Path] = ()) -> tuple[list[Run], list[Unreadable]]:
-    """Reads the records under `top`, a folder or one file. Copies of a record count once."""
-    found: dict[str, Run] = {}
-    unreadable: list[Unreadable] = []
-    for path in [top] if top.is_file() else _walk(top, leave_out, unreadable):
-        try:
-            # Read first: that refuses a file which is too large to hash.
-            run = Run(path, records.read(path))
-            found.setdefault(_identity(path), run)
-        except RecordError as error:
-            reason = error.message.replace(str(path), path.name)
-            unreadable.append(Unreadable(path.parent, reason))
-    return list(found.values()), unreadable
-
-
-def _identity(path: Path) -> str:
-    return files.sha256(path) if os.access(path, os.R_OK) and path.is_file() else str(path)
-
-
-def _walk(top: Path, leave_out: Collection[Path], unreadable: list[Unreadable]) -> Iterator[Path]:
-    def refused(error: OSError) -> None:
-        unreadable.append(Unreadable(Path(error.filename), f"cannot list it: {error.strerror}"))
-
-    visited = {path.resolve() for path in leave_out} | {top.resolve()}
-    walk = os.walk(top, onerror=refused, followlinks=True) if top.is_dir() else ()
-    for folder, subfolders, names in walk:
-        # The other two files show that a run was here, and that its record is lost.
-        if RECORD in names or {JUNIT, LOG} <= {*names}:
-            yield Path(folder, RECORD)
-        places = {Path(folder, name).resolve(): name for name in sorted(subfolders)}
-        subfolders[:] = [name for place, name in places.items() if place not in visited]
-        visited.update(places)

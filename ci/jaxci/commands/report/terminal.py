@@ -1,12 +1,14 @@
 """A verdict on the terminal."""
 
+from jaxci.results import summary
 from jaxci.system import console, github
 from . import findings, text
 from .comparison import Change
 from .content import Report
+from .findings import Finding
 from .verdict import Verdict
 
-_NAMED = 30
+_COMMITS = 5
 _WIDEST_NAME = 44
 
 
@@ -14,32 +16,23 @@ def show_legs(verdict: Verdict) -> None:
     width = min(max((len(leg.name) for leg in verdict.legs), default=0), _WIDEST_NAME)
     for leg in verdict.legs:
         mark = console.paint("✓", "green") if leg.passed else console.paint("✗", "red")
-        timing = console.duration(leg.record.seconds) if leg.run else ""
         detail = leg.detail if leg.state in ("passed", "failed") else f"{leg.state}: {leg.detail}"
         attempt = f" (attempt {len(leg.earlier) + 1})" if leg.earlier else ""
         name = text.first_line(leg.name)
-        console.say(f"  {mark} {name:<{width}} {timing:>8}  {text.first_line(detail)}{attempt}")
+        console.say(
+            f"  {mark} {name:<{width}} {leg.duration:>8}  {text.first_line(detail)}{attempt}"
+        )
     for warning in verdict.warnings:
         console.warn(text.first_line(warning))
 
 
 def show(report: Report) -> None:
     show_legs(report.verdict)
-    for listed, colour in ((report.failures, "red"), (report.flaky, "yellow")):
-        for finding in listed[:_NAMED]:
-            kind = finding.age or finding.example[1].outcome.replace("_", " ")
-            label = f"{'flaky' if listed is report.flaky else kind}:"
-            line = f"{finding.id} ({finding.cause[:160]}) in {finding.where}"
-            console.say(f"{console.paint(f'{label:<8}', colour)} {_one_line(line)}")
-        if len(listed) > _NAMED:
-            console.say(f"         and {len(listed) - _NAMED:,} more")
+    summary.say_first(report.failures, _failure)
+    summary.say_first(report.flaky, lambda finding: _finding(finding, "flaky", "yellow"))
     if report.comparison:
         console.say(f"against: {report.since}")
-        changes = report.comparison.changes
-        for change in changes[:_NAMED]:
-            _show_change(change)
-        if len(changes) > _NAMED:
-            console.say(f"         and {len(changes) - _NAMED:,} more")
+        summary.say_first(report.comparison.changes, _change)
     for command in list(filter(None, map(findings.repeat, report.verdict.bad)))[:3]:
         console.say(f"repeat:  {_one_line(command)}")
     for command in list(filter(None, map(findings.bisect, report.verdict.bad)))[:1]:
@@ -49,8 +42,8 @@ def show(report: Report) -> None:
 
 
 def show_outcome(report: Report) -> None:
-    word, colour = ("passed: ", "green") if report.verdict.passed else ("FAILED: ", "red")
-    console.say(f"{console.paint(word, colour)} {report.verdict.headline}; {report.counts}")
+    word, colour = ("passed", "green") if report.verdict.passed else ("FAILED", "red")
+    console.say(f"{summary.label(word, colour)} {report.verdict.headline}; {report.counts}")
     if github.is_on() and not report.verdict.passed:
         # A job that never started has no annotation of its own.
         names = text.some([leg.name for leg in report.verdict.bad], 5)
@@ -58,13 +51,21 @@ def show_outcome(report: Report) -> None:
         console.tell_github(github.command("error", _one_line(message), title="report"))
 
 
-def _show_change(change: Change) -> None:
-    ends = f"{change.before or 'none'} to {change.after or 'none'}"
-    console.say(f"changed: {_one_line(f'{change.name} from {ends}')}")
-    for commit in change.commits[:5]:
-        console.say(f"           {text.first_line(commit)}")
-    if len(change.commits) > 5:
-        console.say(f"           and {len(change.commits) - 5:,} more")
+def _failure(finding: Finding) -> str:
+    return _finding(finding, finding.age or finding.example[1].outcome_in_words, "red")
+
+
+def _finding(finding: Finding, label: str, colour: str) -> str:
+    line = f"{finding.id} ({finding.cause[:160]}) in {finding.where}"
+    return f"{summary.label(label, colour)} {_one_line(line)}"
+
+
+def _change(change: Change) -> str:
+    heading = f"{change.name} from {change.before or 'none'} to {change.after or 'none'}"
+    commits = [text.first_line(commit) for commit in change.commits[:_COMMITS]]
+    if len(change.commits) > _COMMITS:
+        commits.append(f"and {len(change.commits) - _COMMITS:,} more")
+    return "\n           ".join([f"changed: {_one_line(heading)}", *commits])
 
 
 def _one_line(words: str) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from jaxci.results import cases
 from jaxci.results.record import MetricRecord
 from jaxci.system import JaxciError, RecordError, console
-from . import expected, legs, runs, shards, text
+from . import discovery, expected, shards, text
 from .legs import Leg
 
 
@@ -27,16 +27,20 @@ class Verdict:
 
     @property
     def tests(self) -> dict[str, int]:
-        total = sum((leg.tests for leg in self.legs), Counter[str]())
-        return {outcome: total[outcome] for outcome in cases.OUTCOMES}
+        counts = [leg.record.tests for leg in self.legs if leg.runs_tests]
+        return {outcome: sum(each.get(outcome, 0) for each in counts) for outcome in cases.OUTCOMES}
 
     @property
     def metrics(self) -> list[MetricRecord]:
         return [metric for leg in self.legs for metric in leg.metrics]
 
     @property
+    def metrics_passed(self) -> int:
+        return sum(metric.passed for metric in self.metrics)
+
+    @property
     def has_tested(self) -> bool:
-        return self.tests["passed"] > 0 or any(metric.passed for metric in self.metrics)
+        return self.tests["passed"] > 0 or self.metrics_passed > 0
 
     @property
     def errors(self) -> list[JaxciError]:
@@ -73,16 +77,13 @@ def of_records(
             rows += expected.read(path)
         except RecordError as error:
             problems.append(error)
-    found, unreadable = runs.find(top, leave_out)
+    found, unreadable = discovery.find(top, leave_out)
     if not found and not unreadable:
         problems.append(_no_records(top))
-    every = legs.of_runs(found, top)
-    latest = [leg.run for leg in every if leg.run]
-    every += [legs.of_row(row, latest) for row in expected.unmet(rows, latest)]
-    every += shards.check(every)
-    every += [legs.of_unreadable(one, top) for one in unreadable]
+    every = shards.checked(found + expected.missing_legs(rows, found)) + unreadable
     every.sort(key=lambda leg: natural(leg.name))
-    return Verdict(every, problems, list(_warnings(every, rows)), bool(rows))
+    warnings = _warnings([leg for leg in every if leg.path], rows)
+    return Verdict(every, problems, list(warnings), bool(rows))
 
 
 def natural(name: str) -> list[str]:
@@ -98,19 +99,16 @@ def _no_records(top: Path) -> RecordError:
     return RecordError(f"{console.short_path(top)} {found}", hint=hint)
 
 
-def _warnings(every: Sequence[Leg], rows: Sequence[expected.ExpectedRow]) -> Iterator[str]:
-    ran = {leg: leg.run for leg in every if leg.run}
-    extra = [leg.name for leg, run in ran.items() if not any(row.is_met_by(run) for row in rows)]
+def _warnings(ran: Sequence[Leg], rows: Sequence[expected.ExpectedRow]) -> Iterator[str]:
+    extra = [leg.name for leg in ran if not any(row.is_met_by(leg) for row in rows)]
     if rows and extra:
         yield f"not in the matrix, and counted all the same: {text.some(extra, 4)}"
     commits: dict[str, dict[str, str]] = defaultdict(dict)
-    for leg, run in ran.items():
-        if isinstance(run.suite, RecordError):
-            yield f"{leg.name}: {run.suite.message}. Only its record's results are merged"
-        if isinstance(run.coverage, RecordError):
-            yield f"{leg.name}: {run.coverage.message}. The combined coverage is without it"
-        for source in (source for source in leg.record.sources if source.commit):
-            commits[source.name].setdefault(source.commit, leg.name)
+    for leg in ran:
+        yield from (f"{leg.name}: {warning}" for warning in leg.warnings)
+        for source in leg.record.sources:
+            if source.commit:
+                commits[source.name].setdefault(source.commit, leg.name)
     for name, first in commits.items():
         if len(first) > 1:
             some = [f"{commit[:10]} in {leg}" for commit, leg in first.items()][:3]
