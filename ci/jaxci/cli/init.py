@@ -23,12 +23,15 @@ def init(session: nox.Session, folder: Path, description: str) -> bool:
     for topic, choice in plan.choices.items():
         console.say(f"  {topic:<19}{console.as_typed(choice)}")
     for path, content in plan.additions.items():
-        verbs = ("would add to", "added to") if path.exists() else ("would write", "wrote")
-        if not options.dry_run:
-            planning.append(path, content)
-        console.say(f"{verbs[not options.dry_run]} {console.short_path(path)}")
         if options.dry_run:
-            console.say(content.decode())
+            verb = "would add to" if path.exists() else "would write"
+            console.say(f"{verb} {console.short_path(path)}\n{content.decode()}")
+            continue
+        verb = "added to" if path.exists() else "wrote"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab") as file:
+            file.write(content)
+        console.say(f"{verb} {console.short_path(path)}")
     if not plan.additions:
         console.say("there is nothing to add")
     if plan.lacks_origin:

@@ -2,17 +2,17 @@
 
 import json
 import tomllib
-from collections.abc import Iterator
 from pathlib import Path
 
-from jaxci.commands.matrix import builds, default_groups
+from jaxci.commands.matrix import checkout, default_groups
 from jaxci.config import Project
 from jaxci.system import ProjectError, files
 from jaxci.system.tables import Table
 
 
 def choose(project: Project, *, has_lock: bool, on_macos: bool) -> dict[str, Table]:
-    backend, nightly = project.default_backend, {"channel": "nightly"}
+    backend = project.default_backend
+    nightly = {"channel": "nightly"}
     base: Table = {} if backend == "cpu" else {"backend": backend}
     groups: dict[str, Table] = {backend: {"python": ["oldest", "newest"]}}
     if project.suites:
@@ -27,24 +27,26 @@ def choose(project: Project, *, has_lock: bool, on_macos: bool) -> dict[str, Tab
     if others := [name for name in project.backends if name != "cpu"]:
         python = default_groups.for_plugins(project)[0]
         groups["accelerators"] = nightly | {"job": "check", "backend": others, "python": python}
-        groups["accelerators"] |= {} if builds.is_pure(project) else {"build": False}
+        if not checkout.is_pure(project):
+            groups["accelerators"]["build"] = False
     return groups
 
 
 def as_toml(groups: dict[str, Table]) -> str:
-    def lines() -> Iterator[str]:
-        for name, table in groups.items():
-            yield f"\n[tool.jaxci.matrix.group.{name}]\n"
-            yield from (f"{key} = {json.dumps(value)}\n" for key, value in table.items())
-
-    return "".join(lines())
+    lines = []
+    for name, table in groups.items():
+        lines.append(f"\n[tool.jaxci.matrix.group.{name}]\n")
+        lines += [f"{key} = {json.dumps(value)}\n" for key, value in table.items()]
+    return "".join(lines)
 
 
 def appended(path: Path, addition: str) -> bytes:
     """What to append to the file, in its own line ends. Raises if it would no longer load."""
     before = files.read_text(path, ProjectError) if path.exists() else ""
-    addition = addition.lstrip() if not before else addition
-    addition = f"\n{addition}" if before and not before.endswith("\n") else addition
+    if not before:
+        addition = addition.lstrip()
+    elif not before.endswith("\n"):
+        addition = f"\n{addition}"
     try:
         tomllib.loads(before + addition)
     except tomllib.TOMLDecodeError as error:

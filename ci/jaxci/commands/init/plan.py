@@ -1,7 +1,7 @@
 """Reads a project, and decides what `init` writes."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from jaxci.cell.sources import git
@@ -13,60 +13,61 @@ from jaxci.system import ProjectError, Runner, console, tables
 from . import groups, workflow
 
 
-@dataclass
+@dataclass(frozen=True)
 class InitPlan:
-    choices: dict[str, str] = field(default_factory=dict)
+    choices: dict[str, str]
     """What was found or chosen, by topic."""
-    additions: dict[Path, bytes] = field(default_factory=dict)
+    additions: dict[Path, bytes]
     """What is added to the end of each file. A workflow is always a new one."""
     lacks_origin: bool = False
 
 
-def append(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("ab") as file:
-        file.write(content)
-
-
 def make(project: Project, jaxci: str, runner: Runner) -> InitPlan:
     """`jaxci` is where the workflow finds it, if the user has said."""
-    home, top = project.home, checkout.repository_of(project.home)
+    home = project.home
+    top = checkout.repository_of(home)
     if not discovery.holds_project(home):
         hint = "Run it in the folder that has the pyproject.toml or setup.py."
         raise ProjectError(f"{home} holds no project", hint=hint)
     lock = lock_files.find(uv_project.find(project.root, runner.environ))
-    lock = None if lock and git.ask(runner, lock.parent, "check-ignore", lock.name) else lock
-    plan = InitPlan(_found(project, lock))
+    if lock and git.ask(runner, lock.parent, "check-ignore", lock.name):
+        lock = None
+    choices = _found(project, lock)
+    additions = {}
     if project.config.matrix:
-        plan.choices["matrix"] = "the one that the project has; `nox -s matrix` prints it"
+        choices["matrix"] = "the one that the project has; `nox -s matrix` prints it"
     else:
-        others = (path.read_text(errors="replace") for path in (top / workflow.PATH).glob("*.y*ml"))
-        on_macos = any(re.search(r"(?i)\bmacos-", text) for text in others)
+        on_macos = any(re.search(r"(?i)\bmacos-", text) for text in workflow.texts(top).values())
         chosen = groups.choose(project, has_lock=bool(lock), on_macos=on_macos)
         path = home / "pyproject.toml"
-        plan.additions[path] = groups.appended(path, groups.as_toml(chosen))
-        plan.choices["pull requests"] = "the oldest and the newest Python" + "".join(
-            text
-            for name, text in (("suites", "; each suite"), ("macos", "; macOS, as you have now"))
-            if name in chosen
-        )
-        checked = ", ".join(chosen.get("accelerators", {}).get("backend", ()))
-        plan.choices["nightly"] = "also the oldest, the newest and the nightly JAX" + (
-            f"; `check` for {checked}" if checked else ""
-        )
+        additions[path] = groups.appended(path, groups.as_toml(chosen))
+        choices |= _in_words(chosen)
     folder = home.relative_to(top)
     if present := workflow.existing(top, folder):
-        plan.choices["workflow"] = f"{console.short_path(present)} already runs jaxci"
-        return plan
+        choices["workflow"] = f"{console.short_path(present)} already runs jaxci"
+        return InitPlan(choices, additions)
     name = re.sub(r"[^\w.-]+", "-", "-".join(["jaxci", *folder.parts]))
     path = top / workflow.PATH / f"{name}.yml"
     if path.exists() or path.is_symlink():
         hint = "Rename it, and run this again."
         raise ProjectError(f"{console.short_path(path)} exists, and is another workflow", hint=hint)
     jaxci = jaxci or workflow.own_origin(runner)
-    text = workflow.text(name, jaxci, workflow.default_branch(top, runner), folder)
-    plan.additions[path], plan.lacks_origin = text.encode(), jaxci == workflow.UNKNOWN
-    return plan
+    additions[path] = workflow.text(
+        name, jaxci, workflow.default_branch(top, runner), folder
+    ).encode()
+    return InitPlan(choices, additions, lacks_origin=jaxci == workflow.UNKNOWN)
+
+
+def _in_words(chosen: dict[str, tables.Table]) -> dict[str, str]:
+    presubmit = "the oldest and the newest Python"
+    if "suites" in chosen:
+        presubmit += "; each suite"
+    if "macos" in chosen:
+        presubmit += "; macOS, as you have now"
+    nightly = "also the oldest, the newest and the nightly JAX"
+    if "accelerators" in chosen:
+        nightly += f"; `check` for {', '.join(chosen['accelerators']['backend'])}"
+    return {"pull requests": presubmit, "nightly": nightly}
 
 
 def _found(project: Project, lock: Path | None) -> dict[str, str]:

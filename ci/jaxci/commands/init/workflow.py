@@ -2,6 +2,7 @@
 
 import json
 import re
+import string
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -15,45 +16,23 @@ SPELLING = re.compile(r"([\w.-]+/[\w.-]+)@([\w./-]+)")
 UNKNOWN = "OWNER/jaxci@COMMIT"
 _CALLED = ".github/workflows/cells.yml"
 _ON_GITHUB = re.compile(r"github\.com[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/?$")
-_TEXT = """\
-# `jaxci -s matrix -- --format table` lists the jobs. Make `report` a required check.
-name: {name}
-
-on:
-  pull_request:
-  push:
-    branches: [{branch}]
-  schedule:
-    - cron: "17 3 * * *"
-  workflow_dispatch:
-
-permissions:
-  contents: read
-
-concurrency:
-  group: ${{{{ github.workflow }}}}-${{{{ github.event_name }}}}-${{{{ github.ref }}}}
-  cancel-in-progress: ${{{{ github.event_name == 'pull_request' }}}}
-
-jobs:
-  test:
-    uses: {repository}/{called}@{ref}
-    with:
-      channel: ${{{{ (github.event_name == 'pull_request' || github.event_name == 'push') && 'presubmit' || 'nightly' }}}}
-"""  # noqa: E501
 
 
 def text(name: str, jaxci: str, branch: str, folder: Path) -> str:
     """`jaxci` is OWNER/REPOSITORY@REF, and `folder` the project's within its repository."""
-    repository, _, ref = jaxci.partition("@")
-    quoted = {"name": json.dumps(name), "branch": json.dumps(branch)}
-    made = _TEXT.format(repository=repository, called=_CALLED, ref=ref, **quoted)
+    template = string.Template(Path(__file__).with_name("workflow.yml").read_text("utf-8"))
+    called = jaxci.replace("@", f"/{_CALLED}@", 1)
+    made = template.safe_substitute(name=json.dumps(name), branch=json.dumps(branch), called=called)
     return made + (f"      project: {json.dumps(str(folder))}\n" if folder.parts else "")
+
+
+def texts(top: Path) -> dict[Path, str]:
+    return {path: path.read_text(errors="replace") for path in sorted((top / PATH).glob("*.y*ml"))}
 
 
 def existing(top: Path, folder: Path) -> Path | None:
     """A workflow that already has jaxci test that folder."""
-    for path in sorted((top / PATH).glob("*.y*ml")):
-        content = path.read_text(errors="replace")
+    for path, content in texts(top).items():
         named = re.search(r"(?m)^\s*project:\s*[\"']?([^\"'\n]*[^\"'\s])", content)
         if _CALLED in content and Path(named[1] if named else "") == folder:
             return path
@@ -69,7 +48,8 @@ def default_branch(top: Path, runner: Runner) -> str:
 
 def own_origin(runner: Runner) -> str:
     """The repository and commit that this jaxci was installed from, or runs in."""
-    clone, url, commit = bundled.PACKAGE.parents[1], "", ""
+    clone = bundled.PACKAGE.parents[1]
+    url = commit = ""
     if not (clone / _CALLED).is_file():
         with suppress(metadata.PackageNotFoundError):
             found = json.loads(metadata.distribution("jaxci").read_text("direct_url.json") or "{}")

@@ -1,73 +1,64 @@
 """Which builds a leg takes its wheels from, such that legs share every wheel that they can."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from types import ModuleType
 
 from jaxci.cell.dependencies.origins import from_settings
 from jaxci.cell.sources import packages, pinned_jax
-from jaxci.config import CellName, Project, Settings, declared
+from jaxci.config import Project, Settings, declared
 from jaxci.config.backends.schema import BackendPackage
-from jaxci.config.projects import discovery
 from jaxci.config.settings.declared import Setting, backends, bazel, tests
 from jaxci.system import files
+from . import checkout
 from .schema import MACOS, Combination, Host, Per
 
 
-def _names(*modules: ModuleType) -> set[str]:
-    values = [value for module in modules for value in vars(module).values()]
-    return {value.name for value in values if isinstance(value, Setting)}
+def _names(*settings: object) -> set[str]:
+    return {setting.name for setting in settings if isinstance(setting, Setting)}
 
 
 _JAX, _JAXLIB = declared.JAX_FROM.name, declared.JAXLIB_FROM.name
 _PLUGIN, _OWN = declared.PLUGIN_FROM.name, declared.WHEELS_FROM.name
-_OF_THE_VENDOR = {
-    setting.name
-    for setting in (
-        *(declared.CUDA_VERSION, declared.ROCM_VERSION, declared.ONEAPI_VERSION),
-        *(declared.PLUGIN_INDEX, declared.WHEEL_VERSION_SUFFIX),
-    )
-}
+_OF_THE_VENDOR = _names(
+    *(declared.CUDA_VERSION, declared.ROCM_VERSION, declared.ONEAPI_VERSION),
+    *(declared.PLUGIN_INDEX, declared.WHEEL_VERSION_SUFFIX),
+)
 # A setting that is not known to be for tests alone goes to the build too: at worst, one build more.
-_FOR_TESTS = (_names(tests, backends) - _OF_THE_VENDOR) | {
-    setting.name
-    for setting in (
-        *(declared.JAX_PYPI_EXTRAS, declared.BAZEL_TARGETS, declared.BAZEL_MODE),
-        *(declared.BUILD_JAX, declared.BUILD_JAXLIB, declared.TEST_TAG_FILTERS),
-        *(declared.LOCAL_TEST_JOBS, declared.EXCLUDE_TEST_TARGETS, declared.GATE_TARGETS_FILE),
-    )
-}
+_FOR_TESTS = _names(*vars(tests).values(), *vars(backends).values()) - _OF_THE_VENDOR
+_FOR_TESTS |= _names(
+    *(declared.JAX_PYPI_EXTRAS, declared.BAZEL_TARGETS, declared.BAZEL_MODE),
+    *(declared.BUILD_JAX, declared.BUILD_JAXLIB, declared.TEST_TAG_FILTERS),
+    *(declared.LOCAL_TEST_JOBS, declared.EXCLUDE_TEST_TARGETS, declared.GATE_TARGETS_FILE),
+)
 _FOR_TESTS |= {name for name in declared.SETTINGS if re.match("JAXCI_(IMAGE_|PERF_|SLURM)", name)}
-_FOR_NATIVE_CODE = _names(bazel) | {_JAX, _JAXLIB, _PLUGIN}
-_FOR_NATIVE_CODE |= {
-    declared.JAX_VERSION.name,
-    declared.NIGHTLY_INDEX.name,
-    declared.RESOLUTION.name,
-}
+_FOR_NATIVE_CODE = _names(*vars(bazel).values()) | {_JAX, _JAXLIB, _PLUGIN}
+_FOR_NATIVE_CODE |= _names(declared.JAX_VERSION, declared.NIGHTLY_INDEX, declared.RESOLUTION)
 _BAZEL_INPUTS = (declared.BUILD_JAX, declared.BUILD_JAXLIB)
 _EVERYTHING: tuple[Per, ...] = ("python", "backend", "arch")
-# Build backends that make native code only where the configuration holds one of these words.
-_PURE_BACKENDS = ("flit_core.", "hatchling.", "poetry.core.", "setuptools.", "uv_build")
-_SIGNS_OF_NATIVE_CODE = ("ext-modules", "'hooks'", "cmdclass", "'script'", "cython", "rust")
-_VERSION_HOOK = re.compile(r"'hooks': \{'(vcs|version)': \{[^{}]*\}\}")
+# For the wheels of a JAX checkout, by their setting: their name, and what each build is for.
+_PARTS: dict[str, tuple[str, tuple[Per, ...]]] = {
+    _JAX: ("jax", ()),
+    _JAXLIB: ("jaxlib", ("python", "arch")),
+    _PLUGIN: ("plugin", _EVERYTHING),
+}
 
 
 @dataclass(frozen=True)
 class SharedBuild:
+    leg: Combination
+    """One of those that take its wheels."""
     part: str
     """Which of a JAX checkout's wheels it makes. Empty for any other project."""
-    cell: CellName
-    arch: str
+    backend: str
     host: Host
     settings: Mapping[str, str]
     per: Sequence[Per]
-    os: str
 
     @property
     def key(self) -> str:
         """The same for builds that make the same wheels."""
-        facts = {"python": self.cell.python, "backend": self.cell.backend, "arch": self.arch}
+        facts = {"python": self.leg.cell.python, "backend": self.backend, "arch": self.leg.arch}
         host = self.host if "arch" in self.per else None
         return files.digest([self.part, [facts[key] for key in self.per], host, self.settings])
 
@@ -76,41 +67,27 @@ def of(
     leg: Combination, project: Project, settings: Settings
 ) -> tuple[list[SharedBuild], dict[str, str]]:
     """The leg's builds, and the settings that have it take their wheels. `settings` are its own."""
-    job, is_jax = leg.cell.job, project.profile.has_jax_sources
+    job = leg.cell.job
     origins = _origins(project, settings, leg.cell.backend)
     takes_none = job == "bazel" and "false" not in [settings[name] for name in _BAZEL_INPUTS]
     builds_itself = leg.layer.builds_apart is False or "auto" in origins.values()
     built = [name for name, origin in origins.items() if origin == "source"]
     if not built or (job != "build" and (job == "perf" or takes_none or builds_itself)):
         return [], {}
-    taken = (origins if is_jax else {}) | dict.fromkeys(built, "prebuilt")
-    # An override refuses a cell that builds nothing with it, so those wheels are built together.
-    if is_jax and not packages.overrides(settings).keys() & {"jax", "xla"}:
-        return list(_of_jax(leg, project, built)), taken
-    pure = built == [_OWN] and is_pure(project)
-    per = (() if pure else _EVERYTHING) if leg.layer.per is None else leg.layer.per
+    taken = dict.fromkeys(built, "prebuilt")
+    if project.profile.has_jax_sources:
+        taken = origins | taken
+        # An override refuses a cell that builds nothing with it, so then all are built together.
+        if not packages.overrides(settings).keys() & {"jax", "xla"}:
+            return [_of_jax(leg, project, name) for name in built], taken
+    per = leg.layer.per
+    if per is None:
+        per = () if built == [_OWN] and checkout.is_pure(project) else _EVERYTHING
     given = inputs(leg, per) | dict.fromkeys(built, "source")
-    cell = CellName("build", leg.cell.python, leg.cell.backend)
-    host = (leg.layer.job.host if job == "build" else leg.builder).under(leg.layer.build.host)
-    return [SharedBuild("", cell, leg.choices["arch"], host, given, per, leg.os)], taken
-
-
-def is_pure(project: Project) -> bool:
-    """Whether its wheels are sure to suit every Python and machine, without building them."""
-    for source in project.wheel_sources:
-        folder = project.root / source.path
-        pyproject = discovery.read_pyproject(folder)
-        system, tools = pyproject.get("build-system", {}), pyproject.get("tool", {})
-        backend = str(system.get("build-backend", "setuptools.build_meta"))
-        configured = [tools.get(name) for name in ("hatch", "setuptools", "poetry")]
-        said = _VERSION_HOOK.sub("", repr([system.get("requires"), configured]).lower())
-        if (
-            not (source.is_pep517 and backend.startswith(_PURE_BACKENDS))
-            or any((folder / name).exists() for name in ("setup.py", "build.py"))
-            or any(sign in said for sign in _SIGNS_OF_NATIVE_CODE)
-        ):
-            return False
-    return True
+    host = leg.layer.job.host if job == "build" else leg.builder
+    return [
+        SharedBuild(leg, "", leg.cell.backend, host.under(leg.layer.build.host), given, per)
+    ], taken
 
 
 def _origins(project: Project, settings: Settings, backend: str) -> dict[str, str]:
@@ -129,34 +106,22 @@ def _origins(project: Project, settings: Settings, backend: str) -> dict[str, st
     return origins
 
 
-def _of_jax(leg: Combination, project: Project, built: Sequence[str]) -> Iterator[SharedBuild]:
-    parts: dict[str, tuple[str, tuple[Per, ...]]] = {
-        _JAX: ("jax", ()),
-        _JAXLIB: ("jaxlib", ("python", "arch")),
-        _PLUGIN: ("plugin", _EVERYTHING),
-    }
-    for name in built:
-        part, per = parts[name]
-        is_shared = "backend" not in per
-        backend = "cpu" if is_shared and "cpu" in project.backends else leg.cell.backend
-        # A build fetches nothing that is to come from an index, so this leaves the one part.
-        origins = dict.fromkeys(parts, "release") | {name: "source"}
-        yield SharedBuild(
-            part,
-            CellName("build", leg.cell.python, backend),
-            leg.choices["arch"],
-            leg.builder
-            if is_shared and leg.os != MACOS
-            else leg.builder.under(leg.layer.build.host),
-            inputs(leg, per) | origins,
-            per,
-            leg.os,
-        )
+def _of_jax(leg: Combination, project: Project, setting: str) -> SharedBuild:
+    part, per = _PARTS[setting]
+    is_shared = "backend" not in per
+    backend = "cpu" if is_shared and "cpu" in project.backends else leg.cell.backend
+    host = leg.builder if is_shared and leg.os != MACOS else leg.builder.under(leg.layer.build.host)
+    # A build fetches nothing that is to come from an index, so this leaves the one part.
+    origins = dict.fromkeys(_PARTS, "release") | {setting: "source"}
+    return SharedBuild(leg, part, backend, host, inputs(leg, per) | origins, per)
 
 
 def inputs(leg: Combination, per: Sequence[Per] = _EVERYTHING) -> dict[str, str]:
     """The settings that could change a wheel which is built once for each of `per`."""
-    unread = _FOR_TESTS | (set() if per else _FOR_NATIVE_CODE)
-    unread |= set() if "backend" in per else _OF_THE_VENDOR
+    unread = set(_FOR_TESTS)
+    if not per:
+        unread |= _FOR_NATIVE_CODE
+    if "backend" not in per:
+        unread |= _OF_THE_VENDOR
     given = leg.layer.job.under(leg.layer.build).settings
     return {name: value for name, value in given.items() if name not in unread}

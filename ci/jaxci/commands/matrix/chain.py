@@ -69,41 +69,38 @@ def with_images(legs: Sequence[Combination], load: Loader) -> Iterator[Combinati
                 "and there is no repository to pass it through",
                 hint="Set `image-repository` under [tool.jaxci], or give `--workloads none`.",
             )
-        given = {k: v for k, v in leg.layer.job.settings.items() if not k.startswith("JAXCI_PERF_")}
+        given = {k: v for k, v in leg.settings.items() if not k.startswith("JAXCI_PERF_")}
         job = JobConfig(leg.builder.under(Host(container="")), given | {_LINKS.name: _links(leg)})
         choices = {key: leg.choices[key] for key in ("channel", "python", "backend", "arch")}
-        yield replace(
-            leg, choices=choices | {"job": "images"}, layer=replace(leg.layer, job=job), words=()
-        )
+        layer = replace(leg.layer, job=job)
+        yield Combination(leg.group, choices | {"job": "images"}, layer, leg.builder)
 
 
 def image_key(leg: Combination) -> str:
     """The same for legs that build or train in the same images. Empty for a leg that has none."""
-    cell, given = leg.cell, leg.layer.job.settings
-    if cell.job != "images" and not (cell.job == "perf" and _LINKS.name in given):
+    cell = leg.cell
+    if cell.job != "images" and not (cell.job == "perf" and _LINKS.name in leg.settings):
         return ""
-    made_of = [builds.inputs(leg), given.get(declared.IMAGE_ROOT.name)]
-    return files.digest([cell.python, cell.backend, leg.choices["arch"], _links(leg), made_of])
+    made_of = [builds.inputs(leg), leg.settings.get(declared.IMAGE_ROOT.name)]
+    return files.digest([cell.python, cell.backend, leg.arch, _links(leg), made_of])
 
 
 def words(leg: Combination) -> list[str]:
     """What tells its row's name from those of the same job."""
-    given = leg.layer.job.settings
-    names = {"images": [_LINKS.name], "perf": [_WORKLOAD.name, _CASE.name]}.get(leg.cell.job, [])
-    return [given[name] for name in names if given.get(name)]
+    naming = {"images": [_LINKS.name], "perf": [_WORKLOAD.name, _CASE.name]}
+    return [leg.settings.get(name, "") for name in naming.get(leg.cell.job, [])]
 
 
 def settings(leg: Combination) -> dict[str, str]:
     """What a cell has in its session's name."""
-    cell, python = leg.cell, declared.HERMETIC_PYTHON_VERSION.name
-    if cell.job == "images":
-        found = {declared.IMAGE_BACKEND.name: cell.backend, python: cell.python}
-        return found | {declared.IMAGE_ARCH.name: leg.choices["arch"]}
-    is_perf = cell.job == "perf"
-    return {declared.PERF_BACKEND.name: cell.backend, python: cell.python} if is_perf else {}
+    python = {declared.HERMETIC_PYTHON_VERSION.name: leg.cell.python}
+    if leg.cell.job == "images":
+        backend = {declared.IMAGE_BACKEND.name: leg.cell.backend}
+        return backend | python | {declared.IMAGE_ARCH.name: leg.arch}
+    return {declared.PERF_BACKEND.name: leg.cell.backend} | python if leg.cell.job == "perf" else {}
 
 
 def _links(leg: Combination) -> str:
     """Empty for the default ones, which must be built once: `publish` takes one image of a name."""
-    links = leg.layer.job.settings.get(_LINKS.name, "")
+    links = leg.settings.get(_LINKS.name, "")
     return "" if leg.cell.job == "perf" and links in _BUILT_BY_DEFAULT else links

@@ -1,11 +1,12 @@
-"""What a build needs of the repository beyond one commit's files, which is all that CI clones."""
+"""What a project's files say of its build: whether it is pure Python, and what it needs of the
+repository beyond one commit, which is all that CI clones."""
 
 import re
 from pathlib import Path
 
 from jaxci.config import Project
+from jaxci.config.projects import discovery
 from jaxci.system import files
-from . import builds
 
 _VERSION_FROM_GIT = re.compile(
     r"(?m)^[^#\n]*(tool\.setuptools[_-]scm|use_scm_version|metadata\.setuptools_scm|versioneer"
@@ -13,6 +14,28 @@ _VERSION_FROM_GIT = re.compile(
 )
 _NOT_BUILT = {"doc", "docs", "examples", "test", "tests"}
 _LONGEST = 1 << 20
+# Build backends that make native code only where the configuration holds one of these words.
+_PURE_BACKENDS = ("flit_core.", "hatchling.", "poetry.core.", "setuptools.", "uv_build")
+_SIGNS_OF_NATIVE_CODE = ("ext-modules", "'hooks'", "cmdclass", "'script'", "cython", "rust")
+_VERSION_HOOK = re.compile(r"'hooks': \{'(vcs|version)': \{[^{}]*\}\}")
+
+
+def is_pure(project: Project) -> bool:
+    """Whether its wheels are sure to suit every Python and machine, without building them."""
+    for source in project.wheel_sources:
+        folder = project.root / source.path
+        pyproject = discovery.read_pyproject(folder)
+        system = pyproject.get("build-system", {})
+        backend = str(system.get("build-backend", "setuptools.build_meta"))
+        tools = [pyproject.get("tool", {}).get(name) for name in ("hatch", "setuptools", "poetry")]
+        said = _VERSION_HOOK.sub("", repr([system.get("requires"), tools]).lower())
+        if (
+            not (source.is_pep517 and backend.startswith(_PURE_BACKENDS))
+            or any((folder / name).exists() for name in ("setup.py", "build.py"))
+            or any(sign in said for sign in _SIGNS_OF_NATIVE_CODE)
+        ):
+            return False
+    return True
 
 
 def needs_history(project: Project) -> bool:
@@ -30,7 +53,7 @@ def needs_submodules(project: Project) -> bool:
     if not names or project.profile.uses_bundled_suite:
         return False
     folders = (top / folder for name in names for folder in Path(name).parents)
-    return not builds.is_pure(project) or any((f / "__init__.py").is_file() for f in folders)
+    return not is_pure(project) or any((f / "__init__.py").is_file() for f in folders)
 
 
 def repository_of(folder: Path) -> Path:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -37,50 +37,40 @@ def select(
 ) -> list[Combination]:
     """The legs of `channel` that match every rule of `only`, and none of `without`."""
     groups = {name: matrix.top.under(group) for name, group in matrix.groups.items()}
-    axes = {
-        name: _axes(layer, project, [{"channel": [channel]}, *only], list(matrix.named["channel"]))
-        for name, layer in groups.items()
-    }
+    axes = {name: _axes(layer, project, channel, only) for name, layer in groups.items()}
     _refuse_absurd(groups, axes)
-    legs, rows = [], 0
+    legs = []
     for name, layer in groups.items():
-        rules = [{k: set(v) for k, v in rule.items()} for rule in (*layer.exclude, *without)]
+        unwanted = [{k: set(v) for k, v in rule.items()} for rule in (*layer.exclude, *without)]
         for leg in _legs(name, matrix, axes[name], project):
             facts = _facts(leg, matrix)
-            if all(_matches(rule, facts) for rule in only) and not any(
-                _matches(rule, facts) for rule in rules
-            ):
+            is_excluded = any(_matches(rule, facts) for rule in unwanted)
+            if not is_excluded and all(_matches(rule, facts) for rule in only):
                 legs.append(leg)
-                rows += shards(leg)
-    if rows > MAX_ROWS:
-        raise too_many(rows)
+    refuse_too_many(sum(leg.shards for leg in legs))
     return legs
 
 
-def shards(leg: Combination) -> int:
-    """Its number of shards. Only a `test` job can be cut, whatever the table says."""
-    return leg.layer.shards or 1 if leg.cell.job == "test" else 1
-
-
-def too_many(rows: int) -> ProjectError:
-    return ProjectError(
-        f"the matrix has {rows:,} rows or more, and GitHub runs at most {MAX_ROWS}",
-        hint="Exclude some, or split it over several calls with --backend, --python or --only.",
-    )
+def refuse_too_many(rows: int) -> None:
+    if rows > MAX_ROWS:
+        raise ProjectError(
+            f"the matrix has {rows:,} rows or more, and GitHub runs at most {MAX_ROWS}",
+            hint="Exclude some, or split it over several calls with --backend, --python or --only.",
+        )
 
 
 def _axes(
-    layer: Layer, project: Project, only: Sequence[Rule], channels: Sequence[str]
+    layer: Layer, project: Project, channel: str, only: Sequence[Rule]
 ) -> dict[str, Sequence[str]]:
     axes: dict[str, Sequence[str]] = {
-        "channel": channels,
+        "channel": [channel],
         "job": ["test"],
         "backend": [project.default_backend],
         "python": project.pythons,
         "arch": [DEFAULT_ARCH],
         **layer.axes,
     }
-    for rule in only:
+    for rule in ({"channel": [channel]}, *only):
         # These are compared later, since a named value, a suite or macOS can change them.
         for key in rule.keys() & axes.keys() - {*SETTINGS, "job", "arch"}:
             axes[key] = [value for value in axes[key] if value in rule[key]]
@@ -104,7 +94,7 @@ def _refuse_absurd(
 def _legs(
     name: str, matrix: Matrix, axes: Mapping[str, Sequence[str]], project: Project
 ) -> Iterator[Combination]:
-    top, group = (replace(t, axes={}, exclude=()) for t in (matrix.top, matrix.groups[name]))
+    tables = [replace(table, axes={}, exclude=()) for table in (matrix.top, matrix.groups[name])]
     for values in itertools.product(*axes.values()):
         choices = dict(zip(axes, values, strict=True))
         suite = "" if "suite" in matrix.named else choices.pop("suite", "")
@@ -116,35 +106,43 @@ def _legs(
             if choices["backend"] != "cpu":
                 continue
             choices["arch"] = "arm64"
+        own, words = _chosen(choices, suite, matrix)
         channel, arch = (matrix.named[key][choices[key]] for key in _BUILT_IN)
-        base = channel.under(arch)
-        shared = base.under(top)
-        if choices["job"] in ("test", "run", "perf") and choices["backend"] != "cpu":
-            base = base.under(Layer(JobConfig(Host(runner=["self-hosted", choices["backend"]]))))
-        if choices["job"] in TOOLS:
-            # They start containers of their own.
-            base = base.under(Layer(JobConfig(Host(container=""))))
-        keys = [key for key in choices if key in SETTINGS and key not in matrix.named]
-        varied = {SETTINGS[key].name: choices[key] for key in keys}
-        varied |= {declared.SUITE.name: suite} if suite else {}
-        words = [suite] + [
-            f"{key}-{value}" if key in keys else value
-            for key, value in choices.items()
-            if key not in (*_IN_THE_SESSION, *NAMING) and (key, value) != ("os", DEFAULT_OS)
-        ]
-        own = [
-            matrix.named[key][value]
-            for key, value in choices.items()
-            if key in matrix.named and key not in _BUILT_IN
-        ]
-        layer = reduce(Layer.under, [base, top, group, Layer(JobConfig(settings=varied)), *own])
-        layer = _with_suite(layer, project, suite)
+        usual = Layer(JobConfig(_usual_host(choices["job"], choices["backend"])))
+        layer = reduce(Layer.under, [channel, arch, usual, *tables, *own])
+        job = _for_fork(layer.job, matrix)
+        build = _for_fork(_of_suite(layer, project, suite).under(layer.build), matrix)
+        shared = channel.under(arch).under(tables[0])
         builder = _on_own_runner(shared.job.host.under(shared.build.host), matrix)
-        layer = replace(
-            layer, job=_for_fork(layer.job, matrix), build=_for_fork(layer.build, matrix)
-        )
-        if layer.job.host.runner != []:
-            yield Combination(name, choices, layer, builder, [*filter(None, words)])
+        if job.host.runner != []:
+            yield Combination(name, choices, replace(layer, job=job, build=build), builder, words)
+
+
+def _chosen(
+    choices: Mapping[str, str], suite: str, matrix: Matrix
+) -> tuple[list[Layer], list[str]]:
+    """The tables that the chosen settings and own axes stand for, and their words in a name."""
+    settings = {}
+    own = []
+    words = [suite]
+    for key, value in choices.items():
+        is_setting = key in SETTINGS and key not in matrix.named
+        if is_setting:
+            settings[SETTINGS[key].name] = value
+        elif key in matrix.named and key not in _BUILT_IN:
+            own.append(matrix.named[key][value])
+        if key not in (*_IN_THE_SESSION, *NAMING) and (key, value) != ("os", DEFAULT_OS):
+            words.append(f"{key}-{value}" if is_setting else value)
+    if suite:
+        settings[declared.SUITE.name] = suite
+    return [Layer(JobConfig(settings=settings)), *own], words
+
+
+def _usual_host(job: str, backend: str) -> Host:
+    needs_device = job in ("test", "run", "perf") and backend != "cpu"
+    host = Host(runner=["self-hosted", backend]) if needs_device else Host()
+    # They start containers of their own.
+    return host.under(Host(container="")) if job in TOOLS else host
 
 
 def _job(group: str, job: str, project: Project) -> str:
@@ -157,11 +155,11 @@ def _job(group: str, job: str, project: Project) -> str:
     return "run" if project.suite.command else job
 
 
-def _with_suite(layer: Layer, project: Project, suite: str) -> Layer:
-    """Gives the suite's settings to its build, which does not know of the suite."""
+def _of_suite(layer: Layer, project: Project, suite: str) -> JobConfig:
+    """The suite's settings for its build, which does not know of the suite."""
     given = project.suites[suite][1] if suite else {}
     settings = {name: given[name].value for name in given if name not in layer.job.settings}
-    return replace(layer, build=JobConfig(settings=settings).under(layer.build))
+    return JobConfig(settings=settings)
 
 
 def _for_fork(job: JobConfig, matrix: Matrix) -> JobConfig:
@@ -181,12 +179,11 @@ def _on_own_runner(host: Host, matrix: Matrix) -> Host:
 
 
 def _facts(leg: Combination, matrix: Matrix) -> dict[str, str]:
-    given = leg.layer.job.settings
-    settings = {key: given.get(s.name, s.default) for key, s in SETTINGS.items()}
+    settings = {key: leg.settings.get(s.name, s.default) for key, s in SETTINGS.items()}
     settings["suite"] = settings["suite"] or NO_SUITE
     settings = {key: value for key, value in settings.items() if key not in matrix.named}
     return {"os": DEFAULT_OS, **leg.choices, **settings, "group": leg.group}
 
 
-def _matches(rule: Mapping[str, Sequence[str] | set[str]], facts: Mapping[str, str]) -> bool:
+def _matches(rule: Mapping[str, Collection[str]], facts: Mapping[str, str]) -> bool:
     return all(facts.get(key) in values for key, values in rule.items())

@@ -1,13 +1,13 @@
 """The groups of a project that declares none, and of a backend that its groups leave out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from jaxci.config import Project, declared
 from jaxci.config.projects import discovery
 from jaxci.system import console
 from jaxci.system.tables import Table
-from . import builds, chain
+from . import chain, checkout
 from .schema import CHAIN, DEFAULT_ARCH, Layer, Matrix
 from .table_reader import WHERE, TableReader
 
@@ -15,57 +15,56 @@ from .table_reader import WHERE, TableReader
 _FOR_PLUGINS = "3.12"
 
 
-@dataclass(frozen=True)
-class Requested:
-    """What the command line names. That is taken to mean that there is a machine for it."""
-
-    enabled: Sequence[str]
-    backends: Sequence[str]
-    archs: Sequence[str]
-
-
-def completed(matrix: Matrix, project: Project, asked: Requested) -> Matrix:
+def completed(
+    matrix: Matrix,
+    project: Project,
+    *,
+    enabled: Sequence[str],
+    backends: Sequence[str],
+    archs: Sequence[str],
+) -> Matrix:
+    """What the command line names is taken to mean that there is a machine for it."""
     groups = dict(matrix.groups)
     if not groups and matrix.top.axes.keys() & {"backend", "job"}:
         groups["all"] = Layer()
-    listed = [matrix.top.under(group).axes.get("backend") for group in groups.values()]
-    covered = {name for names in listed for name in names or [project.default_backend]}
+    axes_of_groups = [matrix.top.under(group).axes for group in groups.values()]
+    listed = [axes.get("backend") or [project.default_backend] for axes in axes_of_groups]
+    named = [name for name in project.backends if name in (*enabled, *backends)]
     tables: dict[str, Table] = {}
     for backend in project.backends:
-        if backend in covered:
+        if any(backend in names for names in listed):
             continue
-        if groups and backend not in asked.enabled:
-            if project.config.backends:
-                console.warn(
-                    f"{backend} has no rows: groups replace the usual ones, and none has it"
-                )
-            continue
-        is_named = project.config.backends or backend in (*asked.enabled, *asked.backends)
-        make = _tested if is_named or backend == "cpu" else _checked
-        tables |= make(backend, matrix, project)
-    if not any("images" in matrix.top.under(g).axes.get("job", ()) for g in groups.values()):
-        named = [name for name in project.backends if name in (*asked.enabled, *asked.backends)]
+        if not groups or backend in enabled:
+            has_machine = project.config.backends or backend in ("cpu", *named)
+            tables |= (_tested if has_machine else _checked)(backend, matrix, project)
+        elif project.config.backends:
+            console.warn(f"{backend} has no rows: groups replace the usual ones, and none has it")
+    if not any("images" in axes.get("job", ()) for axes in axes_of_groups):
         for backend in named or [project.default_backend]:
             tables |= chain.groups(backend, for_plugins(project)[0])
-    reader = TableReader(project, matrix.named, tables)
-    # What the user has written for every group outranks these.
-    written = {
-        key: found for key, found in matrix.top.axes.items() if key not in ("backend", "job")
-    }
-    archs = [arch for arch in matrix.named["arch"] if arch in asked.archs] or [DEFAULT_ARCH]
+    archs = [arch for arch in matrix.named["arch"] if arch in archs] or [DEFAULT_ARCH]
     for name, table in tables.items():
-        layer = reader.layer({"arch": archs, **table}, WHERE, ())
-        allowed = written.get("channel", layer.axes["channel"])
-        channels = [channel for channel in layer.axes["channel"] if channel in allowed]
-        axes = {**layer.axes, **written, "channel": channels}
-        if python := chain.ONLY_PYTHON.get(table.get(declared.IMAGE_LINKS.key, "")):
-            if discovery.states_pythons(project) and python not in project.pythons:
-                continue
-            axes["python"] = [python]
-            # Without that Python, the project has no `build` session for it.
-            layer = layer if python in project.pythons else replace(layer, builds_apart=False)
-        groups.setdefault(name, replace(layer, axes=axes))
+        if layer := _layer({"arch": archs, **table}, matrix, project):
+            groups.setdefault(name, layer)
     return replace(matrix, groups=groups)
+
+
+def _layer(table: Table, matrix: Matrix, project: Project) -> Layer | None:
+    """None for a group whose image needs a Python that the project rules out."""
+    layer = TableReader(project, matrix.named, ()).layer(table, WHERE, ())
+    # What the user has written for every group outranks the table.
+    written = {key: own for key, own in matrix.top.axes.items() if key not in ("backend", "job")}
+    allowed = written.get("channel", layer.axes["channel"])
+    channels = [channel for channel in layer.axes["channel"] if channel in allowed]
+    axes = {**layer.axes, **written, "channel": channels}
+    if python := chain.ONLY_PYTHON.get(table.get(declared.IMAGE_LINKS.key, "")):
+        axes["python"] = [python]
+        if python not in project.pythons:
+            if discovery.states_pythons(project):
+                return None
+            # Without that Python, the project has no `build` session for it.
+            layer = replace(layer, builds_apart=False)
+    return replace(layer, axes=axes)
 
 
 def _tested(backend: str, matrix: Matrix, project: Project) -> dict[str, Table]:
@@ -88,7 +87,7 @@ def _checked(backend: str, matrix: Matrix, project: Project) -> dict[str, Table]
         "exclude": [{"arch": [arch for arch in matrix.named["arch"] if arch != DEFAULT_ARCH]}],
     }
     # A native wheel that is built for a check alone would be a rival of the one that is tested.
-    return {backend: table if builds.is_pure(project) else table | {"build": False}}
+    return {backend: table if checkout.is_pure(project) else table | {"build": False}}
 
 
 def _after_presubmit(matrix: Matrix) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from jaxci.cell.dependencies.jax_set import nightly_index
 from jaxci.cell.venvs.request import with_extras
-from jaxci.config import CellName, Project, Settings
+from jaxci.config import Project, Settings
 from jaxci.config.projects import discovery
 from jaxci.config.projects.project import static_name
 from jaxci.config.settings.urlref import without_login
@@ -20,8 +20,7 @@ def entries(
 ) -> list[dict[str, object]]:
     cells = [leg for leg in chosen if leg.cell.job not in TOOLS]
     ordered = sorted(cells, key=lambda leg: project.pythons.index(leg.cell.python))
-    builders = [_builder(leg) for leg in ordered]
-    rows.fill_images(builders, registries)
+    builders = rows.with_containers([_builder(leg) for leg in ordered], registries)
     found: dict[object, dict[str, object]] = {}
     for leg, builder in zip(ordered, builders, strict=True):
         entry = _entry(leg, builder, project, settings_of(leg, load))
@@ -30,8 +29,7 @@ def entries(
 
 
 def _builder(leg: Combination) -> Row:
-    cell = CellName("build", leg.cell.python, leg.cell.backend)
-    return rows.make("", cell, leg.choices["arch"], leg.builder.under(leg.layer.build.host), {})
+    return rows.make(leg, leg.cell, "", leg.builder.under(leg.layer.build.host), {})
 
 
 def _entry(
@@ -40,31 +38,28 @@ def _entry(
     python, name, channel = leg.cell.python, leg.cell.backend, leg.choices["channel"]
     backend = project.backend(name, settings, "test")
     version = settings[rows.VERSIONS[name]] if name in rows.VERSIONS else ""
-    is_usual = builder.arch == DEFAULT_ARCH
-    kind = name if is_usual else f"{name}-{builder.arch.replace('arm64', 'aarch64')}"
+    is_usual = leg.arch == DEFAULT_ARCH
+    kind = name if is_usual else f"{name}-{leg.arch.replace('arm64', 'aarch64')}"
     package_type = "manywheel" if is_usual else "wheel"
-    runner = leg.layer.job.host.runner or ""
+    usual_image = backend.container.image.replace("{python}", python.rstrip("t"))
 
     folders = [project.root / source.path for source in project.own_wheel_sources]
     own = [static_name(discovery.read_pyproject(folder)) for folder in folders]
-    packages = [*filter(None, own)]
-    packages += [with_extras("jax", backend.jax_extras)]
+    packages = [*filter(None, own), with_extras("jax", backend.jax_extras)]
     packages += [p if isinstance(p, str) else p.requirement for p in backend.packages]
-    words = ["pip3", "install", *(["--pre"] if channel != "release" else [])]
-    words += dict.fromkeys(packages)
+    words = list(dict.fromkeys(packages))
     if channel != "release":
-        words += ["--extra-index-url", without_login(nightly_index(settings))]
+        words = ["--pre", *words, "--extra-index-url", without_login(nightly_index(settings))]
     return {
         "python_version": python,
         "gpu_arch_type": kind,
         "gpu_arch_version": version,
         "desired_cuda": f"cu{version.replace('.', '')}" if name == "cuda" else name + version,
-        "container_image": builder.container
-        or backend.container.image.replace("{python}", python.rstrip("t")),
+        "container_image": builder.container or usual_image,
         "package_type": package_type,
         "build_name": f"{package_type}-py{python}-{kind}{version}".replace(".", "_"),
-        "validation_runner": runner,
-        "installation": shlex.join(words),
+        "validation_runner": leg.layer.job.host.runner or "",
+        "installation": shlex.join(["pip3", "install", *words]),
         "channel": channel,
         "upload_to_base_bucket": "no",
         "stable_version": _version(project),

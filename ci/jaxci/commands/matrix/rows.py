@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from msgspec import structs
+
 from jaxci.config import CellName, Project, declared
 from jaxci.system import ProjectError, console, did_you_mean, files
 from . import builds, chain, checkout, combinations
@@ -12,7 +14,6 @@ from .schema import (
     DEFAULT_ARCH,
     DEFAULT_OS,
     MACOS,
-    MAX_ROWS,
     STAGES,
     TOOLS,
     Combination,
@@ -47,15 +48,15 @@ def of(chosen: Sequence[Combination], project: Project, load: Loader) -> list[Ro
         wanted, taking = builds.of(leg, project, settings_of(leg, load))
         for build in wanted:
             found.setdefault(build.key, (_build_row(build, for_builds), build.key[:6]))
-        below = Host() if wanted else for_builds
-        for row in _own_rows(leg, taking, below) if leg.cell.job != "build" else ():
-            image = chain.image_key(leg)
+        if leg.cell.job == "build":
+            continue
+        image = chain.image_key(leg)
+        for row in _own_rows(leg, taking, Host() if wanted else for_builds):
             is_in_image = image and row.job == "perf"
             row.needs = [image] if is_in_image else [build.key for build in wanted]
             # Groups can overlap.
             found.setdefault(image if row.job == "images" else repr(row), (row, leg.group))
-    if len(found) > MAX_ROWS:
-        raise combinations.too_many(len(found))
+    combinations.refuse_too_many(len(found))
     _disambiguate(list(found.values()))
     rows = [row for row, _ in found.values()]
     for row in rows:
@@ -66,12 +67,7 @@ def of(chosen: Sequence[Combination], project: Project, load: Loader) -> list[Ro
 
 
 def make(
-    name: str,
-    cell: CellName,
-    arch: str,
-    host: Host,
-    settings: Mapping[str, str],
-    os: str = DEFAULT_OS,
+    leg: Combination, cell: CellName, name: str, host: Host, settings: Mapping[str, str]
 ) -> Row:
     return Row(
         name=name,
@@ -79,8 +75,8 @@ def make(
         session=cell.job if cell.job in TOOLS else str(cell),
         python=cell.python,
         backend=cell.backend,
-        arch=arch,
-        os=MACOS if os == MACOS else DEFAULT_OS,
+        arch=leg.arch,
+        os=MACOS if leg.os == MACOS else DEFAULT_OS,
         runner=host.runner or "",
         container=host.container or "",
         container_options=host.container_options or "",
@@ -92,44 +88,54 @@ def make(
     )
 
 
-def fill_images(rows: Sequence[Row], registries: Mapping[str, str]) -> None:
-    """Fills `{python}` and the registries' names in each row's container."""
-    unset = set()
+def with_containers(rows: Sequence[Row], registries: Mapping[str, str]) -> list[Row]:
+    """The rows with `{python}` and the registries' names filled in their containers."""
+    unset: set[str] = set()
+    filled = []
     for row in rows:
         blanks = {**registries, "python": row.python.rstrip("t")}
-        for name in _BLANK.findall(row.container):
+        image = row.container
+        for name in _BLANK.findall(image):
             if name not in blanks:
                 raise ProjectError(
-                    f"the container {row.container} names {name}, which is no registry",
+                    f"the container {image} names {name}, which is no registry",
                     hint=did_you_mean(name, blanks) or f"Declare it under [{WHERE}.registry].",
                 )
-            row.container = row.container.replace(f"{{{name}}}", blanks[name].rstrip("/"))
+            image = image.replace(f"{{{name}}}", blanks[name].rstrip("/"))
             if not blanks[name]:
                 unset.add(name)
-                row.container = ""
-        row.container_options = row.container and row.container_options
+                image = ""
+        options = row.container_options if image else ""
+        filled.append(structs.replace(row, container=image, container_options=options))
     for name in sorted(unset):
         console.warn(f"{WHERE}.registry.{name} is not set, so its rows have no container")
+    return filled
 
 
 def _own_rows(leg: Combination, taking: Mapping[str, str], below: Host) -> Iterator[Row]:
-    arch, job = leg.choices["arch"], leg.layer.job
-    has_arch = arch != DEFAULT_ARCH and leg.os != MACOS
-    words = [str(leg.cell), *([arch] if has_arch else []), *chain.words(leg), *leg.words]
-    settings = {**job.settings, **taking, **chain.settings(leg)}
-    count = combinations.shards(leg)
-    for index in range(1, count + 1):
-        shard = {declared.SHARD.name: f"{index}/{count}"} if count > 1 else {}
-        name = "-".join([*words, *([f"{index}of{count}"] if shard else [])])
-        yield make(name, leg.cell, arch, below.under(job.host), settings | shard, leg.os)
+    arch = "" if leg.arch == DEFAULT_ARCH or leg.os == MACOS else leg.arch
+    name = "-".join(filter(None, [str(leg.cell), arch, *chain.words(leg), *leg.words]))
+    host = below.under(leg.layer.job.host)
+    settings = {**leg.settings, **taking, **chain.settings(leg)}
+    if leg.shards == 1:
+        yield make(leg, leg.cell, name, host, settings)
+        return
+    for index in range(1, leg.shards + 1):
+        shard = {declared.SHARD.name: f"{index}/{leg.shards}"}
+        yield make(leg, leg.cell, f"{name}-{index}of{leg.shards}", host, settings | shard)
 
 
 def _build_row(build: SharedBuild, below: Host) -> Row:
-    vendor = VERSIONS.get(build.cell.backend)
-    words = [str(build.cell), build.part, build.settings.get(vendor.name, "") if vendor else ""]
-    words += [MACOS if build.os == MACOS else "" if build.arch == DEFAULT_ARCH else build.arch]
-    name, host = "-".join(filter(None, words)), below.under(build.host)
-    return make(name, build.cell, build.arch, host, build.settings, build.os)
+    leg = build.leg
+    cell = CellName("build", leg.cell.python, build.backend)
+    words = [str(cell), build.part]
+    if vendor := VERSIONS.get(build.backend):
+        words.append(build.settings.get(vendor.name, ""))
+    if leg.os == MACOS:
+        words.append(MACOS)
+    elif leg.arch != DEFAULT_ARCH:
+        words.append(leg.arch)
+    return make(leg, cell, "-".join(filter(None, words)), below.under(build.host), build.settings)
 
 
 def _disambiguate(named: Sequence[tuple[Row, str]]) -> None:

@@ -1,8 +1,8 @@
 """What `[tool.jaxci.matrix]` declares, and the rows that come of it. See docs/ci.md."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Literal, Protocol
+from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, structs
 
@@ -25,11 +25,8 @@ Label = Annotated[str, Meta(min_length=1)]
 Per = Literal["python", "backend", "arch"]
 Rule = Mapping[str, Sequence[str]]
 """Matches a leg that has, for each key, one of its values."""
-
-
-class Loader(Protocol):
-    def __call__(self, env_files: str, suite: str = "") -> Settings:
-        """The project's settings, with these comma-separated env files and those of a suite."""
+Loader = Callable[[str, str], Settings]
+"""Gives the project's settings, with these comma-separated env files and that suite."""
 
 
 class Host(Declaration, frozen=True):
@@ -121,6 +118,19 @@ class Combination:
     def os(self) -> str:
         return self.choices.get("os", DEFAULT_OS)
 
+    @property
+    def arch(self) -> str:
+        return self.choices["arch"]
+
+    @property
+    def settings(self) -> Mapping[str, str]:
+        return self.layer.job.settings
+
+    @property
+    def shards(self) -> int:
+        """Only a `test` job can be cut, whatever the table says."""
+        return (self.layer.shards or 1) if self.cell.job == "test" else 1
+
 
 class Row(Struct, kw_only=True):
     name: str
@@ -145,7 +155,7 @@ class Row(Struct, kw_only=True):
 
 def settings_of(leg: Combination, load: Loader) -> Settings:
     """The settings as the leg's job will have them."""
-    given = leg.layer.job.settings
+    given = leg.settings
     settings = load(given.get(declared.ENV_FILES.name, ""), given.get(declared.SUITE.name, ""))
     found = {name: Assignment(value, "the matrix") for name, value in given.items()}
     return replace(settings, values={**settings.values, **found})

@@ -33,6 +33,7 @@ _NOT_FOR_ROWS = (
 SETTINGS = {s.key: s for s in declared.SETTINGS.values() if s not in _NOT_FOR_ROWS}
 # An axis of the project's own can have one of these names, and then hides the setting.
 _MAY_BE_AXES = ("suite", "resolution", "as-of", "packaging", "processes")
+_LISTS = (kinds.LIST, kinds.WORDS)
 _MAX_TABLES = 1000
 _Tables = dict[str, Table]
 _Runners = dict[str, Label | list[Label]]
@@ -64,12 +65,13 @@ def load(project: Project) -> Matrix:
             hint=f"Choose another name. One backend's runner goes in [{WHERE}.group.BACKEND].",
         )
     # A group called tpu that tested the CPU would be green under the wrong name.
-    for name in () if "backend" in table else groups.keys() & {*project.backends}:
-        groups[name].setdefault("backend", name)
-    own = discovery.read_pyproject(project.home).get("tool", {}).get("jaxci", {}).get("matrix", {})
+    if "backend" not in table:
+        for name in groups.keys() & {*project.backends}:
+            groups[name].setdefault("backend", name)
+    own = tables.at(discovery.read_pyproject(project.home), "tool", "jaxci", "matrix")
     reader = TableReader(project, axes, groups)
     layers = {
-        name: reader.layer(group, f"{WHERE}.group.{name}", own.get("group", {}).get(name, {}))
+        name: reader.layer(group, f"{WHERE}.group.{name}", tables.at(own, "group", name))
         for name, group in groups.items()
     }
     named = {
@@ -175,8 +177,7 @@ def _ends(pythons: Sequence[str]) -> dict[str, str]:
 
 def _varies(key: str, value: object) -> bool:
     """A list is an axis, unless the setting's one value is a list."""
-    is_list = key in SETTINGS and SETTINGS[key].kind in (kinds.LIST, kinds.WORDS)
-    return key in SETTINGS and isinstance(value, list) and not is_list
+    return isinstance(value, list) and key in SETTINGS and SETTINGS[key].kind not in _LISTS
 
 
 def _text(value: object, where: str) -> str:
@@ -190,7 +191,7 @@ def _text(value: object, where: str) -> str:
 
 
 def _setting_text(setting: Setting[Any], value: object, where: str) -> str:
-    if isinstance(value, list) and setting.kind in (kinds.LIST, kinds.WORDS):
+    if isinstance(value, list) and setting.kind in _LISTS:
         join = shlex.join if setting.kind is kinds.WORDS else ",".join
         value = join([_text(item, where) for item in value])
     text = str(value) if setting.kind is kinds.SECONDS else _text(value, where)
