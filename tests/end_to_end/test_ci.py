@@ -8,12 +8,14 @@ import subprocess
 import sys
 
 import pytest
+from msgspec.structs import replace
 
+from jaxci.commands.report import verdict
 from jaxci.results import record
 from jaxci.results.record import ImageRecord, Record
 from support import PYTHON, REPOSITORY
 from support.github import commands
-from support.running import JAXCI, TEST
+from support.running import BUILD, JAXCI, TEST
 
 ACTION = [sys.executable, "-I", REPOSITORY / "ci/action.py"]
 SECRET = "correct-horse_battery<staple>"
@@ -53,19 +55,27 @@ def test_each_row_selects_exactly_one_session(empty, files):
     assert len(wanted) > 8
 
 
-def test_a_test_row_takes_the_build_rows_wheel_and_no_other(project):
-    flags = ["--backend", "cpu", "--python", PYTHON, "--output", "test-artifacts/matrix.json"]
-    build, test = json.loads(project.run("matrix", *flags).passed().stdout)["include"]
-    project.run(test["session"], **test["settings"]).failed("has no demo wheel")
+@pytest.mark.main_path
+def test_the_rows_run_as_printed_and_take_the_build_rows_wheel_and_no_other(project):
+    project.configure(f'[tool.jaxci.matrix.group.x]\npython = "{PYTHON}"')
+    printed = project.run("matrix", "--format=shell", "--output=matrix.json").passed().stdout
+    shell = ["bash", "-ec", f'jaxci() {{ {shlex.join(JAXCI)} "$@"; }}; eval "$0"']
+    build, test = ([*shell, line] for line in printed.splitlines())
+    artifacts = project.path / "test-artifacts"
 
-    built = project.run(build["session"], **build["settings"]).passed()
-    project.run("report", "--expect", "test-artifacts/matrix.json").failed(test["name"])
+    project.run(BUILD, command=build).passed()
+    [missing] = verdict.of_records(artifacts, [project.path / "matrix.json"]).bad
+    assert (missing.name, missing.state) == (TEST, "missing")
+    project.run(TEST, command=test, JAXCI_OUTPUT_DIR="elsewhere").failed("has no demo wheel")
+
     project.write({"demo/__init__.py": "ANSWER = 0\n"})
-    tested = project.run(test["session"], **test["settings"]).passed()
-    assert tested.wheel("demo") == built.wheel("demo") | {"origin": "prebuilt"}
-    project.run("report", "--expect", "test-artifacts/matrix.json").passed()
+    project.run(TEST, command=test).passed()
+    built, tested = (record.read(artifacts / row / row / "record.json") for row in (BUILD, TEST))
+    assert replace(built.wheels[0], origin="prebuilt") in tested.wheels
+    assert "all 2 legs passed" in project.run("report", "--expect=matrix.json").passed().output
 
 
+@pytest.mark.main_path
 def test_a_failing_cell_on_github(project, tmp_path):
     project.write({"tests/test_demo.py": LOUD})
     summary = tmp_path / "summary.md"
@@ -125,13 +135,3 @@ def test_a_perf_row_trains_in_the_final_image_that_was_pushed(tmp_path, monkeypa
     record.write(made, folder / "record.json")
     monkeypatch.chdir(tmp_path)
     assert runpy.run_path(str(ACTION[-1]))["pushed"]("t5x") == "t5x@final"
-
-
-def test_the_rows_run_here_as_printed_and_satisfy_the_report(project, tmp_path):
-    project.configure(
-        f'[tool.jaxci.matrix.group.x]\npython = "{PYTHON}"\nenable-x64 = [false, true]'
-    )
-    lines = project.run("matrix", "--format=shell", "--output=matrix.json").passed().stdout
-    script = f'jaxci() {{ {shlex.join(JAXCI)} "$@"; }}\n{lines}'
-    subprocess.run(["bash", "-ec", script], cwd=project.path, env=project.env, check=True)
-    assert "all 3 legs passed" in project.run("report", "--expect=matrix.json").passed().output

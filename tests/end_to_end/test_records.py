@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from support import JAX, PYTHON
+from support.records import leave
 from support.running import TEST, is_alive, wait_for
 
 MIXED = """\
@@ -26,6 +27,7 @@ MIXED = """\
     """
 
 
+@pytest.mark.main_path
 def test_each_test_counts_under_one_key(project):
     project.write({"tests/test_demo.py": MIXED, "tests/test_broken.py": "import missing"})
     run = project.run(TEST, JAXCI_WORKERS=2).failed("assert 42 == 0", "tests/test_broken.py")
@@ -53,7 +55,9 @@ def test_each_test_counts_under_one_key(project):
     assert "short test summary info" in run.log
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "number", [pytest.param(signal.SIGINT, marks=pytest.mark.main_path), signal.SIGTERM]
+)
 def test_an_interrupted_run_keeps_its_results_and_leaves_no_process(project, number):
     test = """\
         import demo, os, pathlib, subprocess, time
@@ -78,22 +82,19 @@ def test_an_interrupted_run_keeps_its_results_and_leaves_no_process(project, num
 
 
 def test_bad_settings_replace_a_passing_record(project):
-    project.run(TEST).passed()
+    leave(project.path / "test-artifacts")
     project.write({"envs/mine.env": "\nJAXCI_TEST_RETRIES=many\n"})
     run = project.run(TEST, "--env", "mine").failed("envs/mine.env:2", "a whole number")
     assert run.record["outcome"] == "error"
     assert "Traceback" not in run.output
 
 
-def test_a_traceback_names_the_projects_file_and_the_subtest(project):
+def test_a_traceback_and_a_syntax_error_name_the_projects_file(project):
     test = "import demo\ndef test(subtests):\n    with subtests.test('second'): demo.fail()\n"
     project.write({"demo/__init__.py": "def fail(): raise OSError", "tests/test_demo.py": test})
-    [failure] = project.run(TEST).failed().record["failures"]
-    assert "[second]" in failure["output"].partition("\n")[0]
-    assert "\ndemo/__init__.py:1: OSError" in failure["output"]
-
-
-def test_a_syntax_error_names_the_projects_file(project):
-    project.write({"demo/broken.py": "def broken(", "tests/test_demo.py": "import demo.broken"})
-    [failure] = project.run(TEST).failed().record["failures"]
-    assert 'File "demo/broken.py", line 1' in failure["output"]
+    project.write({"demo/broken.py": "def broken(", "tests/test_broken.py": "import demo.broken"})
+    run = project.run(TEST, "--continue-on-collection-errors").failed()
+    broken, subtest = (failure["output"] for failure in run.record["failures"])
+    assert 'File "demo/broken.py", line 1' in broken
+    assert "[second]" in subtest.partition("\n")[0]
+    assert "\ndemo/__init__.py:1: OSError" in subtest

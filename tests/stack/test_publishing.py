@@ -64,7 +64,9 @@ def release(empty, engine, registry, stage, tmp_path, request):
         yield index
 
 
-def test_a_release_is_published_whole(empty, engine, registry, release):
+def test_a_release_is_published_whole_and_an_older_one_moves_no_tag_back(
+    empty, engine, registry, release, stage
+):
     empty.env |= uploads.LOGIN | {"UV_PUBLISH_TOKEN": ""}
     plan = empty.run("publish", *release.args).passed()
     assert "REGISTRY/jax:nightly-2026-03-02, and last REGISTRY/jax:latest" in plan.stdout
@@ -92,16 +94,25 @@ def test_a_release_is_published_whole(empty, engine, registry, release):
     assert (empty.path / "content").read_text() == "final-arm64"
     assert "s3cret" not in plan.output + dry.output + run.output + summary.read_text()
 
+    newest, uploaded = registry.digest(release.repository, "latest"), release.uploads
+    older = [pushed(stage("mealkit", "amd64"))]
+    leave(release.top, "images-cpu-amd64", images=older, settings={"LEG": "amd64"})
+    run = empty.run("publish", *release.args, "--registry", release.prefix, "--date", "2026-02-28")
+    assert "nightly-2026-03-02 is newer" in run.passed().stdout
+    assert registry.digest(release.repository, "latest") == newest
+    assert registry.digest(release.repository, "nightly-2026-02-28") != newest
+    assert release.uploads == uploaded
+
 
 def test_a_refusal_publishes_nothing(empty, registry, release, stage):
-    def refused(*phrases, args=release.args, **env):
-        empty.run("publish", *args, *release.targets, **uploads.LOGIN | env).failed(*phrases)
+    def refused(*phrases, **env):
+        run = empty.run("publish", *release.args, *release.targets, **uploads.LOGIN | env)
+        run.failed(*phrases)
         assert (release.uploads, registry.tags(release.repository)) == (0, [])
 
     arm = release.top / "images-cpu-arm64"
     arm.rename(empty.path / "lost")
     refused("nothing is published, since 1 of 4 legs did not pass (1 missing)")
-    refused("without --expect", args=[release.top])
 
     named = {"settings": {"LEG": "arm64"}}
     leave(release.top, arm.name, images=[pushed(stage("final", "amd64"), "arm64")], **named)
@@ -149,15 +160,3 @@ def test_a_rerun_completes_an_interrupted_release(empty, registry, release):
     assert (len(release.files()), registry.tags(release.repository)) == (2, ALL_TAGS)
     token = {"UV_PUBLISH_TOKEN": uploads.PASSWORD, "JAXCI_PUBLISH_INDEX": release.url}
     assert empty.run("publish", *release.args, **token).passed().stdout.count("cached") == 6
-
-
-def test_an_older_release_does_not_move_the_tags_back(empty, registry, release, stage):
-    args = [*release.args, "--registry", release.prefix]
-    empty.run("publish", *args, "--date", "2026-03-04").passed()
-    newest = registry.digest(release.repository, "latest")
-    older = [pushed(stage("mealkit", "amd64"))]
-    leave(release.top, "images-cpu-amd64", images=older, settings={"LEG": "amd64"})
-    assert "nightly-2026-03-04 is newer" in empty.run("publish", *args).passed().stdout
-    assert registry.digest(release.repository, "latest") == newest
-    assert registry.digest(release.repository, "nightly-2026-03-02") != newest
-    assert release.uploads == 0

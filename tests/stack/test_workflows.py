@@ -19,14 +19,14 @@ MATRIX = f"""\
     [tool.jaxci]
     backends = ["cpu"]
     pythons = ["{PYTHON}"]
-    matrix.enable-x64 = [false, true]
+    matrix.group.cpu.enable-x64 = [false, true]
     """
-FAILS_IN_X64 = """\
+NEEDS_THE_ANSWER_IN_X64 = """\
     import demo, jax
 
     def test_narrow():
         print("::set-output name=forged::1")
-        assert not jax.config.x64_enabled
+        assert demo.ANSWER == 42 or not jax.config.x64_enabled
     """
 ROWS = [f"{TEST}-enable-x64-0", f"{TEST}-enable-x64-1"]
 
@@ -63,7 +63,7 @@ def test_steps_are_one_line_and_pinned_and_give_the_action_only_its_inputs():
 def copied(tmp_path, shared_cache):
     """A library with copies of the workflows, and all that its jobs download at hand."""
     own, nox = repository_with_workflows(tmp_path, shared_cache)
-    own.write(LIBRARY)
+    own.write(LIBRARY | {"tests/test_demo.py": NEEDS_THE_ANSWER_IN_X64})
     own.configure(MATRIX)
     commit_all(own.path)
     own.run(TEST, command=nox).passed()
@@ -71,8 +71,8 @@ def copied(tmp_path, shared_cache):
     return own
 
 
-def test_matrix_cells_and_report(copied, tmp_path):
-    flags = ["--input=channel=presubmit", "--var=CI_JAXCI_REPOSITORY=team/jaxci"]
+def test_a_green_nightly_and_a_red_one_that_is_compared_with_it_and_bisected(copied, tmp_path):
+    flags = ["--input=bisect=true", "--var=CI_JAXCI_REPOSITORY=team/jaxci"]
     run = act(tmp_path, "nightly.yml", copied.env, *flags)
     assert run.status == 0, run
 
@@ -91,7 +91,11 @@ def test_matrix_cells_and_report(copied, tmp_path):
     assert {"jaxci-nox", "wheels"} <= set(cache.read_text().split())
 
     shutil.rmtree(run.artifacts)
-    copied.write({"tests/test_demo.py": FAILS_IN_X64})
+    commits = []
+    for text in ("ANSWER = 0", "ANSWER = 1"):
+        copied.write({"demo/__init__.py": text})
+        commit_all(copied.path)
+        commits.append(git(copied.path, "rev-parse", "HEAD")[:10])
     run = act(tmp_path, "nightly.yml", copied.env, *flags)
     assert run.status == 1, run
     assert (run.results["matrix"], run.results["report"]) == ("success", "failure"), run
@@ -105,25 +109,6 @@ def test_matrix_cells_and_report(copied, tmp_path):
         line["command"] == "error" and "file=tests/test_demo.py,line=3" in line["raw"]
         for line in sent
     )
-
-
-def test_a_red_nightly_is_compared_with_the_last_green_one_and_bisected(copied, tmp_path):
-    pyproject = (copied.path / "pyproject.toml").read_text()
-    copied.write({"pyproject.toml": pyproject.replace("matrix.enable-x64 = [false, true]", "")})
-    copied.configure("[tool.jaxci.matrix.group.cpu]")
-    commit_all(copied.path)
-    flags = ["--input=bisect=true", "--var=CI_JAXCI_REPOSITORY=team/jaxci"]
-    run = act(tmp_path, "nightly.yml", copied.env, *flags)
-    assert run.status == 0, run
-
-    shutil.rmtree(run.artifacts)
-    commits = []
-    for text in ("ANSWER = 0", "ANSWER = 1"):
-        copied.write({"demo/__init__.py": text})
-        commit_all(copied.path)
-        commits.append(git(copied.path, "rev-parse", "HEAD")[:10])
-    run = act(tmp_path, "nightly.yml", copied.env, *flags)
-    assert run.results["report"] == "failure", run
     page = (run.artifacts / "nightly.report/report/report.html").read_text()
     assert ">new<" in page
     assert "jaxci -s bisect -- test-artifacts/" in page

@@ -22,7 +22,7 @@ NATIVE = {"setup.py": ""}
 
 @pytest.fixture
 def matrix(tmp_path, monkeypatch, capsys):
-    """Returns the entries that the session prints for these flags, table and files."""
+    """Returns the entries or lines that the session prints for these flags, table and files."""
     monkeypatch.setattr(os, "environ", clean_environment())
     monkeypatch.chdir(tmp_path)
 
@@ -33,7 +33,7 @@ def matrix(tmp_path, monkeypatch, capsys):
         asked = SimpleNamespace(name="matrix", posargs=shlex.split(flags))
         assert session.matrix(asked, tmp_path, "")
         out, run.warnings = capsys.readouterr()
-        return json.loads(out)["include"]
+        return json.loads(out)["include"] if out.startswith("{") else out.splitlines()
 
     return run
 

@@ -252,6 +252,17 @@ def test_pytorchs_fields(matrix):
     )
 
 
+def test_rows_of_one_session_get_commands_with_folders_of_their_own(matrix):
+    table = 'matrix.group.cpu = { python = "3.12", enable-x64 = [false, true] }'
+    names = list(by_name(matrix("", table)))
+    commands = matrix("--format shell", table)
+    sessions = [command.partition(" nox -s ")[2] for command in commands]
+    assert sessions == ["build-3.12-cpu", "test-3.12-cpu", "test-3.12-cpu"]
+    for name, command in zip(names, commands, strict=True):
+        assert f" JAXCI_ARTIFACTS_DIR=test-artifacts/{name} " in command
+    assert ["JAXCI_ENABLE_X64=1" in command for command in commands] == [False, False, True]
+
+
 def test_outputs_and_the_saved_file(matrix, tmp_path):
     os.environ["GITHUB_OUTPUT"] = str(tmp_path / "output")
     (tmp_path / "output").write_text("earlier=1\n")

@@ -31,6 +31,7 @@ def test_each_number_at_an_extreme(tmp_path, extreme):
     original = json.loads(path.read_text()) | {"phases": stored["phases"]}
     places = list(numbers(original))
     assert len(places) > 25
+    before = verdict.of_records(earlier).legs
     for *parents, last in places:
         changed = holder = json.loads(json.dumps(original))
         for key in parents:
@@ -38,10 +39,11 @@ def test_each_number_at_an_extreme(tmp_path, extreme):
         holder[last] = extreme
         path.write_text(json.dumps(changed))
         reached = verdict.of_records(tmp_path / "runs")
-        before = verdict.of_records(earlier).legs
-        compared = comparison.compare(reached.legs, before, lambda *_: [])
-        report_files.write(Report.of(reached, compared), tmp_path / "report")
         assert not reached.passed
+        # No number of a record that is refused gets any further.
+        if reached.legs[0].state != "unreadable":
+            compared = comparison.compare(reached.legs, before, lambda *_: [])
+            report_files.write(Report.of(reached, compared), tmp_path / "report")
 
 
 def test_a_huge_record_is_refused_unread(tmp_path, monkeypatch):

@@ -47,6 +47,13 @@ def test_what_is_not_green_is_not_published(top, results):
     assert refusal(top, INDEX).startswith("nothing is published, since")
 
 
+def test_a_release_needs_its_matrix(top):
+    leave(top, BUILD, wheels=[described(make_wheel(top, "demo", "1.0"))])
+    settings = values.load(home=top.parent, start=top.parent, environ=INDEX)
+    with pytest.raises(PublishError, match="without --expect"):
+        release.plan(verdict.of_records(top), top, settings)
+
+
 def test_only_wheels_that_a_build_made_from_its_own_sources(top):
     dist = top.parent / "dist"
     jax, jaxlib, sibling, demo, _stray = (

@@ -2,12 +2,15 @@
 
 import json
 import math
+import os
 import re
 import tracemalloc
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
 
+from jaxci.cli import report as session
 from jaxci.commands.report import (
     charts,
     comparison,
@@ -22,8 +25,9 @@ from jaxci.commands.report.content import Report
 from jaxci.results import junit
 from jaxci.results.cases import Case
 from jaxci.results.record import Curve, PhaseRecord
+from jaxci.system import SettingsError
 from support.records import failing, gate, leave, passing
-from support.running import TEST
+from support.running import TEST, clean_environment
 
 ROCM, TPU = "test-3.12-rocm", "test-3.12-tpu"
 
@@ -104,6 +108,30 @@ def test_the_sitrep_and_badges_and_that_no_old_badge_stays(tmp_path, monkeypatch
     (output / "badges/mine.json").write_text("{}")
     report_files.clear(output)
     assert [path.name for path in output.rglob("[!.]*.*")] == ["mine.json"]
+
+
+def test_bad_input_is_explained_and_leaves_no_green_behind(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(os, "environ", clean_environment())
+    monkeypatch.chdir(tmp_path)
+
+    def passes(*args):
+        return session.report(SimpleNamespace(name="report", posargs=args), tmp_path, "")
+
+    record = leave(tmp_path / "test-artifacts")
+    badge = tmp_path / "test-artifacts/report/badge.json"
+    assert passes("--dry-run")
+    assert "1 leg passed; tests: 1 passed" in capsys.readouterr().out
+    assert not badge.parent.exists()
+    assert passes("--against", "none")
+    assert "nothing to compare with" in capsys.readouterr().err
+    assert "brightgreen" in badge.read_text()
+    assert not passes("--expect", "absent.json")
+    assert "cannot read absent.json" in capsys.readouterr().err
+    assert "brightgreen" not in badge.read_text()
+    with pytest.raises(SettingsError, match="DIR: it is empty"):
+        passes("")
+    with pytest.raises(SettingsError, match="is the folder of a run"):
+        passes("--output", str(record.parent))
 
 
 def test_results_are_streamed_and_the_slowest_keep_their_ids(tmp_path):
