@@ -38,7 +38,8 @@ def run(spec: CellSpec) -> None:
                     with saves.interrupting():
                         _look_first(watch, saves.paths)
                         has_passed = _run_cell(spec, watch)
-                        spec, saves.paths = replace(spec, fresh=False), set()
+                        spec = replace(spec, fresh=False)
+                        saves.paths = set()
                         _say_verdict(has_passed, len(watch.carried))
                         if has_passed and watch.carried:
                             _run_the_rest(spec, watch)

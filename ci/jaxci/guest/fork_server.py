@@ -36,8 +36,9 @@ class HiddenModules:
     """Imports JAX, and keeps what that has loaded out of `sys.modules` until it is asked for."""
 
     def __init__(self, tracker: usage.UsageTracker) -> None:
-        self._tracker, before = tracker, set(sys.modules)
+        self._tracker = tracker
         self._environ = _variables()
+        before = set(sys.modules)
         with warnings.catch_warnings(record=True) as warned:
             warnings.simplefilter("always")
             self._jax = str(__import__("jax").__file__)
@@ -48,20 +49,12 @@ class HiddenModules:
             del os.environ[name]
         os.environ.update(self._environ)
         # Extension modules also leave entries that no import could find.
-        specs = (
-            getattr(sys.modules[name], "__spec__", None) for name in sys.modules.keys() - before
-        )
+        new = sys.modules.keys() - before
+        specs = (getattr(sys.modules[name], "__spec__", None) for name in new)
         packages = {spec.name for spec in specs if spec and spec.origin} - sys.stdlib_module_names
-        self._modules = {
-            name: sys.modules.pop(name)
-            for name in list(sys.modules)
-            if name.partition(".")[0] in packages
-        }
+        self.names = [name for name in sys.modules if name.partition(".")[0] in packages]
+        self._modules = {name: sys.modules.pop(name) for name in self.names}
         sys.meta_path.insert(0, self)
-
-    @property
-    def names(self) -> list[str]:
-        return list(self._modules)
 
     def after_fork(self) -> None:
         if random := self._modules.get("numpy.random"):

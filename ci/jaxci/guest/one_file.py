@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import _pytest.mark
 import pytest
 
 from . import edited_modules, usage
@@ -89,10 +90,10 @@ class OneFile:
 
     def _add_keywords(self, items: Iterable[pytest.Item]) -> None:
         """What `-k` goes by, for which pytest has no public function."""
-        from _pytest import mark
-
-        matcher: Any = getattr(mark, "KeywordMatcher", None)
-        for item in () if self._runs_tests else items:
+        if self._runs_tests:
+            return
+        matcher: Any = getattr(_pytest.mark, "KeywordMatcher", None)
+        for item in items:
             file = item.nodeid.partition("::")[0]
             try:
                 names = matcher.from_item(item)._names

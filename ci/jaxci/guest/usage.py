@@ -90,15 +90,17 @@ class UsageTracker:
         return next((tracked for place, tracked in self._places if within.startswith(place)), False)
 
     def report(self) -> Usage:
-        ran, guard = self.calls.functions(), imports.install()
+        ran = self.calls.functions()
         modules = {}
         for path in sorted({*self.executions, *filter(os.path.isfile, ran)}):
             if not self._is_own(path):
                 modules[path] = {name: sorted(tests) for name, tests in ran.get(path, {}).items()}
         # Such a file did not compile, or was opened for another purpose.
-        read = self._paths["read"] | self._opened_to_import - {*self.executions}
+        read = self._paths["read"] | (self._opened_to_import - {*self.executions})
+        guard = imports.install()
         wheels = guard.wheels if guard else {}
-        spawner = any(name.endswith(_SPAWNERS) for name in list(sys.modules))
+        if not self.always_runs and any(name.endswith(_SPAWNERS) for name in list(sys.modules)):
+            self.always_runs = "it starts processes"
         return {
             "modules": modules,
             "wheels": sorted({wheels[root] for root in wheels if root in sys.modules}),
@@ -108,7 +110,7 @@ class UsageTracker:
             "searched": sorted(self._searched),
             "variables": sorted(self.variables),
             "sees_calls": self.calls.is_on,
-            "always_runs": self.always_runs or ("it starts processes" if spawner else ""),
+            "always_runs": self.always_runs,
         }
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:

@@ -33,7 +33,7 @@ def of_cell(
     tests: TestEnvironment, call: PytestCall, devices: Sequence[DeviceRecord], now: Snapshot
 ) -> dict[str, str]:
     """A digest of each, by what a reason calls it."""
-    installation, settings = tests.installation, tests.context.settings
+    installation = tests.installation
     made, own = installation.provenance, installation.own
     names = {name for name in now.environ if name.startswith(_READ_UNSEEN)}
     names = {name for name in {*names, *tests.variables} if not _OF_THIS_MACHINE.fullmatch(name)}
@@ -49,7 +49,7 @@ def of_cell(
         ],
         "the device": [(each.platform, each.kind, each.platform_version) for each in devices],
         "the variables": {name: now.without_paths(now.environ.get(name, "")) for name in names},
-        "the time limit": settings[declared.TEST_TIMEOUT],
+        "the time limit": tests.context.settings[declared.TEST_TIMEOUT],
     }
     return {name: files.digest(value) for name, value in conditions.items()}
 
@@ -57,7 +57,7 @@ def of_cell(
 def of_arguments(call: PytestCall, now: Snapshot, paths: Sequence[str], *, but: str = "") -> str:
     """A digest of `paths`, and of pytest's options that can change a result, less `but`."""
     parsed = arguments.parse(call.args)
-    options = {k: v for k, v in parsed.options.items() if k not in _HARMLESS and k != but}
+    options = {k: v for k, v in parsed.options.items() if k not in (*_HARMLESS, but)}
     words = [list(each) for each in (parsed.unknown, parsed.doubtful, call.tests)]
     stated = [options, words, list(paths), str(call.folder)]
     return files.digest([now.without_paths(repr(stated)), call.marker, call.without_marker])

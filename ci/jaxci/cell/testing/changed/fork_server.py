@@ -22,7 +22,8 @@ class ForkServer:
         self._folder = tempfile.TemporaryDirectory(prefix="jaxci-", dir="/tmp")
         self._address = f"{self._folder.name}/socket"
         self._runner = Runner(Journal(), tests.context.runner.environ)
-        self._python, self.refusals = tests.installation.venv.python, 0
+        self._python = tests.installation.venv.python
+        self.refusals = 0
         self._wheels = _wheels_of(tests)
         argv = ["-m", f"{PACKAGE}.fork_server", self._address]
         command = Command([self._python, *argv], self._python.parent, call.env)
@@ -72,8 +73,9 @@ def for_call(
     env = {name: value for name, value in call.env.items() if name != IMPORTS_VARIABLE}
     stamp = (tests.installation.venv.path / "pyvenv.cfg").stat().st_ctime_ns
     key = files.digest([tests.installation.venv.path, stamp, env, tests.context.runner.environ])
-    for stale in [k for k, server in kept.items() if k != key or server.is_stale(tests)]:
-        kept.pop(stale).close()
+    for other, server in list(kept.items()):
+        if other != key or server.is_stale(tests):
+            kept.pop(other).close()
     if key not in kept:
         kept[key] = ForkServer(tests, call)
     return kept[key]

@@ -1,7 +1,7 @@
 """Turns what a process has used into a note."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import msgspec
@@ -25,7 +25,8 @@ class NoteBuilder:
         self, usage: Usage, call: PytestCall, test_file: str = "", without: Collection[str] = ()
     ) -> Note:
         """`without` are the paths of modules that the caller keeps track of."""
-        now, modules = self._now, {}
+        now = self._now
+        modules = {}
         for path, functions in usage["modules"].items():
             if path not in without:
                 name = now.name_of(path)
@@ -33,23 +34,27 @@ class NoteBuilder:
         self._outlines.add({now.path_of(name): each.content for name, each in modules.items()})
         if not self._store.has(now.files_digest):
             self._store.save(now.files_digest, now.files)
-        inputs = list(dict.fromkeys(self._inputs(usage, call, test_file)))
-        values = [(given, now.value(given)) for given in inputs]
-        # The venv cannot change during a run.
-        watched = [*inputs, *(Input("read", name) for name in modules)]
-        moved = (g.name for g in watched if not g.name.startswith(INSTALLED) and now.has_moved(g))
-        reason = usage["always_runs"] or next((f"{n} changed while it ran" for n in moved), "")
+        inputs = [*self._tracked_inputs(usage), *self._inputs_of_pytest(call, test_file)]
+        values = {given: now.value(given) for given in inputs}
+        sources = [Input("read", name) for name in modules]
         return Note(
-            self._conditions,
-            modules,
-            values,
-            now.files_digest,
-            usage["sees_calls"],
-            reason,
+            conditions=self._conditions,
+            modules=modules,
+            inputs=list(values.items()),
+            files=now.files_digest,
+            sees_calls=usage["sees_calls"],
+            always_runs=usage["always_runs"] or self._changed_meanwhile([*values, *sources]),
             wheels=usage["wheels"],
         )
 
-    def _inputs(self, usage: Usage, call: PytestCall, test_file: str) -> Iterator[Input]:
+    def _changed_meanwhile(self, inputs: Iterable[Input]) -> str:
+        for given in inputs:
+            # The venv cannot change during a run.
+            if not given.name.startswith(INSTALLED) and self._now.may_have_changed(given):
+                return f"{given.name} changed while it ran"
+        return ""
+
+    def _tracked_inputs(self, usage: Usage) -> Iterator[Input]:
         now = self._now
         yield from (Input("variable", name) for name in usage["variables"])
         yield from (Input("read", now.name_of(path)) for path in usage["read"])
@@ -58,15 +63,18 @@ class NoteBuilder:
         searched = defaultdict(list)
         for place, name in usage["searched"]:
             searched[now.name_of(place)].append(name)
-        yield from (
-            Input("searched", folder, " ".join(names)) for folder, names in searched.items()
-        )
+        for folder, names in searched.items():
+            yield Input("searched", folder, " ".join(names))
 
-        # What pytest reads before anything is noted, or for itself.
-        path = Path(test_file or call.folder / "-")
-        named = arguments.parse(call.args).options.get("inifilename")
-        yield from [Input("read", now.name_of(str(call.folder / named)))] if named else ()
-        for folder in (folder for folder in path.parents if folder.is_relative_to(call.root)):
+    def _inputs_of_pytest(self, call: PytestCall, test_file: str) -> Iterator[Input]:
+        """What pytest reads before anything is noted, or for itself."""
+        now = self._now
+        if named := arguments.parse(call.args).options.get("inifilename"):
+            yield Input("read", now.name_of(str(call.folder / named)))
+        innermost = Path(test_file).parent if test_file else call.folder
+        for folder in (innermost, *innermost.parents):
+            if not folder.is_relative_to(call.root):
+                break
             for name in arguments.CONFIG_FILES:
                 kind: Kind = "read" if (folder / name).exists() else "probed"
                 yield Input(kind, now.name_of(str(folder / name)))

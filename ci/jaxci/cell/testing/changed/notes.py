@@ -18,7 +18,7 @@ Kind = Literal["read", "listed", "probed", "searched", "variable"]
 
 INSTALLED = "venv:"
 """Starts the name of a file of the wheels. Other names are relative to the project."""
-_KEPT_SECONDS = 30 * 86400
+_DAY = 86400
 
 
 class Module(Struct, array_like=True):
@@ -78,31 +78,22 @@ class Store:
         self._folder = folder
         self._used: set[str] = set()
 
-    def read(self, name: str) -> bytes | None:
-        with suppress(OSError):
-            self._used.add(name)
-            return (self._folder / name).read_bytes()
-        return None
-
     def load(self, name: str, kind: type[T]) -> T | None:
-        with suppress(msgspec.DecodeError):
-            return msgspec.msgpack.decode(self.read(name) or b"", type=kind)
+        self._used.add(name)
+        with suppress(OSError, msgspec.DecodeError):
+            return msgspec.msgpack.decode((self._folder / name).read_bytes(), type=kind)
         return None
 
     def save(self, name: str, value: object) -> None:
-        is_kept = self.write(name, msgspec.msgpack.encode(value))
-        if not is_kept and isinstance(value, Note):
-            reason = "its results hold a secret, so they were not kept"
-            withheld = Note(always_runs=reason, has_passed=value.has_passed)
-            self.write(name, msgspec.msgpack.encode(withheld))
-
-    def write(self, name: str, content: bytes) -> bool:
         self._used.add(name)
+        content = msgspec.msgpack.encode(value)
         if redact.finds_secret(content.decode(errors="replace")):
             self.remove(name)
-            return False
+            if not isinstance(value, Note):
+                return
+            reason = "its results hold a secret, so they were not kept"
+            content = msgspec.msgpack.encode(Note(always_runs=reason, has_passed=value.has_passed))
         files.write(self._folder / name, content)
-        return True
 
     def has(self, name: str) -> bool:
         was_used = name in self._used
@@ -118,7 +109,7 @@ class Store:
         for entry in os.scandir(self._folder):
             with suppress(OSError):
                 age = now - entry.stat().st_mtime
-                if entry.name in self._used and age > _KEPT_SECONDS / 30:
+                if entry.name in self._used and age > _DAY:
                     os.utime(entry)
-                elif age > _KEPT_SECONDS:
+                elif age > 30 * _DAY:
                     Path(entry).unlink()

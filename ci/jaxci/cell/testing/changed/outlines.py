@@ -1,8 +1,9 @@
 """Digests of the parts of Python files. They tell what an edit has changed, and hold no text."""
 
 import json
+import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -45,17 +46,19 @@ class Outlines:
         """Takes the hash of each file, by its path."""
         new = {path: content for path, content in contents.items() if content not in self._tried}
         self._tried.update(new.values())
-        paths = [path for path in new if new[path] and not self._store.has(self._name(new[path]))]
-        for made in filter(None, self.read(paths)):
+        for made in self.read([path for path in new if self._is_missing(new[path])]):
             self._store.save(self._name(made.content), made)
             self._loaded[made.content] = made
 
-    def read(self, paths: Sequence[str]) -> Iterable[Outline | None]:
-        """Those of the files as they are now, in no order."""
-        count = min(os.cpu_count() or 1, -(-len(paths) // _FILES_PER_PROCESS))
+    def _is_missing(self, content: str) -> bool:
+        return bool(content) and not self._store.has(self._name(content))
+
+    def read(self, paths: Sequence[str]) -> list[Outline]:
+        """Those of the files as they are now, in no order. Not every file has one."""
+        count = min(os.cpu_count() or 1, math.ceil(len(paths) / _FILES_PER_PROCESS))
         with ThreadPoolExecutor(count or 1) as threads:
             parts = threads.map(self._ask, (paths[start::count] for start in range(count)))
-            return [made for part in parts for made in part]
+            return [made for part in parts for made in filter(None, part)]
 
     def _ask(self, paths: Sequence[str]) -> list[Outline | None]:
         runner = self._context.runner
@@ -63,9 +66,9 @@ class Outlines:
             listing = runner.write(scratch / "paths.json", json.dumps(paths))
             command = Command([self._python, "-IS", outline.__file__], scratch, stdin=listing)
             finished = runner.query(command, timeout=600)
-        return msgspec.json.decode(
-            finished.stdout if finished.status == 0 else "[]", type=list[Outline | None]
-        )
+        if finished.status:
+            return []
+        return msgspec.json.decode(finished.stdout, type=list[Outline | None])
 
     def _name(self, content: str) -> str:
         return f"{content[:32]}-{self._version}"

@@ -23,11 +23,11 @@ class Rule:
 
     def prepare(self, notes: Iterable[Note]) -> None:
         """Reads every edited module in one go."""
-        now, edited = self._now, {}
+        edited = {}
         for note in notes:
             for name, module in note.modules.items():
-                if (content := now.content(name)) != module.content:
-                    edited[now.path_of(name)] = content
+                if (content := self._now.content(name)) != module.content:
+                    edited[self._now.path_of(name)] = content
         self._outlines.add(edited)
 
     def reason_to_run(self, note: Note) -> str:
@@ -48,9 +48,10 @@ class Rule:
         return ""
 
     def _of_module(self, name: str, module: Module, *, sees_calls: bool) -> str:
-        content, shown = self._now.content(name), name.removeprefix(INSTALLED)
+        content = self._now.content(name)
         if content == module.content:
             return ""
+        shown = name.removeprefix(INSTALLED)
         old, new = self._outlines.of(module.content), self._outlines.of(content)
         if not old or not new or old.rest != new.rest:
             return f"{shown} changed"

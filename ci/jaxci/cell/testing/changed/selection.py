@@ -40,7 +40,8 @@ def by_file(durations: Mapping[str, float]) -> dict[str, float]:
 def files_of(
     paths: Mapping[str, str], failed: Collection[str], durations: Mapping[str, float]
 ) -> list[TestFile]:
-    failures, seconds = defaultdict(list), by_file(durations)
+    seconds = by_file(durations)
+    failures = defaultdict(list)
     for test in sorted(failed):
         failures[file_of(test)].append(test)
     return [

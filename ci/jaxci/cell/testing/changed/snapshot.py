@@ -5,7 +5,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
@@ -27,10 +27,10 @@ _OF_THE_SHELL = re.compile(r"_|_JAXCI_.*|JAXCI_.*|(OLD)?PWD|SHLVL")
 
 class Snapshot:
     def __init__(self, tests: TestEnvironment, environ: Mapping[str, str]) -> None:
-        self._tests, self.environ, context = tests, environ, tests.context
+        self._tests, self.environ = tests, environ
         self._tree, self._venv = tests.installation.tree, tests.installation.venv
         self._root = tests.project.root
-        self._hashes = Hashes(context.cache, [self._root, tests.session])
+        self._hashes = Hashes(tests.context.cache, [self._root, tests.session])
         self._began = time.time_ns()
         self._signatures: dict[str, list[int]] = {}
         self.installed = {
@@ -40,13 +40,10 @@ class Snapshot:
             if not name.startswith("..")
         }
         """The files of the wheels under test."""
+        self._tops = {name.partition("/")[0] for name in self.installed}
         self._folders = {_VERSIONED.sub(r"\1", top): top for top in self._tops}
         self.content, self.value = cache(self._content), cache(self._value)
         self.name_of, self._entries = cache(self._name_of), cache(self._list)
-
-    @cached_property
-    def _tops(self) -> set[str]:
-        return {name.partition("/")[0] for name in self.installed}
 
     @cached_property
     def places(self) -> dict[str, bool]:
@@ -82,15 +79,9 @@ class Snapshot:
             text = text.replace(str(place), places[place])
         return re.sub(r"<cache>[^:]*", "<cache>", text)
 
-    def text(self, name: str) -> bytes:
-        """What is in a file, less the parts of a wheel's version that come from the commit."""
-        with suppress(OSError):
-            text = Path(self.path_of(name)).read_bytes()
-            return self._stamp.sub(b"", text) if _holds_version(name) else text
-        return b""
-
     @cached_property
     def _stamp(self) -> re.Pattern[bytes]:
+        """The parts of a wheel's version that come from the commit."""
         wheels, own = self._tests.installation.provenance.wheels, self._tests.installation.own
         versions = [Version(wheel.version) for wheel in wheels if wheel.name in own]
         parts = [re.escape(version.local) for version in versions if version.local]
@@ -106,8 +97,8 @@ class Snapshot:
             self._signatures[name] = [found.st_size, found.st_mtime_ns, found.st_ctime_ns]
             if not stat.S_ISREG(found.st_mode):
                 return "not a file"
-            if _holds_version(name):
-                return hashlib.sha256(self.text(name)).hexdigest()
+            if name.startswith(INSTALLED) and _HOLDS_VERSION.fullmatch(name):
+                return hashlib.sha256(self._stamp.sub(b"", Path(path).read_bytes())).hexdigest()
             return self._hashes.of(path, found)
         except OSError:
             return ""
@@ -124,16 +115,22 @@ class Snapshot:
             case "searched":
                 return files.digest(self._found_by(given))
             case "probed":
-                with suppress(OSError):
-                    found = Path(self.path_of(name)).stat()
-                    has_size = stat.S_ISREG(found.st_mode) and not name.endswith(".py")
-                    return f"{stat.S_IFMT(found.st_mode)} {found.st_size if has_size else ''}"
-                return ""
-        names = sorted(self.environ) if name == EVERY_VARIABLE else [name]
-        values = {
-            n: self.environ.get(n) for n in names if n == name or not _OF_THE_SHELL.fullmatch(n)
-        }
-        # A digest, since a value can be a secret.
+                return self._type_and_size(name)
+            case "variable" if name == EVERY_VARIABLE:
+                return self._variables(n for n in self.environ if not _OF_THE_SHELL.fullmatch(n))
+            case "variable":
+                return self._variables([name])
+
+    def _type_and_size(self, name: str) -> str:
+        with suppress(OSError):
+            found = Path(self.path_of(name)).stat()
+            has_size = stat.S_ISREG(found.st_mode) and not name.endswith(".py")
+            return f"{stat.S_IFMT(found.st_mode)} {found.st_size if has_size else ''}"
+        return ""
+
+    def _variables(self, names: Iterable[str]) -> str:
+        """A digest, since a value can be a secret."""
+        values = {name: self.environ.get(name) for name in names}
         return files.digest({n: value and self.without_paths(value) for n, value in values.items()})
 
     def _list(self, name: str) -> list[str]:
@@ -145,8 +142,8 @@ class Snapshot:
         wanted = set(search.detail.split())
         return [name for name in self._entries(search.name) if name.partition(".")[0] in wanted]
 
-    def has_moved(self, given: Input) -> bool:
-        """Whether it may have changed since the run began, so that nobody knows what a test saw."""
+    def may_have_changed(self, given: Input) -> bool:
+        """Since the run began, so that nobody knows what a test saw."""
         path = Path(self.path_of(given.name))
         if given.kind == "searched":
             paths = [path / name for name in self._found_by(given)]
@@ -186,7 +183,3 @@ class Snapshot:
 
     def save(self) -> None:
         self._hashes.save()
-
-
-def _holds_version(name: str) -> bool:
-    return name.startswith(INSTALLED) and bool(_HOLDS_VERSION.fullmatch(name))
