@@ -1,4 +1,7 @@
-"""`--changed`: which files run again, and what is said of those that do not."""
+"""`--changed`: which files run again, and what is said of those that do not.
+
+The rule's cases are in tests/unit/cell/test_changed_rule.py.
+"""
 
 import json
 import re
@@ -50,32 +53,30 @@ def changed(project, *args, session=TEST, **options):
     return run
 
 
+def unforked(run):
+    return re.findall(r"(?m)^  \S+/bin/pytest .*", run.log)
+
+
 def edit(project, old, new, name="demo/__init__.py"):
     text = (project.path / name).read_text()
     assert old in text
     project.write({name: text.replace(old, new)})
 
 
-def test_what_each_sort_of_edit_runs(project):
+@pytest.mark.main_path
+def test_an_edit_runs_only_the_files_that_it_reaches(project):
     assert changed(project).passed().reasons.keys() == {"demo", "two"}
-    both = dict.fromkeys(("demo", "two"), "demo/__init__.py changed")
-    for old, new, reasons in [
-        ("LIMIT = 3", "# A comment\n\nLIMIT = (3)", {}),
-        ("return 1", "return 2 - 1", {"demo": "one changed, in demo/__init__.py"}),
-        ("return 0", "return 5", {}),
-        ("return 5", "return 5 is 5", both),
-        ("return 5 is 5", "yield 5", both),
-        ("UNUSED = 1", "OTHER = 1", both),
-        ("start=1", "start=0", both),
-        ("Gives 1", "Is one", both),
-    ]:
-        edit(project, old, new)
-        assert changed(project).passed().reasons == reasons, new
+    edit(project, "return 1", "return 2 - 1")
+    edit(project, "LIMIT = 3", "# A comment\n\nLIMIT = (3)")
+    edit(project, "return 0", "return 5")
     project.write({"demo/unused.py": "", "docs/index.rst": "", ".github/CODEOWNERS": ""})
     project.write({"README.md": "", "tests/test_new.py": "def test_new(): pass"})
-    assert changed(project).passed().reasons == {"new": "it has not run yet"}
+    run = changed(project).passed()
+    assert run.reasons == {"demo": "one changed, in demo/__init__.py", "new": "it has not run yet"}
+    assert run.counts == {"passed": 3}
 
 
+@pytest.mark.main_path
 def test_a_body_that_no_longer_compiles_fails_every_file(project):
     changed(project).passed()
     edit(project, "return 0", "break")
@@ -84,58 +85,47 @@ def test_a_body_that_no_longer_compiles_fails_every_file(project):
 
 def test_a_plugin_that_imports_the_package_before_jaxcis_own(project):
     project.configure('[tool.pytest.ini_options]\naddopts = "-p demo.plugin"')
-    project.write({"demo/plugin.py": "import demo, os\nWIDE = os.environ.get('WIDE')"})
-    # With this, no file is forked from a process that has been tracked from its start.
-    conftest = "import os\nos.environ['XLA_FLAGS'] = '--xla_force_host_platform_device_count=2'"
-    test = "import demo, jax\ndef test_it(): assert demo.LIMIT == 3 and not demo.plugin.WIDE"
-    project.write({"tests/conftest.py": conftest, "tests/test_two.py": test})
-    changed(project).passed()
-    changed(project, WIDE="1").failed("test_two.py")
-    changed(project).passed()
-    edit(project, "LIMIT = 3", "LIMIT = 4")
-    changed(project).failed("test_two.py")
-
-
-def test_a_test_that_is_added_to_a_star_imported_file(project):
-    fixture = "import demo, pytest\nfrom shared import *\n@pytest.fixture\ndef size(): return {}"
-    shared = "def test_positive(size): assert size > 0\n"
-    project.write({"tests/test_demo.py": fixture.format(1), "tests/test_two.py": fixture.format(9)})
-    project.write({"tests/shared.py": shared})
-    changed(project).passed()
-    project.write({"tests/shared.py": f"{shared}def test_small(size): assert size < 5"})
-    assert changed(project).failed("test_two.py").counts == {"passed": 3, "failed": 1}
-
-
-def test_a_helper_behind_jit(project):
     project.write(
         {
-            "demo/fast.py": "import jax\ndef helper(x): return x * 2\n"
-            "@jax.jit\ndef double(x): return helper(x)",
-            "tests/test_a.py": "from demo.fast import double\ndef test_a(): assert double(0) == 0",
-            "tests/test_b.py": "from demo.fast import double\ndef test_b(): assert double(1) == 2",
+            "demo/plugin.py": "import demo, os\nWIDE = os.environ.get('WIDE')",
+            # With this, no file is forked from a process that has been tracked from its start.
+            "tests/conftest.py": "import os\nos.environ['NARROW'] = '1'\nimport numpy",
+            "tests/test_demo.py": "import demo\ndef test_it(): assert demo.LIMIT == 3",
+            "tests/test_two.py": "import demo\ndef test_it(): assert not demo.plugin.WIDE",
         }
     )
-    changed(project).passed()
-    edit(project, "x * 2", "x * 3", "demo/fast.py")
-    assert changed(project).failed("test_b").reasons.keys() == {"a", "b"}
+    assert len(unforked(changed(project).passed())) >= 2
+    assert changed(project, WIDE="1").failed("test_two.py").counts == {"passed": 1, "failed": 1}
+    edit(project, "LIMIT = 3", "LIMIT = 4")
+    assert changed(project, WIDE="1").failed("test_demo.py").counts == {"failed": 2}
 
 
+# By test file: what it does, and why it has to run after the edits.
 USES = {
-    "opens": "assert open('docs/a.txt').read() == 'a'",
-    "lists": "assert len(os.listdir('listed')) == 1",
-    "probes": "assert not os.path.exists('flag.md')",
-    "variable": "assert os.environ.get('FLAVOUR') is None",
-    "source": "assert 'Comment' not in inspect.getsource(demo.never)",
-    "resource": "assert b'Comment' not in pkgutil.get_data('demo', '__init__.py')",
-    "code": "assert 77 not in demo.never.__code__.co_consts and demo.never.__code__.co_nlocals < 1",
-    "optional": "assert importlib.util.find_spec('demo.extra') is None",
-    "broken": "pytest.raises(SyntaxError, importlib.import_module, 'broken')",
+    "opens": ("assert open('docs/a.txt').read() == 'a'", "docs/a.txt changed"),
+    "lists": ("assert len(os.listdir('listed')) == 1", "the files in listed changed"),
+    "probes": ("assert not os.path.exists('flag.md')", "flag.md changed"),
+    "variable": ("assert os.environ.get('FLAVOUR') is None", "$FLAVOUR changed"),
+    "source": ("assert 'Comment' not in inspect.getsource(demo.never)", "demo/__init__.py changed"),
+    "resource": (
+        "assert b'Comment' not in pkgutil.get_data('demo', '__init__.py')",
+        "demo/__init__.py changed",
+    ),
+    "code": ("assert demo.never.__code__.co_nlocals < 1", "never changed, in demo/__init__.py"),
+    "optional": (
+        "assert importlib.util.find_spec('demo.extra') is None",
+        "the files in demo changed",
+    ),
+    "broken": (
+        "pytest.raises(SyntaxError, importlib.import_module, 'broken')",
+        "tests/broken.py changed",
+    ),
 }
 
 
 def test_all_else_that_a_file_can_use(project):
     start = "import demo, importlib.util, inspect, os, pkgutil, pytest\ndef test_it(): "
-    project.write({f"tests/test_{name}.py": start + code for name, code in USES.items()})
+    project.write({f"tests/test_{name}.py": start + code for name, (code, _) in USES.items()})
     project.write({"docs/a.txt": "a", "listed/a.md": "", "tests/broken.py": "("})
     changed(project).passed()
     assert not changed(project, OTHER="1").passed().reasons
@@ -145,72 +135,63 @@ def test_all_else_that_a_file_can_use(project):
     edit(project, "return 0", "local = 77  # Comment")
     run = changed(project, FLAVOUR="x").failed()
     assert run.counts == {"passed": 2, "failed": len(USES)}
-    assert run.reasons.keys() == USES.keys()
+    assert run.reasons == {name: reason for name, (_, reason) in USES.items()}
 
 
-def test_any_other_file_or_a_mode_runs_everything_unless_it_is_declared_a_document(project):
-    project.configure('[tool.jaxci]\ndocuments = ["*.rst"]')
-    project.write({"meshes/arm.stl": "1", "NEWS.rst": "1", "tool.py": ""})
-    changed(project).passed()
-    project.write({"NEWS.rst": "2", "tool.py": "EDITED = 1"})
-    assert not changed(project).passed().reasons
-    project.write({"meshes/arm.stl": "2"})
-    both = ("demo", "two")
-    assert changed(project).passed().reasons == dict.fromkeys(both, "meshes/arm.stl changed")
-    (project.path / "tool.py").chmod(0o755)
-    assert changed(project).passed().reasons == dict.fromkeys(both, "tool.py changed")
-
-
-@pytest.mark.parametrize(
-    ("files", "args", "env"),
-    [
-        ({"tests/conftest.py": ""}, [], {}),
-        ({"pytest.ini": "[pytest]"}, [], {}),
-        ({}, ["-W", "error"], {}),
-        ({}, [], {"XLA_FLAGS": "--xla_cpu_enable_fast_math=false"}),
-        ({}, ["--fresh"], {}),
-    ],
-    ids=["conftest", "configuration", "arguments", "variable", "fresh"],
-)
-def test_what_runs_everything(project, files, args, env):
-    changed(project).passed()
-    assert not changed(project, "-q", "-x", "-n2").passed().reasons
-    project.write(files)
-    assert len(changed(project, *args, **env).passed().reasons) == 2
-
-
-def test_another_package_runs_everything(project):
-    changed(project).passed()
-    project.write({"requirements-test.txt": "six"})
-    assert {*changed(project).passed().reasons.values()} == {"the packages changed"}
-
-
-@pytest.mark.parametrize(
-    ("code", "reason"),
-    [
-        ("subprocess.run(['true'])", "it starts a process"),
-        (
-            "p = multiprocessing.get_context('spawn').Process(); p.start(); p.join()",
-            "it starts pro",
-        ),
-        ("open('counter.md', 'a+').write('.')", "counter.md changed"),
-    ],
-)
-def test_in_doubt_it_runs(project, code, reason):
+def test_a_helper_behind_jit_and_a_test_that_is_added_to_a_star_imported_file(project):
+    fixture = "import demo, pytest\nfrom shared import *\n@pytest.fixture\ndef size(): return {}"
+    shared = "def test_positive(size): assert size > 0\n"
     project.write(
-        {"tests/test_doubt.py": f"import multiprocessing, subprocess\ndef test_it(): {code}"}
+        {
+            "demo/fast.py": "import jax\ndef helper(x): return x * 2\n"
+            "@jax.jit\ndef double(x): return helper(x)",
+            "tests/test_a.py": "from demo.fast import double\ndef test_a(): assert double(0) == 0",
+            "tests/test_b.py": "from demo.fast import double\ndef test_b(): assert double(1) == 2",
+            "tests/shared.py": shared,
+            "tests/test_demo.py": fixture.format(1),
+            "tests/test_two.py": fixture.format(9),
+        }
     )
     changed(project).passed()
-    reasons = changed(project).passed().reasons
-    assert list(reasons) == ["doubt"]
-    assert reasons["doubt"].startswith(reason)
+    edit(project, "x * 2", "x * 3", "demo/fast.py")
+    project.write({"tests/shared.py": f"{shared}def test_small(size): assert size < 5"})
+    run = changed(project).failed("test_b", "test_two.py")
+    assert run.counts == {"passed": 4, "failed": 2}
+    assert run.reasons["a"] == run.reasons["b"] == "helper changed, in demo/fast.py"
 
 
-def test_files_that_a_test_makes_for_itself_are_no_inputs(project):
-    code = "def test_it(tmp_path): (p := tmp_path / 'a').write_text('a'); assert p.read_text()"
-    project.write({"tests/test_own.py": code})
+def test_in_doubt_it_runs_but_not_for_files_that_it_makes_for_itself(project):
+    start = "import multiprocessing, subprocess\ndef test_it(tmp_path): "
+    tests = {
+        "process": "subprocess.run(['true'])",
+        "spawn": "p = multiprocessing.get_context('spawn').Process(); p.start(); p.join()",
+        "counter": "open('counter.md', 'a+').write('.')",
+        "own": "(p := tmp_path / 'a').write_text('a'); assert p.read_text()",
+    }
+    project.write({f"tests/test_{name}.py": start + code for name, code in tests.items()})
     changed(project).passed()
-    assert not changed(project).passed().reasons
+    assert changed(project).passed().reasons == {
+        "process": "it starts a process",
+        "spawn": "it starts processes",
+        "counter": "counter.md changed while it ran",
+    }
+
+
+def test_what_runs_everything(project):
+    def reasons(*args, **env):
+        found = changed(project, *args, **env).passed().reasons
+        assert found.keys() == {"demo", "two"}
+        return set(found.values())
+
+    changed(project).passed()
+    assert not changed(project, "-q", "-x", "-n2").passed().reasons
+    assert reasons("-W", "error") == {"it has not run yet"}
+    project.write({"tests/conftest.py": ""})
+    assert reasons() == {"tests/conftest.py changed"}
+    assert reasons(OMP_NUM_THREADS=1) == {"the variables changed"}
+    # The test of coverage needs this venv too.
+    project.write({"requirements-test.txt": "pytest-cov"})
+    assert reasons(OMP_NUM_THREADS=1) == {"the packages changed"}
 
 
 def test_failures_are_never_carried_over_and_run_first(project):
@@ -239,28 +220,30 @@ def test_k_opens_only_the_files_that_can_match(project):
     edit(project, "test_two", "test_none", "tests/test_two.py")
     run = changed(project, "-k", "none").passed()
     assert (list(run.reasons), run.log.count("test session starts")) == (["two"], 1)
-    edit(project, "test_none", "test_two", "tests/test_two.py")
-    assert changed(project, "-k", "not one").passed().reasons.keys() == {"named", "two"}
     changed(project, "-k", "absent").failed("no tests were selected")
     changed(project, "-k", "one and").failed("Wrong expression")
 
 
-@pytest.mark.parametrize(
-    "taking",
-    [
-        "import importlib; taken = vars(importlib.import_module('test_' + 'base'))",
-        "import runpy; taken = runpy.run_path('tests/test_base.py')",
-        "import helper; taken = vars(helper.base)",
-    ],
-)
-def test_k_finds_a_test_that_one_file_takes_from_another(project, taking):
-    base = "import helper\n" * ("helper" in taking) + "def test_old(): assert VALUE\nVALUE = 1\n"
+TAKING = {
+    "imported": "import importlib; taken = vars(importlib.import_module('test_' + 'imported'))",
+    "run": "import runpy; taken = runpy.run_path('tests/test_run.py')",
+    "cyclic": "import helper; taken = vars(helper.base)",
+}
+
+
+def test_k_finds_a_test_that_one_file_takes_from_another(project):
+    base = "def test_old(): assert VALUE\nVALUE = 1\n"
     tests = "{name: test for name, test in taken.items() if name.startswith('test')}"
-    project.write({"tests/test_base.py": base, "tests/helper.py": "import test_base as base"})
-    project.write({"tests/test_taker.py": f"{taking}\nglobals().update({tests})\n"})
-    assert changed(project, "-k", "old").passed().counts == {"passed": 2}
-    edit(project, "test_old", "test_new", "tests/test_base.py")
-    assert changed(project, "-k", "new").passed().reasons.keys() == {"base", "taker"}
+    for name, taking in TAKING.items():
+        project.write({f"tests/test_{name}.py": base})
+        project.write({f"tests/test_takes_{name}.py": f"{taking}\nglobals().update({tests})\n"})
+    project.write({"tests/test_cyclic.py": f"import helper\n{base}"})
+    project.write({"tests/helper.py": "import test_cyclic as base"})
+    assert changed(project, "-k", "test_old").passed().counts == {"passed": 6}
+    for name in TAKING:
+        edit(project, "test_old", f"test_new_{name}", f"tests/test_{name}.py")
+        run = changed(project, "-k", f"new_{name}").passed()
+        assert run.reasons.keys() == {name, f"takes_{name}"}
 
 
 def test_plugins_see_each_file_as_the_selection(project):
@@ -272,9 +255,15 @@ def test_plugins_see_each_file_as_the_selection(project):
     assert list(changed(project, "tests").passed().reasons) == ["demo"]
 
 
-def test_every_output_tells_what_was_carried_over(project):
-    started = changed(project).passed().record["started"]
+def test_a_dry_run_gives_the_reasons_and_every_output_tells_what_was_carried_over(project):
+    first = changed(project).passed().record
+    started = first["started"]
     edit(project, "return 1", "return 2 - 1")
+    preview = changed(project, "--dry-run").passed()
+    assert re.findall(r"(tests/\S+) +(.*)", preview.stdout) == [
+        ("tests/test_demo.py", "one changed, in demo/__init__.py")
+    ]
+    assert preview.record == first
     run = changed(project).passed()
     assert (run.counts, run.record["carried_over"]) == ({"passed": 2}, {started: 1})
     assert "1 file ran, 1 test carried over" in run.output
@@ -288,17 +277,6 @@ def test_every_output_tells_what_was_carried_over(project):
     release = changed(project, "--env", "release").passed()
     assert not release.record["carried_over"]
     assert "a release runs every test" in release.output
-
-
-def test_a_dry_run_gives_each_reason_and_runs_nothing(project):
-    before = changed(project).passed().record
-    edit(project, "return 1", "return 2")
-    run = changed(project, "--dry-run").passed()
-    assert re.findall(r"(tests/\S+) +(.*)", run.stdout) == [
-        ("tests/test_demo.py", "one changed, in demo/__init__.py")
-    ]
-    assert run.record == before
-    changed(project).failed("test_one")
 
 
 def test_another_checkout_of_a_later_commit_starts_from_these_notes(project, tmp_path):
@@ -331,7 +309,8 @@ def test_shards_make_a_whole_report(project, count):
     assert report.count("carried over") == count
 
 
-def test_a_conftest_that_sets_variables_still_comes_before_jax(project):
+@pytest.mark.main_path
+def test_a_file_is_forked_unless_its_conftest_sets_variables_before_jax(project):
     project.write(
         {
             "tests/wide/conftest.py": "import numpy, os\nos.environ['JAX_ENABLE_X64'] = '1'",
@@ -339,12 +318,15 @@ def test_a_conftest_that_sets_variables_still_comes_before_jax(project):
             "tests/test_lazy.py": "import sys\ndef test_it(): assert 'jax' not in sys.modules",
             "tests/test_gc.py": "import gc, jax\n"
             "def test_it(): assert any(each is jax.jit for each in gc.get_objects())",
-            "tests/test_narrow.py": "import jax\ndef test_it(): assert not jax.config.x64_enabled",
+            "tests/test_demo.py": "import jax\ndef test_it(): assert not jax.config.x64_enabled",
+            "tests/test_two.py": "import demo, jax, sys\n"
+            "def test_it(): assert '_jaxci.fork_server' in sys.orig_argv",
         }
     )
     run = changed(project).passed()
-    assert run.counts == {"passed": 6}
-    assert len(re.findall(r"(?m)^  \S+/bin/pytest ", run.log)) == 1
+    assert run.counts == {"passed": 5}
+    assert len(unforked(run)) == 1
+    assert "Warning" not in run.log
 
 
 def test_each_file_has_its_own_coverage_data(project):
@@ -362,7 +344,7 @@ def test_each_file_has_its_own_coverage_data(project):
 
 def test_a_test_that_hangs_is_named(project):
     project.write({"tests/test_hang.py": "import time\ndef test_it(): time.sleep(600)"})
-    run = changed(project, JAXCI_TEST_TIMEOUT=5).failed("test_hang.py", "in test_it")
+    run = changed(project, JAXCI_TEST_TIMEOUT=3).failed("test_hang.py", "in test_it")
     assert run.counts == {"passed": 2, "timed_out": 1}
 
 
@@ -379,15 +361,6 @@ def test_an_interrupt_keeps_the_passes_so_far(project, tmp_path):
     assert "two" not in changed(project).passed().reasons
 
 
-def test_python_3_11_goes_by_whole_files(project):
-    session, env = "test-3.11-cpu", {"JAXCI_JAX_VERSION": ""}
-    changed(project, session=session, **env).passed()
-    edit(project, "LIMIT = 3", "LIMIT = 3  # A comment")
-    assert not changed(project, session=session, **env).passed().reasons
-    edit(project, "return 1", "return 2")
-    assert len(changed(project, session=session, **env).failed("test_one").reasons) == 2
-
-
 def test_each_file_gets_one_accelerator_and_the_second_phase_all(project, machine, index):
     machines.amd_tree(machine, 2)
     machines.plugin_pair(index.folder, "jax-rocm7", "rocm", f"{JAX}.post1+rocm7.2.0")
@@ -398,14 +371,6 @@ def test_each_file_gets_one_accelerator_and_the_second_phase_all(project, machin
     assert changed(project, **options).passed().counts == {"passed": 3}
     run = changed(project, **options).passed()
     assert (run.counts, run.reasons) == ({"passed": 3}, {})
-
-
-def test_a_file_is_forked_and_starts_as_the_pytest_script_does(project):
-    test = "import jax, sys\ndef test_it(): assert '_jaxci.fork_server' in sys.orig_argv"
-    project.write({"tests/test_import.py": test})
-    run = changed(project, "tests/test_import.py").passed()
-    assert run.counts == {"passed": 1}
-    assert "Warning" not in run.log
 
 
 def test_watch(project, tmp_path):
@@ -442,6 +407,7 @@ def test_watch_goes_on_to_the_other_files_and_speaks_up_if_one_fails(project, tm
     with terminal(argv, project.path, env) as screen:
         screen.expect("Waiting for a save")
         assert "test-3.11-cpu" in screen.screen
+        # On 3.11 no calls are seen, so an edit to any body runs the file that imports it.
         for number, verdict in ((1, "passed"), (2, "failed")):
             screen.screen = ""
             project.write({"demo/__init__.py": LIBRARY.replace("return 0", f"return {number}")})
@@ -505,3 +471,9 @@ def test_a_limit_on_warnings_holds_for_all_the_files_together(project):
     project.configure('[tool.pytest]\nmax_warnings = "1"')
     for _ in range(2):
         changed(project).failed("maximum allowed warnings exceeded", "nothing is carried over")
+
+
+def test_fresh_runs_everything(project):
+    """It comes last, since it drops the bytecode that the others share."""
+    changed(project).passed()
+    assert changed(project, "--fresh").passed().reasons.keys() == {"demo", "two"}

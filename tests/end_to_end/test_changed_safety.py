@@ -1,20 +1,27 @@
-"""On generated projects, `--changed` misses no failure that running every file finds."""
+"""On generated projects, `--changed` misses no failure that running every file finds.
+
+Three seeds have a test on every part, and each has every sort of edit. SELFTEST_SEEDS sets more.
+"""
 
 import os
+import shutil
 import subprocess
-from functools import cache
+from pathlib import Path
 from random import Random
 
 import pytest
 
+from jaxci import CellSpec, run_cell
+from jaxci.cell.testing.changed import watching
 from jaxci.cell.venvs import interpreters
 from jaxci.system import Journal, Runner
 from support import PYTHON, mutations
-from support.running import TEST
 
 pytestmark = pytest.mark.xdist_group("changed")
 
-MODULES, TEST_FILES, EDITS = 4, 10, 32
+SEEDS = range(1, int(os.environ.get("SELFTEST_SEEDS", "3")) + 1)
+MODULES, PARTS_PER_MODULE = 4, 9
+EDITS = [*mutations.SORTS, *mutations.SUBTLE_SORTS, mutations.body, "data", "mode"]
 
 # Each gives a module some code, and an expression with a number's value. {x} is an earlier one.
 PARTS = [
@@ -77,40 +84,100 @@ def first_byte(path):
     return libc.fgetc(ctypes.c_void_p(libc.fopen(path, b"r")))
 """
 BASE = "REGISTRY = {}\ndef register(function):\n    REGISTRY[function.__name__] = function\n"
+# Prints the files for which `pytest FILE` fails. It forks, so as to import pytest only once.
+FAILING = """\
+import os, sys, pytest
+for name in sys.argv[1:]:
+    if not os.fork():
+        os.dup2(2, 1)
+        os._exit(pytest.main([name, "--tb=no", "-p", "no:cacheprovider"]))
+    if os.wait()[1]:
+        print(name, flush=True)
+"""
 
 
-def generate(random):
-    files, values = {"demo/__init__.py": "", "demo/base.py": BASE, "demo/tools.py": TOOLS}, []
+def import_of(module, expression):
+    name = expression.partition("(")[0].partition("[")[0]
+    return f"from demo.m{module} import {name}"
+
+
+def generate(random, checked_parts):
+    """The files, and for each of those parts a module and an expression that uses it."""
+    files = {"demo/__init__.py": "", "demo/base.py": BASE, "demo/tools.py": TOOLS}
     files |= {f"data/{n}.txt": str(n) for n in range(3)}
+    others = random.sample(PARTS, MODULES * PARTS_PER_MODULE - len(checked_parts))
+    parts = [*checked_parts, *others]
+    order = random.sample(range(len(parts)), len(parts))
+    values = {}
     for m in range(MODULES):
         lines, known = [HEADER], ["1"]
-        for other, expression in random.sample(values, min(len(values), 2)):
-            name = expression.partition("(")[0].partition("[")[0]
-            style = random.choice([f"from demo.m{other} import {name}", f"from .m{other} import *"])
-            lines.append(style)
+        for other, expression in random.sample([*values.values()], min(len(values), 2)):
+            lines.append(random.choice([import_of(other, expression), f"from .m{other} import *"]))
             known.append(expression)
-        for n, (code, use) in enumerate(random.sample(PARTS, 9), start=10 * m):
+        for n in order[m::MODULES]:
+            code, use = parts[n]
             lines.append(code.format(n=n, k=random.randint(2, 9), x=random.choice(known)))
             known.append(use.format(n=n))
-            values.append((m, known[-1]))
+            values[n] = m, known[-1]
         files[f"demo/m{m}.py"] = "\n".join(lines) + "\n"
-    return files, random.sample(values, TEST_FILES)
+    return files, [values[n] for n in range(len(checked_parts))]
 
 
-@cache
-def python():
-    return interpreters.find(PYTHON, Runner(Journal(), os.environ)).executable
+def make_edit(project, sort, random):
+    """Returns the file, and its former text if it had any."""
+    if sort not in ("data", "mode"):
+        return mutations.mutate(list(project.path.glob("demo/[mb]*.py")), sort, random)
+    path = project.path / f"data/{random.randrange(5 if sort == 'data' else 3)}.txt"
+    before = path.read_text() if path.exists() else None
+    if sort == "data":
+        path.write_text(str(random.randrange(10, 100)))
+    else:
+        path.chmod(0o755)
+    return path, before
 
 
-def by_itself(project, code):
-    argv = [python(), "-B", "-c", code]
-    return subprocess.run(argv, cwd=project.path, capture_output=True, text=True)
+def undo(path, before):
+    if before is None:
+        path.unlink()
+    else:
+        path.chmod(0o644)
+        path.write_text(before)
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3])
-def test_no_failure_is_missed(project, seed):
+@pytest.fixture
+def by_itself(project, tmp_path_factory):
+    """Runs code on the sources, without jaxci, and with the pytest that runs these tests."""
+    python = interpreters.find(PYTHON, Runner(Journal(), os.environ)).executable
+    bytecode = tmp_path_factory.getbasetemp() / "bytecode"
+    env = {
+        "PYTHONPATH": str(Path(pytest.__file__).parents[1]),
+        "PYTHONPYCACHEPREFIX": str(bytecode),
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    }
+
+    def by_itself(code, *args):
+        # Python misses an edit that keeps a file's size, within the second of the last one.
+        shutil.rmtree(bytecode / project.path.relative_to("/"), ignore_errors=True)
+        argv = [python, "-c", code, *args]
+        return subprocess.run(argv, cwd=project.path, env=env, capture_output=True, text=True)
+
+    return by_itself
+
+
+@pytest.fixture
+def run_changed(project):
+    """Runs the cell as `watch` does, which starts jaxci and imports JAX once for all the edits."""
+    env = dict.fromkeys(os.environ) | project.env | {"JAXCI_CHANGED": "1"}
+    with watching.session():
+        yield lambda: run_cell(
+            CellSpec(python=PYTHON, backend="cpu", project=project.path, env=env)
+        )
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_failure_is_missed(project, by_itself, run_changed, seed):
     random = Random(seed)
-    files, checked = generate(random)
+    files, checked = generate(random, PARTS[seed % 3 :: 3])
     (project.path / "tests/test_demo.py").unlink()
     project.write(files)
     project.forget_passes()
@@ -120,39 +187,27 @@ def test_no_failure_is_missed(project, seed):
         project.configure('[tool.pytest.ini_options]\naddopts = "-p demo.m0"')
     tests = {}
     for n, (module, expression) in enumerate(checked):
-        name = expression.partition("(")[0].partition("[")[0]
-        start = f"from demo.m{module} import {name}\n"
-        value = int(by_itself(project, f"{plugin}{start}print({expression})").stdout)
+        start = f"{import_of(module, expression)}\n"
+        value = int(by_itself(f"{plugin}{start}print({expression})").stdout)
         tests[f"tests/test_{n}.py"] = f"{start}def test_it(): assert {expression} == {value}\n"
     project.write(tests)
-    project.run(TEST, "--changed").passed()
+    assert run_changed().outcome == "passed"
 
-    modules, broken, carried = list(project.path.glob("demo/[mb]*.py")), 0, 0
-    sorts = [*mutations.SORTS, *mutations.SUBTLE_SORTS, mutations.body, "data", "mode"]
-    for number in range(EDITS):
-        sort = sorts[number % len(sorts)]
-        path = project.path / f"data/{random.randrange(5 if sort == 'data' else 3)}.txt"
-        before = path.read_text() if path.exists() else None
-        if sort == "data":
-            path.write_text(f"{number}")
-        elif sort == "mode":
-            path.chmod(0o755)
-        else:
-            path, before = mutations.mutate(modules, sort, random)
-        failing = {
-            n for n in tests if by_itself(project, f"{plugin}{tests[n]}test_it()").returncode
-        }
-        run = project.run(TEST, "--changed")
-        found = {case["id"].partition("::")[0] for case in run.record["failures"]}
-        if by_itself(project, plugin).returncode and run.status:
+    broken = carried = 0
+    for number, sort in enumerate(EDITS):
+        path, before = make_edit(project, sort, random)
+        failing = set(by_itself(FAILING, *tests).stdout.split())
+        record = run_changed()
+        found = {case.id.partition("::")[0] for case in record.failures}
+        if plugin and record.outcome != "passed" and by_itself(plugin).returncode:
             # Pytest cannot start.
             found = set(tests)
-        assert found == failing, f"edit {number}, of {path.name}:\n{path.read_text()}\n{run!r}"
-        broken, carried = broken + bool(failing), carried + sum(run.record["carried_over"].values())
+        assert found == failing, f"edit {number}, of {path.name}:\n{path.read_text()}"
+        broken += bool(failing)
+        carried += sum(record.carried_over.values())
         # A harmless edit stays, so that later ones meet notes of different ages.
         if failing:
-            path.chmod(0o644)
-            path.write_text(before) if before is not None else path.unlink()
-            project.run(TEST, "--changed").passed()
-    assert broken > EDITS / 9
-    assert carried > EDITS
+            undo(path, before)
+            assert run_changed().outcome == "passed"
+    assert broken > len(EDITS) / 9
+    assert carried > len(EDITS)
