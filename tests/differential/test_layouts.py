@@ -1,5 +1,7 @@
 """Each layout and import mode gives plain pytest's results, with and without an import hook."""
 
+from collections import deque
+
 import pytest
 
 from support.running import PYPROJECT
@@ -67,31 +69,40 @@ def by_name(outcomes):
     return {key.rpartition("::")[2].rpartition(".")[2]: value for key, value in outcomes.items()}
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_tests_and_doctests(both, layout, mode):
+def import_modes(turn):
+    """They take turns to be the first run. The others meet its bytecode and its failures."""
+    modes = deque(MODES)
+    modes.rotate(turn)
+    return [f"--import-mode={mode}" for mode in modes]
+
+
+@pytest.mark.parametrize(("turn", "layout"), list(enumerate(LAYOUTS)))
+def test_tests_and_doctests(both, turn, layout):
     lay_out(both.project, layout)
-    found = both.check(f"--import-mode={mode}", "--doctest-modules", "-k", "not type", passes=False)
-    assert by_name(found) == {
-        "test_passes": "passed",
-        "test_fails": "failed",
-        "test_skips": "skipped",
-        "double": "passed",
-        "halve": "failed",
-    }
-    assert both.run.record["error"]["message"] == "of 5 tests, 2 failed"
+    both.copy_project()
+    for mode in import_modes(turn):
+        found = both.compare(mode, "--doctest-modules", "-k", "not type", passes=False)
+        assert by_name(found) == {
+            "test_passes": "passed",
+            "test_fails": "failed",
+            "test_skips": "skipped",
+            "double": "passed",
+            "halve": "failed",
+        }, mode
+        assert both.run.record["error"]["message"] == "of 5 tests, 2 failed", mode
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("layout", ["beside the code", "flat"])
+@pytest.mark.parametrize(("turn", "layout"), list(enumerate(["beside the code", "flat"])))
 @pytest.mark.parametrize("hook", HOOKS)
-def test_a_type_checker_hooks_the_wheel(both, hook, layout, mode):
+def test_a_type_checker_hooks_the_wheel(both, hook, turn, layout):
     folder = lay_out(both.project, layout)
     both.project.configure('[dependency-groups]\ntest = ["beartype", "jaxtyping", "typeguard"]')
     both.project.write({f"{folder}/__init__.py": CLAW if hook == "beartype" else ""})
-    found = both.check(f"--import-mode={mode}", *HOOKS[hook], "-k", "type or passes", passes=True)
-    assert list(found.values()) == ["passed"] * 2
-    assert both.run.record["proved"][-1].startswith("the tests imported demo")
+    both.copy_project()
+    for mode in import_modes(turn):
+        found = both.compare(mode, *HOOKS[hook], "-k", "type or passes", passes=True)
+        assert list(found.values()) == ["passed"] * 2, mode
+        assert both.run.record["proved"][-1].startswith("the tests imported demo"), mode
 
 
 def test_a_conftest_comes_before_the_package(both):

@@ -44,7 +44,6 @@ class Use:
     files: dict = field(default_factory=dict)
     passes: bool = True
     count: int = 1
-    also: tuple = ()
 
 
 USES = {
@@ -68,7 +67,6 @@ USES = {
     "pytest-benchmark": Use(
         "def test_speed(benchmark): benchmark(int); assert not benchmark.disabled",
         "--benchmark-json=speed.json --benchmark-max-time=0.01",
-        also=("pytest-xdist",),
     ),
     "pytest-custom-exit-code": Use(args="--suppress-no-test-exit-code"),
     "pytest-doctestplus": Use(
@@ -92,9 +90,7 @@ USES = {
     "pytest-mock": Use(
         "def test_it(mocker): mocker.patch('demo.ANSWER', 1); assert demo.ANSWER == 1"
     ),
-    "pytest-order": Use(
-        IN_ORDER.format(mark="@pytest.mark.order(0)"), count=2, also=("pytest-xdist",)
-    ),
+    "pytest-order": Use(IN_ORDER.format(mark="@pytest.mark.order(0)"), count=2),
     "pytest-ordering": Use(IN_ORDER.format(mark="@pytest.mark.run(order=0)"), count=2),
     "pytest-randomly": Use(
         "ran = []\n@pytest.mark.parametrize('n', range(8))\n"
@@ -142,11 +138,27 @@ USES = {
     ),
     "xdoctest": Use(args="--xdoctest", files=DOCTEST, count=2),
 }
+# Each set needs a venv. Those in a set change different things, and have the same verdict.
+TOGETHER = [
+    "nbmake pytest-asyncio pytest-custom-exit-code pytest-env pytest-json-report"
+    " pytest-lazy-fixtures pytest-mock pytest-ordering pytest-regressions pytest-rerunfailures"
+    " xdoctest",
+    "pytest-benchmark pytest-order pytest-sugar pytest-xdist sybil",
+    "absl-py pytest-memray pytest-timeout",
+    "hypothesis pytest-randomly",
+]
+SETS = [names.split() for names in TOGETHER]
+SETS += [[plugin] for plugin in USES if not any(plugin in each for each in SETS)]
 
 
-@pytest.mark.parametrize("plugin", USES)
-def test_plugin(both, plugin):
-    use = USES[plugin]
-    both.project.write(LIBRARY | {"tests/test_demo.py": HEAD + use.tests} | use.files)
-    both.project.configure(f"[dependency-groups]\ntest = {[plugin, *use.also]}")
-    assert len(both.check(*use.args.split(), passes=use.passes)) == use.count
+@pytest.mark.parametrize("plugins", SETS, ids=lambda plugins: plugins[0])
+def test_plugins(both, plugins):
+    uses = [USES[plugin] for plugin in plugins]
+    both.project.write({name: LIBRARY[name] for name in ("pyproject.toml", "demo/__init__.py")})
+    for plugin, use in zip(plugins, uses, strict=True):
+        name = plugin.replace("-", "_")
+        both.project.write({f"tests/test_{name}.py": HEAD + use.tests} | use.files)
+    both.project.configure(f"[dependency-groups]\ntest = {plugins}")
+    args = [word for use in uses for word in use.args.split()]
+    [passes] = {use.passes for use in uses}
+    assert len(both.check(*args, passes=passes)) == sum(use.count for use in uses)

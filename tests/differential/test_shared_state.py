@@ -65,6 +65,7 @@ def test_leaked_64_bit_mode_fails_every_time(both, args):
     assert "tests/test_b.py::test_width passes by itself" in both.run.stderr
 
 
+@pytest.mark.main_path
 def test_the_garbage_collector_is_as_python_sets_it(both):
     tests = """\
         import gc, weakref, demo

@@ -1,6 +1,5 @@
 """Runs a project under jaxci, and a copy of it under plain pytest in an editable venv."""
 
-import json
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -9,7 +8,6 @@ from xml.etree import ElementTree
 
 from uv import find_uv_bin
 
-from jaxci.system.files import digest
 from support.running import TEST, clean_environment
 
 # What jaxci keeps in its cache and plain pytest in the checkout, and each one's own leavings.
@@ -56,47 +54,53 @@ class Result:
 class Differential:
     def __init__(self, project, folder):
         self.project, self._folder, self.copy = project, folder, folder / "checkout"
-        self.run = self.output = self.venv = None
-        """jaxci's last run, plain pytest's last output, and its venv."""
+        self.venv = folder / "venv"
+        """Plain pytest's. One serves all the tests, which then share its bytecode."""
+        self.run = self.output = None
+        """jaxci's last run, and plain pytest's last output."""
+        self._before = {}
 
     def check(self, *args, passes, cwd=".", **env):
         """Two runs of each must agree, with `passes` too if it is given. Returns the outcomes."""
+        self.copy_project()
+        self.compare(*args, passes=passes, cwd=cwd, **env)
+        return self.compare(*args, passes=passes, cwd=cwd, **env)
+
+    def copy_project(self):
         shutil.rmtree(self.copy, ignore_errors=True)
         shutil.copytree(self.project.path, self.copy, ignore=shutil.ignore_patterns(*_NOT_COMPARED))
-        before = contents(self.copy)
-        for number in ("first", "second"):
-            self.run = run = self.project.run(TEST, *args, cwd=cwd, **env)
-            assert run.record["packages"], run
-            ours = Result.of(run.status, run.folder / "junit.xml", self.project.path, before)
-            if number == "first":
-                self._install(run.record)
-            theirs = self._plain(args, cwd, env, before)
-            assert passes in (None, theirs.passed), self.output
-            assert ours == theirs, (
-                f"in the {number} run:\n{run!r}\n{run.log[-3000:]}\n{self.output}"
-            )
+        self._before = contents(self.copy)
+
+    def compare(self, *args, passes, cwd=".", **env):
+        """One run of each, on what the runs since `copy_project` have left."""
+        self.run = run = self.project.run(TEST, *args, cwd=cwd, **env)
+        assert run.record["packages"], run
+        ours = Result.of(run.status, run.folder / "junit.xml", self.project.path, self._before)
+        self._install(run.record)
+        theirs = self._plain(args, cwd, env)
+        assert passes in (None, theirs.passed), self.output
+        assert ours == theirs, f"{run!r}\n{run.log[-3000:]}\n{self.output}"
         return ours.outcomes
 
     def _install(self, record):
         built = {wheel["name"] for wheel in record["wheels"] if wheel["origin"] == "source"}
         pins = [f"{name}=={v}" for name, v in record["packages"].items() if name not in built]
-        self.venv, uv = self._folder / digest(pins), find_uv_bin()
-        install = [uv, "pip", "install", "--no-deps", "--python", self.venv]
+        uv = find_uv_bin()
         if not self.venv.exists():
             self._call([uv, "venv", "--python", record["interpreter"]["executable"], self.venv])
-            self._call([*install, *pins])
-        layout = json.dumps(
-            [sorted(contents(self.copy)), (self.copy / "pyproject.toml").read_text()]
-        )
-        if not (stamp := self.venv / "layout").exists() or stamp.read_text() != layout:
-            self._call([*install, "--reinstall", "-e", self.copy])
-            stamp.write_text(layout)
+        layout = sorted(name for name in self._before if not name.startswith("tests/"))
+        wanted = ascii([pins, layout, self._before["pyproject.toml"]])
+        stamp = self.venv / "installed"
+        if not stamp.exists() or stamp.read_text() != wanted:
+            options = ["--exact", "--no-deps", *(f"--reinstall-package={name}" for name in built)]
+            self._call([uv, "pip", "install", "-p", self.venv, *options, *pins, "-e", self.copy])
+            stamp.write_text(wanted)
 
     def _call(self, argv):
         done = subprocess.run(argv, env=clean_environment(), capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
 
-    def _plain(self, args, cwd, env, before):
+    def _plain(self, args, cwd, env):
         junit = self._folder / "junit.xml"
         junit.unlink(missing_ok=True)
         environ = clean_environment() | {"JAX_PLATFORMS": "cpu"}
@@ -110,4 +114,4 @@ class Differential:
             text=True,
         )
         self.output = done.stdout
-        return Result.of(done.returncode, junit, self.copy, before)
+        return Result.of(done.returncode, junit, self.copy, self._before)
