@@ -6,16 +6,15 @@ Users keep these, so a field is never removed or given a new meaning. docs/perf.
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
 
 from jaxci.system import PerfError, files, tables
-from . import tensorboard
 from .workloads import LOSS, SPEED, Workload
 
 SCHEMA = 1
@@ -63,6 +62,9 @@ class Measurement(Struct, kw_only=True):
         if self.seconds is not None and not 0 < self.seconds < _HUGE:
             self.seconds = None
 
+    def series(self, metric: str) -> Series:
+        return self.metrics.get(metric, Series([], []))
+
 
 class _Toolbox(Struct):
     start_step: int
@@ -97,8 +99,9 @@ def _require_finite(value: object, place: str) -> None:
     if isinstance(value, dict):
         for key, item in value.items():
             _require_finite(item, f"{place}.{key}")
-    for number, item in enumerate(value) if isinstance(value, list) else ():
-        _require_finite(item, f"{place}[{number}]")
+    if isinstance(value, list):
+        for number, item in enumerate(value):
+            _require_finite(item, f"{place}[{number}]")
 
 
 def _from_toolbox(found: _Toolbox) -> Measurement:
@@ -125,16 +128,19 @@ def read_result(path: Path, workload: Workload) -> Measurement:
     # Toolbox keeps the output of `time` beside each case's folder.
     log = files.read_end(path.with_name(f"{path.name}.log"), _LOG_END) if path.name else ""
     times = re.findall(r"^real\s+(\d+)m(\d+)[.,](\d+)s", log, re.MULTILINE)
-    seconds = [int(minutes) * 60 + float(f"{whole}.{part}") for minutes, whole, part in times]
-    return Measurement(
-        seconds=seconds[-1] if seconds else None, metrics=from_events(path, workload)
-    )
+    seconds = None
+    if times:
+        minutes, whole, part = times[-1]
+        seconds = int(minutes) * 60 + float(f"{whole}.{part}")
+    return Measurement(seconds=seconds, metrics=from_events(path, workload))
 
 
 def from_events(path: Path, workload: Workload) -> dict[str, Series]:
     tags = {name: metric.tag for name, metric in workload.metrics.items() if metric.tag}
     if not tags:
         return {}
+    from . import tensorboard  # protobuf is slow to import.
+
     folder = path / workload.events if (path / workload.events).is_dir() else path
     paths = tensorboard.files_in(folder) if path.is_dir() else [path]
     if not paths:
@@ -153,11 +159,8 @@ def from_events(path: Path, workload: Workload) -> dict[str, Series]:
 def average(runs: Sequence[Measurement]) -> Measurement:
     """The mean of the runs, step by step."""
     first = runs[0]
-
-    def shape(run: Measurement) -> Mapping[str, Any]:
-        return {name: series.steps for name, series in run.metrics.items()}
-
-    if any(shape(run) != shape(first) for run in runs):
+    steps = [{name: series.steps for name, series in run.metrics.items()} for run in runs]
+    if any(each != steps[0] for each in steps):
         raise PerfError("these runs did not log the same steps, so they cannot be averaged")
     if any(run.devices != first.devices for run in runs):
         raise PerfError("these runs were not on the same devices, so they cannot be averaged")
