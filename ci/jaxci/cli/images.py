@@ -11,7 +11,7 @@ from jaxci.cell import defaults, runs
 from jaxci.cell.context import Context
 from jaxci.cell.venvs import interpreters
 from jaxci.commands.images import job
-from jaxci.config import CellName, declared, loader
+from jaxci.config import declared, loader
 from jaxci.config.backends import registry
 from jaxci.config.projects import discovery
 from jaxci.results.record import Record
@@ -41,9 +41,7 @@ def images(session: nox.Session, folder: Path, description: str) -> bool:
         Context.open(settings, run.journal, fresh=options.fresh, verbose=verbose) as context,
     ):
         python = options.python or defaults.python(project, settings, context.runner)
-        job.run(
-            CellName("build", interpreters.canonical(python), backend), project, context, record
-        )
+        job.run(interpreters.canonical(python), project, context, record)
     return record.outcome == "passed"
 
 

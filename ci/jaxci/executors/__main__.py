@@ -7,12 +7,12 @@ import sys
 from jaxci.cell import spec
 from jaxci.system import JaxciError, signals
 from .dispatch import run_cell
-from .slurm import executor as slurm
+from .slurm import job_array
 
 given = spec.CellSpec.from_json(os.environ.pop(spec.VARIABLE))
 try:
     with signals.as_interrupts():
-        record = run_cell(given if given.container else slurm.on_this_node(given))
+        record = run_cell(given if given.container else job_array.on_this_node(given))
 except JaxciError as error:
     sys.exit(error.message)
 except KeyboardInterrupt:

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import urllib.error
 import urllib.request
+from dataclasses import replace
 
 import pytest
 
@@ -12,10 +13,13 @@ from jaxci.cell.dependencies import jax_set
 from jaxci.cell.sources.packages import PinnedSources
 from jaxci.cell.venvs.request import Wheel
 from jaxci.commands.images import chain, image_planner, index_access
+from jaxci.commands.images.build_context import BuildContext
 from jaxci.commands.images.chain import Link
+from jaxci.commands.images.image_spec import ImageSpec, Variant
 from jaxci.commands.images.mealkits import BuiltWheels, Mealkit, Packer
 from jaxci.config.projects import discovery
 from jaxci.config.settings import values
+from jaxci.executors.container.engines import Image
 from jaxci.system import Journal, Runner
 from jaxci.system.errors import JaxciError
 from support.running import PYPROJECT, write
@@ -73,6 +77,36 @@ def test_the_cells_wheels_come_before_pins_and_pins_before_a_links_overrides(tmp
     ]
     assert child.lists("mine")["overrides-for-urls.txt"].split() == ["clu", "jaxlib", "libtpu"]
     assert runner.journal.notes == ["pydantic is not constrained, since X.Y.Z is no version"]
+
+
+def image_spec(target):
+    context = BuildContext("mine", Link(args={"A": "1"}), "a Dockerfile", {}, None)
+    return ImageSpec(context, target, Variant("cpu", "amd64", "3.12", "one"), Image("root", "id"))
+
+
+def test_an_images_name_changes_with_its_parent_and_a_final_ones_with_the_indexes():
+    mealkit, final = image_spec("mealkit"), image_spec("final")
+    key = final.name.removeprefix("localhost/jaxci/mine:final-cpu-amd64-")
+    assert final.name_in("team/staging") == f"team/staging:mine-final-cpu-amd64-{key}"
+    assert replace(final, parent=Image("root", "another id")).name != final.name
+    other_indexes = replace(final.variant, indexes="two")
+    assert replace(final, variant=other_indexes).name != final.name
+    assert replace(mealkit, variant=other_indexes).name == mealkit.name
+
+
+@pytest.mark.parametrize(
+    ("args", "needs_loopback", "expected"),
+    [
+        ("--memory=1g", False, []),
+        ("", True, ["--network=host"]),
+        ("--net mine --add-host=a:b", True, ["--network=mine", "--add-host=a:b"]),
+    ],
+)
+def test_a_build_gets_only_the_network_of_the_run_flags(tmp_path, args, needs_loopback, expected):
+    settings = values.load(home=tmp_path, start=tmp_path, environ={"JAXCI_DOCKER_ARGS": args})
+    flags = image_spec("final").build_flags(settings, needs_loopback=needs_loopback)
+    assert flags[: flags.index("--label=jaxci.link=mine")] == expected
+    assert {"--build-arg=A=1", "--build-arg=BASE_IMAGE=root", "--target=final"} <= set(flags)
 
 
 def test_a_build_is_lent_the_files_of_its_indexes_and_no_others(tmp_path, monkeypatch):

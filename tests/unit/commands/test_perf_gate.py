@@ -189,7 +189,8 @@ def test_events_that_tensorflow_wrote_are_read(tmp_path):
         "histogram": {},
     }
     assert list(scalars(whole[:-5])["timing/steps_per_second"]) == [100, 200]
-    for damaged in (whole.replace(b"\x00\x00\x20\x40", b"\x00\x00\x20\x41"), b"some other file"):
+    in_a_value = whole.replace(b"\x00\x00\x20\x40", b"\x00\x00\x20\x41")
+    for damaged in (in_a_value, b"some other file"):
         with pytest.raises(PerfError, match="is damaged"):
             scalars(damaged)
 
@@ -228,9 +229,9 @@ def test_every_bundled_case_loads(choose):
         ("mine.metrics.speed = { tag = 't', tolerance = 0.1 }", "field `better`"),
         ("mine.metrics.speed = { tag = 't', better = 'higher' }", "could not fail"),
         ("mine.metrics.speed = { tag = 't', better = 'higher', tolerance = 5 }", "< 1"),
-        ("mine.metrics.speed = { better = 'higher', least = 1 }", "needs a tag"),
+        ("mine.metrics.speed = { better = 'higher', min = 1 }", "needs a tag"),
         (
-            "mine = { command = ['x'], metrics.a = { tag = 't', better = 'same', most = 1 } }",
+            "mine = { command = ['x'], metrics.a = { tag = 't', better = 'same', max = 1 } }",
             "where",
         ),
         ("my = { cases = 3 }", "there is no workload mine"),

@@ -1,11 +1,14 @@
 """What a container is given, as values. tests/stack/test_docker.py runs real ones."""
 
 import json
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
 import pytest
 
+from jaxci.cell.cell import Cell
+from jaxci.cell.spec import VARIABLE, CellSpec
 from jaxci.config import declared
 from jaxci.config.backends import registry
 from jaxci.config.projects import discovery
@@ -13,10 +16,10 @@ from jaxci.config.settings import values
 from jaxci.executors.container import (
     devices,
     engines,
+    executor,
     mounts,
     passthrough,
     payload,
-    run_command,
     users,
 )
 from jaxci.executors.container.engines import Image
@@ -28,6 +31,7 @@ from support import machines
 from support.running import LIBRARY, write
 
 PROJECT = Mount(Path("/home/me/jax"), Path("/jax"), writable=True)
+IMAGE = Image("localhost/a:1", "sha256:abc")
 ME = User("me", 1000, 100, [44])
 DOCKER = {"ServerVersion": "28.0", "SecurityOptions": ["name=seccomp,profile=builtin"]}
 PODMAN = {"host": {"security": {"rootless": True}}, "version": {"Version": "5.0"}}
@@ -46,11 +50,16 @@ def forwarded(home, settings):
 
 def command(info, **changes):
     engine = engines.described("engine", info)
-    image = Image("localhost/a:1", "sha256:abc")
-    plan = ContainerPlan(
-        "cell", image, users.within(engine, ME), PROJECT, Path("/state"), **changes
-    )
-    return run_command.for_cell(engine, plan)
+    plan = ContainerPlan(engine, IMAGE, "name", user=users.within(engine, ME), **changes)
+    return plan.command(["/bin/sh", "start"], Path("/jax"), {"GONE": None, "OWN": "1"})
+
+
+def planned(home, job, backend, *args, **environ):
+    settings = load(home, **environ)
+    spec = CellSpec(job=job, python="3.12", backend=backend, project=home, args=args, fresh=True)
+    cell = Cell(spec, discovery.load(home), settings)
+    base = ContainerPlan(engines.Engine("docker"), IMAGE, "name", user=ME, env={"HOME": "/h"})
+    return executor.plan_cell(cell, base, home, [])
 
 
 @pytest.mark.parametrize(
@@ -72,11 +81,43 @@ def test_each_engine_is_told_to_write_as_the_caller(info, flags):
 
 
 def test_values_travel_in_the_environment_alone():
-    made = command(PODMAN, variables={"PLAIN": "not for logs"}, flags=["--memory=1g"])
+    made = command(PODMAN, forwarded={"PLAIN": "not for logs"}, flags=["--memory=1g"])
     assert made.unshown_env == {"PLAIN": "not for logs"}
     assert "--env=PLAIN" in made.argv
     assert "not for logs" not in made.as_shell({}) + repr(made)
     assert made.argv[-3:-1] == ["--memory=1g", "sha256:abc"]
+
+
+def test_a_commands_own_variables_replace_the_forwarded_ones():
+    made = command(DOCKER, forwarded=dict.fromkeys(("GONE", "OWN", "KEPT"), "x"))
+    assert [word for word in made.argv if word.startswith("--env")] == ["--env=OWN=1", "--env=KEPT"]
+
+
+def test_a_container_with_no_user_and_no_mounts_is_the_image_as_it_is():
+    plan = ContainerPlan(engines.Engine("docker", selinux=True), IMAGE, "name", ["--network=none"])
+    assert " ".join(plan.command(["/bin/sh", "-c", ":"]).argv) == (
+        "docker run --rm --init --name=name --pull=never --entrypoint=/bin/sh --network=none "
+        "sha256:abc -c :"
+    )
+    assert "--security-opt=label=disable" in replace(plan, mounts=[PROJECT]).command(["sh"]).argv
+
+
+def test_a_cell_gets_its_spec_with_the_containers_paths(tmp_path):
+    write(tmp_path, LIBRARY)
+    plan = planned(tmp_path, "test", "cpu", f"{tmp_path}/tests", JAX_THING=f"{tmp_path}/data")
+    inner = CellSpec.from_json(plan.forwarded[VARIABLE])
+    assert (inner.project, list(inner.args), inner.fresh) == (Path("/jax"), ["/jax/tests"], True)
+    assert (inner.container["id"], plan.forwarded["JAX_THING"]) == ("sha256:abc", "/jax/data")
+    assert Mount(tmp_path, Path("/jax"), writable=True) in plan.mounts
+
+
+@pytest.mark.parametrize(
+    ("job", "backend", "has_locks"),
+    [("test", "rocm", True), ("check", "rocm", False), ("test", "cpu", False)],
+)
+def test_only_a_cell_on_an_accelerator_gets_the_device_locks(tmp_path, job, backend, has_locks):
+    plan = planned(tmp_path, job, backend, JAXCI_DEVICE_LOCK_DIR="/locks")
+    assert (Mount(Path("/locks"), Path("/locks"), writable=True) in plan.mounts) == has_locks
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,27 @@
-"""What no cluster in the tests can run: Pyxis, and a job that goes to another cluster."""
+"""Slurm's commands, as values. No cluster in the tests can run Pyxis, or reach another one."""
 
 import os
 from pathlib import Path
 
 import pytest
 
+from jaxci.cell.cell import Cell
+from jaxci.cell.spec import CellSpec
 from jaxci.commands.perf import in_image
+from jaxci.config.projects import discovery
 from jaxci.config.settings import values
-from jaxci.executors.slurm import jobs
+from jaxci.executors.slurm import job_array
 from jaxci.executors.slurm.allocation import Allocation
+from jaxci.executors.slurm.job_array import JobArray
 from jaxci.executors.slurm.jobs import SlurmJob, Task
-from jaxci.system import Command, Journal, Runner
-from support.running import write
+from jaxci.system import Command, Journal, Runner, SettingsError
 
 ON_PURPOSE = {"SLURM_CONF": "/slurm.conf", "SLURM_CLUSTERS": "far", "SBATCH_ACCOUNT": "ours"}
 OF_A_JOB = {"SLURM_JOB_ID": "7", "SLURM_CPU_BIND": "none", "SRUN_DEBUG": "3", "PMIX_RANK": "0"}
+
+
+def load(home, **environ):
+    return values.load(home=home, start=home, environ=environ)
 
 
 @pytest.mark.parametrize(
@@ -34,9 +41,9 @@ def test_an_image_is_named_as_enroot_reads_it(image, expected):
 
 
 def test_a_step_in_an_image_has_its_own_folder_and_variables():
-    of = in_image.pyxis_options("jax", [])
-    first = of(Command(["true"], Path("/one"), {"B": "1", "A": "", "GONE": None}))
-    second = of(Command(["true"], Path("/two"), {"C": "1"}))
+    container = in_image.PyxisContainer("jax", "name", [])
+    first = container.command(["true"], Path("/one"), {"B": "1", "A": "", "GONE": None}).argv
+    second = container.command(["true"], Path("/two"), {"C": "1"}).argv
     assert set(first) - set(second) == {"--container-workdir=/one", "--container-env=A,B"}
 
 
@@ -60,14 +67,58 @@ def test_a_job_on_another_cluster_is_sought_there_and_without_the_users_filters(
     ids=["in a job", "under mpirun", "on a login node"],
 )
 def test_sbatch_gets_the_users_settings_and_nothing_of_an_outer_job(tmp_path, dropped, kept):
-    write(tmp_path, {"sbatch": f"#!/bin/sh\nenv > {tmp_path}/handed; echo 8"})
-    (tmp_path / "sbatch").chmod(0o755)
-    environ = {"HOME": str(tmp_path), "PATH": f"{tmp_path}:{os.defpath}", **dropped, **kept}
-    settings = values.load(home=tmp_path, start=tmp_path, environ=environ)
-    with jobs.submitted("a", "true", [], settings, Runner(Journal(), environ)) as job:
-        job.tasks = {"N/A": Task("COMPLETED")}
-    handed = {line.partition("=")[0] for line in (tmp_path / "handed").read_text().splitlines()}
-    assert handed & {*dropped, *kept} == {*kept}
+    environ = {**dropped, **kept, "JAXCI_SLURM_ARGS": "--time=5"}
+    job = SlurmJob("jaxci-a", Runner(Journal(), environ))
+    sbatch = job.submission("true", ["--time=1"], load(tmp_path, **environ), {})
+    assert sbatch.env == dict.fromkeys(dropped)
+    assert " ".join(sbatch.argv) == (
+        "sbatch --no-requeue --export=ALL --time=1 --time=5 --parsable --job-name=jaxci-a "
+        "--wrap=true"
+    )
+
+
+@pytest.mark.parametrize(
+    ("job", "environ", "expected"),
+    [
+        ("test", {}, "--nodes=1 --ntasks=1 --gpus-per-node=1"),
+        ("test", {"JAXCI_ACCELERATOR_COUNT": "4"}, "--nodes=1 --ntasks=1 --gpus-per-node=4"),
+        ("test", {"JAXCI_PROCESSES": "2"}, "--nodes=2 --ntasks-per-node=1 --gpus-per-node=1"),
+        ("test", {"JAXCI_SLURM_ARGS": "--gres=gpu:h100:8"}, "--nodes=1 --ntasks=1"),
+        ("test", {"SBATCH_GPUS": "2"}, "--nodes=1 --ntasks=1"),
+        ("build", {"JAXCI_PROCESSES": "2"}, "--nodes=1 --ntasks=1"),
+        ("build", {"JAXCI_WORKERS": "3"}, "--nodes=1 --ntasks=1 --cpus-per-task=3"),
+    ],
+)
+def test_what_an_array_asks_for(tmp_path, job, environ, expected):
+    spec = CellSpec(job=job, python="3.12", backend="cuda")
+    cell = Cell(spec, discovery.load(tmp_path), load(tmp_path, **environ))
+    options = JobArray(tmp_path, 2).options(cell, Path("/100%"))
+    assert " ".join(options) == f"--array=1-2 --output=/100%%/%a {expected}"
+
+
+def test_a_task_runs_its_own_shard_and_submits_nothing(monkeypatch):
+    monkeypatch.setenv("SLURM_ARRAY_TASK_ID", "2")
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    whole = CellSpec().with_settings(JobArray(Path("/out"), 3).settings())
+    assert job_array.on_this_node(whole).settings == {
+        "JAXCI_ARTIFACTS_DIR": "/out/shard-2-of-3",
+        "JAXCI_SHARD": "2/3",
+        "JAXCI_SLURM": "0",
+        "JAXCI_SLURM_SHARDS": "1",
+    }
+
+
+@pytest.mark.parametrize(
+    ("environ", "message"),
+    [
+        ({"JAXCI_SLURM_SHARDS": "1001"}, "is not from 1 to 1,000"),
+        ({"JAXCI_SLURM_SHARDS": "2", "JAXCI_SHARD": "1/2"}, "runs every shard"),
+        ({"JAXCI_SLURM_SHARDS": "2", "JAXCI_SAVE_DURATIONS": "1"}, "saved its durations"),
+    ],
+)
+def test_shards_that_cannot_be_an_array_are_refused(tmp_path, environ, message):
+    with pytest.raises(SettingsError, match=message):
+        job_array.check_shards("test", load(tmp_path, JAXCI_SLURM="1", **environ))
 
 
 def test_a_step_leaves_the_outer_job_and_reaches_its_first_node_without_a_proxy():

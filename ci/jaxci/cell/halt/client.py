@@ -58,13 +58,10 @@ def join(wanted: str, *, only_resume: bool = False) -> None:
             raise JoinError("the job has gone on, or belongs to another user")
         if not only_resume:
             print(state["greeting"], flush=True)
-            env = {
-                **state["env"],
-                **{name: os.environ[name] for name in _OWN if name in os.environ},
-            }
-            if _run_and_wait(
-                connection, env | prompt(state["session"]), state["cwd"], state["ping"]
-            ):
+            own = {name: os.environ[name] for name in _OWN if name in os.environ}
+            env = state["env"] | own | prompt(state["session"])
+            has_dropped = _run_and_wait(connection, env, state["cwd"], state["ping"])
+            if has_dropped:
                 return
         with suppress(OSError):
             connection.sendall(RESUME if only_resume else LEFT)

@@ -62,6 +62,6 @@ class Halts:
             shared = {name: value for name, value in env.items() if not is_secret(name, value)}
             if withheld := sorted(env.keys() - shared.keys()):
                 lines.append(f"Withheld as secrets: {', '.join(withheld)}")
-            scene = server.ShellState(self.session, self.cwd, shared, redact("\n".join(lines)))
-            limits = self.settings[declared.HALT_WAIT], self.settings[declared.HALT_IDLE]
-            server.wait(scene, *limits, self.runner.journal)
+            shell = server.ShellState(self.session, self.cwd, shared, redact("\n".join(lines)))
+            first, idle = self.settings[declared.HALT_WAIT], self.settings[declared.HALT_IDLE]
+            server.wait(shell, first, idle, self.runner.journal)

@@ -9,7 +9,7 @@ import struct
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,15 +33,15 @@ class ShellState:
     greeting: str
 
 
-def wait(scene: ShellState, first: float, idle: float, journal: Journal) -> None:
+def wait(shell: ShellState, first: float, idle: float, journal: Journal) -> None:
     """Waits until the last shell is left, or for `first` seconds without a connection, or `idle`
     seconds without a sign of life."""
     with journal.step("halt") as step:
         journal.action("wait for `nox -s connect`")
         if journal.dry_run:
             return
-        state = {**vars(scene), "cwd": str(scene.cwd), "ping": min(_PING_SECONDS, idle / 3)}
-        with _listening(f"{scene.session}.{os.urandom(3).hex()}") as (server, path):
+        state = {**vars(shell), "cwd": str(shell.cwd), "ping": min(_PING_SECONDS, idle / 3)}
+        with _listening(f"{shell.session}.{os.urandom(3).hex()}") as (server, path):
             _show_how_to_join(path, first)
             step.detail = _serve(server, f"{json.dumps(state)}\n".encode(), first, idle, journal)
     if step.detail != _NOBODY:
@@ -87,38 +87,34 @@ def _show_how_to_join(path: Path, seconds: float) -> None:
 
 def _serve(server: socket.socket, state: bytes, first: float, idle: float, journal: Journal) -> str:
     """Returns why the job goes on."""
-    deadline, ending = time.monotonic() + first, _NOBODY
+    deadline = time.monotonic() + first
+    ending = _NOBODY
     attending: set[socket.socket] = set()
-    with selectors.DefaultSelector() as selector:
-        selector.register(server, selectors.EVENT_READ)
-        try:
-            while (left := deadline - time.monotonic()) > 0:
-                journal.progress("connected" if attending else f"{console.duration(left)} left")
-                for key, _ in selector.select(min(left, 1)):
-                    peer = key.fileobj
-                    assert isinstance(peer, socket.socket)
-                    if peer is server:
-                        if accepted := _greet(server, state):
-                            selector.register(accepted, selectors.EVENT_READ)
-                        continue
-                    said = b""
-                    with suppress(OSError):
-                        said = peer.recv(1 << 12)
-                    if client.RESUME in said:
-                        return "resumed"
-                    if said and client.LEFT not in said:
-                        attending.add(peer)
-                        deadline, ending = time.monotonic() + idle, "the connection went silent"
-                        continue
-                    attending.discard(peer)
-                    selector.unregister(peer)
-                    peer.close()
-                    if said and not attending:
-                        return "resumed"
-        finally:
-            for key in selector.get_map().values():
-                if key.fileobj is not server and isinstance(key.fileobj, socket.socket):
-                    key.fileobj.close()
+    with selectors.DefaultSelector() as selector, ExitStack() as connections:
+        selector.register(server, selectors.EVENT_READ, server)
+        while (left := deadline - time.monotonic()) > 0:
+            journal.progress("connected" if attending else f"{console.duration(left)} left")
+            for peer in [key.data for key, _ in selector.select(min(left, 1))]:
+                if peer is server:
+                    if accepted := _greet(server, state):
+                        connections.enter_context(accepted)
+                        selector.register(accepted, selectors.EVENT_READ, accepted)
+                    continue
+                said = b""
+                with suppress(OSError):
+                    said = peer.recv(1 << 12)
+                if client.RESUME in said:
+                    return "resumed"
+                if said and client.LEFT not in said:
+                    attending.add(peer)
+                    deadline = time.monotonic() + idle
+                    ending = "the connection went silent"
+                    continue
+                attending.discard(peer)
+                selector.unregister(peer)
+                peer.close()
+                if said and not attending:
+                    return "resumed"
     return ending
 
 

@@ -8,7 +8,7 @@ files/   the project's files that the link names
 import os
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -16,24 +16,26 @@ from jaxci.cell.sources import tree
 from jaxci.cell.sources.tree import Tree
 from jaxci.system import Cache, Runner, files
 from . import mealkits
+from .chain import Link
 from .mealkits import Mealkit
 
 
-@dataclass
+@dataclass(frozen=True)
 class BuildContext:
-    link: str
+    name: str
+    link: Link
     dockerfile: str
     """Its text."""
-    kit: Mealkit
     programs: Mapping[str, Path]
     own_files: Tree | None
+    kit: Mealkit = field(default_factory=Mealkit)
 
     @cached_property
     def key(self) -> str:
         return files.digest(
             [
                 self.dockerfile,
-                self.kit.lists(self.link),
+                self.kit.lists(self.name),
                 [wheel.sha256 for wheel in self.kit.wheels],
                 [(source.record.name, source.record.digest) for source in self.kit.sources],
                 {name: files.sha256(path) for name, path in self.programs.items()},
@@ -46,17 +48,16 @@ class BuildContext:
         if runner.dry_run or folder.exists():
             return
         opt = folder / "opt"
-        texts = {opt / mealkits.LISTS / n: text for n, text in self.kit.lists(self.link).items()}
-        for path, text in {folder / "Dockerfile": self.dockerfile, **texts}.items():
-            runner.write(path, text).chmod(0o644)
+        runner.write(folder / "Dockerfile", self.dockerfile).chmod(0o644)
+        for name, text in self.kit.lists(self.name).items():
+            runner.write(opt / mealkits.LISTS / name, text).chmod(0o644)
         for name, path in self.programs.items():
             _copy(path, folder / "bin" / name, 0o755)
         for wheel in self.kit.wheels:
             _copy(wheel.path, opt / mealkits.WHEELS / wheel.path.name, 0o644)
-        trees = {
-            opt / s.record.name: tree.read(s.folder, runner, cache, ()) for s in self.kit.sources
-        }
-        trees |= {folder / "files": self.own_files} if self.own_files else {}
+        trees = {folder / "files": self.own_files} if self.own_files else {}
+        for source in self.kit.sources:
+            trees[opt / source.record.name] = tree.read(source.folder, runner, cache, ())
         for root, found in trees.items():
             for file in found.files:
                 found.copy_file(file, root)

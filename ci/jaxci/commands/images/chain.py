@@ -85,10 +85,10 @@ class Chain:
 
     def smoke_tests(self, name: str, target: str) -> list[str]:
         """A link's smoke tests and its ancestors', since each image is resolved anew."""
-        links = [self.links[link] for link in self.lineage(name)]
-        return [
-            c for link in links for c in (link.smoke if target == "final" else link.mealkit_smoke)
-        ]
+        commands = []
+        for link in map(self.links.__getitem__, self.lineage(name)):
+            commands += link.smoke if target == "final" else link.mealkit_smoke
+        return commands
 
     def _is_for(self, name: str, architecture: str) -> bool:
         return all(architecture in self.links[link].architectures for link in self.lineage(name))
@@ -99,7 +99,8 @@ class Chain:
 
 
 def load(project: Project) -> Chain:
-    own, links = project.config.images, {}
+    own = project.config.images
+    links = {}
     for name, table in tables.overlay(tables.read(FOLDER / "chain.toml"), own).items():
         if not _NAME.fullmatch(name):
             hint = "Use up to 40 lower-case letters and digits, with single dashes between them."
@@ -108,5 +109,5 @@ def load(project: Project) -> Chain:
         folder = project.home if own.get(name, {}).get("dockerfile") else FOLDER
         links[name] = replace(link, dockerfile=str(folder / (link.dockerfile or "Dockerfile.jax")))
     chain = Chain(links)
-    chain.with_ancestors(list(links))
+    chain.with_ancestors(list(links))  # It refuses a missing parent, and a circle.
     return chain

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.version import Version
@@ -11,70 +12,51 @@ from jaxci.cell.sources import repositories, tree
 from jaxci.cell.sources.packages import PINNED, PinnedSources
 from jaxci.cell.venvs.request import Wheel
 from jaxci.cell.venvs.uv_project import find_uv
-from jaxci.config import Project
 from jaxci.config.settings.urlref import without_login
 from jaxci.results.record import SourceRecord
 from jaxci.system import BuildError, ProjectError, files
-from . import chain as chains
 from .build_context import BuildContext
-from .chain import Chain, Link
-from .mealkits import BuiltWheels, Mealkit, Packer
+from .chain import FOLDER, Link
+from .mealkits import Mealkit, Packer
 
 TARGETS = ("mealkit", "final")
+_BUILT_FROM = {"jax": "jax", "jaxlib": "xla"}
 
 
-class ImagePlanner:
-    def __init__(
-        self, project: Project, chain: Chain, names: Sequence[str], context: Context
-    ) -> None:
-        """Plans these links and their ancestors. It refuses what it can before any download."""
-        self.project, self.settings = project, context.settings
-        self.cache, self.runner = context.cache, context.runner
-        self._links = links = {name: chain.links[name] for name in chain.with_ancestors(names)}
-        self._packages = PinnedSources(self.settings)
-        self._dockerfiles = {n: _dockerfile(Path(link.dockerfile)) for n, link in links.items()}
-        self._files = {name: self._own_files(name, link) for name, link in links.items()}
-        for name, link in links.items():
-            for source in link.sources:
-                self._packages.name(source.partition("[")[0], f"tool.jaxci.images.{name}")
-        self.needs_wheels = any(link.wheels for link in links.values())
+def without_mealkit(
+    name: str, link: Link, home: Path, packages: PinnedSources, context: Context
+) -> BuildContext:
+    """A link's build context as far as it needs no download, to refuse a bad link early."""
+    dockerfile = _dockerfile(Path(link.dockerfile))
+    own_files = _own_files(name, link, home, context) if link.files else None
+    for source in link.sources:
+        packages.name(source.partition("[")[0], f"tool.jaxci.images.{name}")
+    programs = {}
+    if not link.parent:
+        programs = {"uv": find_uv(context.runner.environ), "jaxci-finalize": FOLDER / "finalize.py"}
+    return BuildContext(name, link, dockerfile, programs, own_files)
 
-    def contexts(
-        self, built: BuiltWheels | None
-    ) -> tuple[dict[str, BuildContext], list[SourceRecord]]:
-        """Each link's build context, parents first, and the sources that were fetched for them."""
-        packer = Packer(self._packages, built, self.cache, self.runner)
-        found: dict[str, BuildContext] = {}
-        for name, link in self._links.items():
-            kit = packer.pack(link, found[link.parent].kit if link.parent else Mealkit())
-            programs = {} if link.parent else self._programs()
-            found[name] = BuildContext(
-                name, self._dockerfiles[name], kit, programs, self._files[name]
-            )
-        sources = [source.record for source in packer.obtained.values()]
-        used = {source.name for source in (*sources, *(built.sources if built else ()))}
-        for name in self._packages.overrides:
-            if name not in used and self._packages.mode(name) != "pip-vcs":
-                self.runner.journal.note(f"no link is built from {name}, so its override is unused")
-        return found, sources
 
-    def _programs(self) -> dict[str, Path]:
-        uv = find_uv(self.runner.environ)
-        return {"uv": uv, "jaxci-finalize": chains.FOLDER / "finalize.py"}
+def with_mealkits(contexts: Sequence[BuildContext], packer: Packer) -> list[BuildContext]:
+    """Fetches the links' sources. Parents come first in `contexts`."""
+    kits = {"": Mealkit()}
+    for each in contexts:
+        kits[each.name] = packer.pack(each.link, kits[each.link.parent])
+    packer.note_unused_overrides()
+    return [replace(each, kit=kits[each.name]) for each in contexts]
 
-    def _own_files(self, name: str, link: Link) -> tree.Tree | None:
-        if not link.files:
-            return None
-        whole = tree.read(self.project.home, self.runner, self.cache, self.settings.outputs)
-        for path in link.files:
-            try:
-                whole.only([path])
-            except ProjectError:
-                raise ProjectError(
-                    f"tool.jaxci.images.{name}.files names {path}, which is not in the project",
-                    hint="Only files that git tracks or would add count.",
-                ) from None
-        return whole.only(link.files)
+
+def _own_files(name: str, link: Link, home: Path, context: Context) -> tree.Tree:
+    whole = tree.read(home, context.runner, context.cache, context.settings.outputs)
+    for path in link.files:
+        try:
+            whole.only([path])
+        except ProjectError:
+            raise ProjectError(
+                f"tool.jaxci.images.{name}.files names {path}, which is not in the project",
+                hint="Only files that git tracks or would add count.",
+            ) from None
+    return whole.only(link.files)
 
 
 def _dockerfile(path: Path) -> str:
@@ -93,9 +75,6 @@ def _dockerfile(path: Path) -> str:
     return text
 
 
-_BUILT_FROM = {"jax": "jax", "jaxlib": "xla"}
-
-
 def prebuilt_sources(
     wheels: Sequence[Wheel], recorded: Sequence[SourceRecord], context: Context
 ) -> tuple[list[SourceRecord], list[str]]:
@@ -104,7 +83,8 @@ def prebuilt_sources(
     Only the settings can name them. A wheel whose version names another commit is refused.
     """
     packages, cache, runner = PinnedSources(context.settings), context.cache, context.runner
-    known, found, unproved = {source.name for source in recorded}, [], []
+    known = {source.name for source in recorded}
+    found, unproved = [], []
     for wheel in wheels:
         name = _BUILT_FROM.get(wheel.name)
         if wheel.origin != "prebuilt" or not name or name in known:

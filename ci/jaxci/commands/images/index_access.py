@@ -6,11 +6,10 @@ import re
 import shlex
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import Self
 from urllib.parse import quote, unquote, urlsplit
 
 from jaxci.cell.venvs import indexes
@@ -36,14 +35,13 @@ class IndexAccess:
 def granted(project: Project, environ: Mapping[str, str]) -> Iterator[IndexAccess]:
     """A build's access to the indexes. Folders of wheels are served during the block."""
     variables = _of_default_files(project, environ) | passthrough.for_installers(project, environ)
-    with ExitStack() as held:
-        translator = _Translator(held.enter_context(LocalIndexServer()))
+    with closing(_Translator()) as translator:
         given = {
             name: translator.translated(name, value)
             for name, value in variables.items()
             if value and name.isidentifier() and not name.startswith("UV_PUBLISH_")
         }
-        if translator.server.folders:
+        if translator.server:
             for name in ("NO_PROXY", "no_proxy"):
                 given[name] = ",".join(filter(None, [given.get(name), "127.0.0.1"]))
         lines = [f"printf %s {shlex.quote(text)} >{to}" for text, to in translator.files.items()]
@@ -60,21 +58,22 @@ def granted(project: Project, environ: Mapping[str, str]) -> Iterator[IndexAcces
 
 def _of_default_files(project: Project, environ: Mapping[str, str]) -> dict[str, str]:
     """The files that uv reads without being told."""
-    netrc = Path(environ.get("HOME", "/"), ".netrc")
-    configs = [project.home / "uv.toml", *indexes.uv_configs(environ)]
-    candidates = {
-        "NETRC": [netrc],
-        "UV_CONFIG_FILE": [] if environ.get("UV_NO_CONFIG") else configs,
-    }
-    found = {name: next(filter(Path.is_file, paths), None) for name, paths in candidates.items()}
-    return {name: str(path) for name, path in found.items() if path}
+    found = {}
+    if (netrc := Path(environ.get("HOME", "/"), ".netrc")).is_file():
+        found["NETRC"] = str(netrc)
+    configs = [*filter(Path.is_file, [project.home / "uv.toml"]), *indexes.uv_configs(environ)]
+    if configs and not environ.get("UV_NO_CONFIG"):
+        found["UV_CONFIG_FILE"] = str(configs[0])
+    return found
 
 
 @dataclass
 class _Translator:
-    server: "LocalIndexServer"
+    """Replaces this machine's paths with places that a build can reach."""
+
     files: dict[str, str] = field(default_factory=dict)
     """From each file's text to its place in the build."""
+    server: "_FolderServer | None" = None
 
     def translated(self, name: str, value: str) -> str:
         if value.startswith("/") and Path(value).exists():
@@ -85,9 +84,17 @@ class _Translator:
 
         return _PATH.sub(replacement, value).strip(" ,") if _PATH.search(value) else value
 
+    def close(self) -> None:
+        if self.server:
+            self.server.shutdown()
+            self.server.server_close()
+
     def _place_of(self, name: str, path: Path) -> str:
         if _NAMES_PACKAGES.fullmatch(name):
-            return self.server.serve(path) if path.exists() else ""
+            if not path.exists():
+                return ""
+            self.server = self.server or _FolderServer()
+            return self.server.add(path)
         # pip's own file has been read on this side, and names this machine's paths.
         if not path.is_file() or name == "PIP_CONFIG_FILE":
             return ""
@@ -95,49 +102,34 @@ class _Translator:
         return self.files.setdefault(text, f"{_FILES}/jaxci-{len(self.files)}")
 
 
-class LocalIndexServer:
-    """An HTTP server on loopback, which starts with the first folder that it serves."""
+class _FolderServer(ThreadingHTTPServer):
+    request_queue_size = 128
 
     def __init__(self) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
         self.folders: list[Path] = []
         # Other users of this machine can reach the port, and cannot guess this.
-        self._prefix = f"/{os.urandom(16).hex()}"
-        self._server: ThreadingHTTPServer | None = None
+        self.prefix = f"/{os.urandom(16).hex()}"
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._server:
-            self._server.shutdown()
-            self._server.server_close()
-
-    def serve(self, path: Path) -> str:
+    def add(self, path: Path) -> str:
         """Serves a folder or a page of links, with the files beside it, and returns its URL."""
         has_files_beside = path.is_file() or (path.name == "simple" and len(path.parents) > 1)
         self.folders.append(path.parent if has_files_beside else path)
-        self._server = self._server or self._start()
-        url = f"http://127.0.0.1:{self._server.server_port}{self._prefix}{quote(str(path))}"
+        url = f"http://127.0.0.1:{self.server_port}{self.prefix}{quote(str(path))}"
         return url if path.is_file() else f"{url}/"
 
-    def _start(self) -> ThreadingHTTPServer:
-        prefix, folders = self._prefix, self.folders
+    def handle_error(self, *_: object) -> None:
+        """uv hangs up once it has read a wheel's metadata."""
 
-        class Handler(SimpleHTTPRequestHandler):
-            def translate_path(self, path: str) -> str:
-                _, known, rest = unquote(urlsplit(path).path).partition(prefix)
-                found = Path(posixpath.normpath(rest))
-                return str(found) if known and any(map(found.is_relative_to, folders)) else ""
 
-            def log_message(self, *_: object) -> None:
-                pass
+class _Handler(SimpleHTTPRequestHandler):
+    server: _FolderServer
 
-        class Server(ThreadingHTTPServer):
-            request_queue_size = 128
+    def translate_path(self, path: str) -> str:
+        _, known, rest = unquote(urlsplit(path).path).partition(self.server.prefix)
+        found = Path(posixpath.normpath(rest))
+        return str(found) if known and any(map(found.is_relative_to, self.server.folders)) else ""
 
-            def handle_error(self, *_: object) -> None:
-                """uv hangs up once it has read a wheel's metadata."""
-
-        server = Server(("127.0.0.1", 0), Handler)
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        return server
+    def log_message(self, *_: object) -> None:
+        pass

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
 from packaging.utils import canonicalize_name
@@ -48,16 +49,17 @@ class Mealkit:
     """Those of `held` whose versions other packages' bounds can be applied to."""
 
     def lists(self, link: str) -> dict[str, str]:
-        lines = self.overrides | self.held
-        gentle = [
-            line
-            for name, line in lines.items()
-            if name in self.released or canonicalize_name(line) == name
-        ]
+        always, only_for_urls = [], []
+        for name, line in (self.overrides | self.held).items():
+            is_bare_name = canonicalize_name(line) == name
+            if is_bare_name or name in self.released:
+                only_for_urls.append(line)
+            else:
+                always.append(line)
         return {
             f"requirements-{link}.in": as_lines(self.requirements),
-            "overrides.txt": as_lines(line for line in lines.values() if line not in gentle),
-            "overrides-for-urls.txt": as_lines(gentle),
+            "overrides.txt": as_lines(always),
+            "overrides-for-urls.txt": as_lines(only_for_urls),
             "constraints.txt": as_lines(self.constraints.values()),
         }
 
@@ -71,11 +73,7 @@ class Packer:
     obtained: dict[str, Source] = field(default_factory=dict)
 
     def pack(self, link: Link, parent: Mealkit) -> Mealkit:
-        inherited = (parent.overrides, parent.held, parent.constraints, parent.labels)
-        overrides, held, constraints, labels = map(dict, inherited)
-        kit = Mealkit(
-            (), [], list(link.requirements), overrides, held, constraints, labels, parent.released
-        )
+        kit = deepcopy(replace(parent, wheels=(), sources=[], requirements=link.requirements))
         kit.overrides |= {name_in(line): line for line in link.overrides}
         # Only here, so that bumping a pin does not rebuild the links that cannot use it.
         if link.sources or link.requirements:
@@ -89,6 +87,14 @@ class Packer:
             kit.released -= {canonicalize_name(name)}
             kit.requirements.append(f"-e {place}{bracket}{extras}")
         return kit
+
+    def note_unused_overrides(self) -> None:
+        used = set(self.obtained)
+        if self.built:
+            used.update(source.name for source in self.built.sources)
+        for name in self.packages.overrides:
+            if name not in used and self.packages.mode(name) != "pip-vcs":
+                self.runner.journal.note(f"no link is built from {name}, so its override is unused")
 
     def _add_source(self, kit: Mealkit, name: str) -> str:
         if name in _TAKEN:
@@ -132,9 +138,8 @@ def _add_wheels(kit: Mealkit, built: BuiltWheels) -> None:
     kit.wheels = built.wheels
     kit.held |= lines
     # `jaxlib>=0.11` excludes the 0.11.dev that was built to be tested.
-    kit.released = frozenset(lines) - {
-        w.name for w in built.wheels if Version(w.version).is_prerelease
-    }
+    unreleased = {wheel.name for wheel in built.wheels if Version(wheel.version).is_prerelease}
+    kit.released = frozenset(lines) - unreleased
     kit.requirements += lines.values()
 
 

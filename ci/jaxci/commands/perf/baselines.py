@@ -22,24 +22,25 @@ def own_path(named: Path, chosen: WorkloadCase, backend: str) -> Path:
 def load(named: Path, chosen: WorkloadCase, backend: str) -> Measurement:
     path = own_path(named, chosen, backend)
     toolbox = named / f"{chosen.case}.json"
-    path = toolbox if not path.exists() and toolbox.is_file() else path
+    if not path.exists() and toolbox.is_file():
+        path = toolbox
     if not path.exists():
         raise PerfError(
             f"there is no baseline {console.short_path(path)}, so nothing can be gated",
             hint="The same command with --update makes one. Or name one with --baseline.",
         )
     baseline = measurements.read(path, is_baseline=True)
-    require_same_case(baseline, chosen, console.short_path(path))
+    require_same_case(baseline, chosen, path)
     gate.check_baseline(chosen.workload.metrics, baseline, console.short_path(path))
     return baseline
 
 
-def require_same_case(found: Measurement, chosen: WorkloadCase, called: str) -> None:
+def require_same_case(found: Measurement, chosen: WorkloadCase, path: Path) -> None:
     """Refuses a file of another workload or case. Toolbox's files do not say theirs."""
     if found.workload and (found.workload, found.case) != (chosen.name, chosen.case):
         raise PerfError(
-            f"{called} is of {found.workload}, case {found.case}, and this is {chosen.name}, "
-            f"case {chosen.case}",
+            f"{console.short_path(path)} is of {found.workload}, case {found.case}, and this is "
+            f"{chosen.name}, case {chosen.case}",
             hint="Name that workload and --case, or another file.",
         )
 
@@ -61,7 +62,7 @@ def require_replaceable(path: Path, chosen: WorkloadCase) -> None:
     """Refuses to replace a file that is not this case's baseline, as after a typing slip."""
     if path.exists() and path.stat().st_size:
         try:
-            require_same_case(measurements.read(path), chosen, console.short_path(path))
+            require_same_case(measurements.read(path), chosen, path)
         except PerfError as error:
             error.hint = "--update replaces only a baseline of the same case. Delete it first."
             raise
@@ -69,7 +70,7 @@ def require_replaceable(path: Path, chosen: WorkloadCase) -> None:
 
 def update(
     path: Path, chosen: WorkloadCase, backend: str, runs: Sequence[Measurement], journal: Journal
-) -> Measurement:
+) -> None:
     """Writes the runs' mean as the baseline, unless one diverged or breaks a fixed bound."""
     metrics = chosen.workload.metrics
     for number, run in enumerate(runs, 1):
@@ -91,4 +92,3 @@ def update(
                 "Use a quieter machine, or a wider tolerance"
             )
     measurements.write(mean, path)
-    return mean

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean, median
 
 from jaxci.system import PerfError
-from .measurements import Measurement, Series
+from .measurements import Measurement
 from .workloads import SPEED, WALL_TIME, Metric
 
 _SUMMARIES: dict[str, Callable[[list[float]], float]] = {"mean": fmean, "median": median}
@@ -59,8 +59,14 @@ def reading(name: str, metric: Metric, run: Measurement, baseline: Measurement) 
         value = summary([found[step] for step in expected])
         return _compared(metric, run, value, summary([*expected.values()]), None)
     steps = list(expected) if metric.of == "each" else [max(expected)]
-    readings = (_compared(metric, run, found[step], expected[step], step) for step in steps)
-    return min(readings, key=lambda one: one.margin)
+    compared = (_compared(metric, run, found[step], expected[step], step) for step in steps)
+    return min(compared, key=lambda one: one.margin)
+
+
+def readings(
+    metrics: Mapping[str, Metric], runs: Sequence[Measurement], baseline: Measurement
+) -> dict[str, list[Reading]]:
+    return {name: [reading(name, metrics[name], run, baseline) for run in runs] for name in metrics}
 
 
 def verdict(readings: Sequence[Reading]) -> Reading:
@@ -88,8 +94,10 @@ def rule(metric: Metric) -> str:
                 "same": f"within {100 * tolerance:g}% of the baseline",
             }[metric.better]
         )
-    parts += [f"at least {metric.min:g}"] if metric.min is not None else []
-    parts += [f"at most {metric.max:g}"] if metric.max is not None else []
+    if metric.min is not None:
+        parts.append(f"at least {metric.min:g}")
+    if metric.max is not None:
+        parts.append(f"at most {metric.max:g}")
     where = {"each": " at every step", "last": " at the last step"}.get(metric.of, "")
     return " and ".join(parts) + (where if metric.tag else "")
 
@@ -97,13 +105,15 @@ def rule(metric: Metric) -> str:
 def _compared(
     metric: Metric, run: Measurement, value: float, baseline: float, step: int | None
 ) -> Reading:
-    lows = [metric.min] if metric.min is not None else []
-    highs = [metric.max] if metric.max is not None else []
+    low = -math.inf if metric.min is None else metric.min
+    high = math.inf if metric.max is None else metric.max
     if metric.tolerance is not None:
         slack = metric.tolerance * abs(baseline)
-        lows += [baseline - slack] if metric.better != "lower" else []
-        highs += [baseline + slack] if metric.better != "higher" else []
-    margin = min([*(value - low for low in lows), *(high - value for high in highs)])
+        if metric.better != "lower":
+            low = max(low, baseline - slack)
+        if metric.better != "higher":
+            high = min(high, baseline + slack)
+    margin = min(value - low, high - value)
     return Reading(run, margin / (abs(baseline) or 1), value, baseline, step)
 
 
@@ -113,7 +123,7 @@ def _values(name: str, metric: Metric, run: Measurement) -> dict[int, float]:
         if run.seconds is None:
             raise _Unusable("is missing")
         return {0: run.seconds}
-    series = run.metrics.get(name, Series([], []))
+    series = run.series(name)
     if not series.steps:
         raise _Unusable("is missing")
     values = {}

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from jaxci.config.projects import profiles
 from jaxci.config.settings import urlref
 from jaxci.results.record import Record
 from jaxci.system import NoSolutionError, ProjectError, SettingsError, bundled
+from .plan import TrainingPlan
 from .workloads import WorkloadCase
 
 _OF_JAX = ("jax", "xla")
@@ -24,14 +25,10 @@ _OF_JAX = ("jax", "xla")
 
 @contextmanager
 def installed(
-    chosen: WorkloadCase,
-    python: str,
-    project: Project,
-    backend: Backend,
-    context: Context,
-    record: Record,
+    plan: TrainingPlan, context: Context, record: Record
 ) -> Iterator[dict[str, str | None]]:
     """The variables that make a command use the venv."""
+    chosen, project, backend, python = plan.chosen, plan.project, plan.backend, plan.python
     workload, settings = chosen.workload, context.settings
     checkouts = list(_checkouts(chosen, project, context))
     record.sources += [source.record for source in checkouts]
@@ -45,15 +42,16 @@ def installed(
             record.unproved.append(f"this project's wheels: {alone}")
     if workload.jax_version or project.profile.uses_bundled_suite:
         project, backend = _without_the_project(project, backend)
-    paths = os.pathsep.join(map(_import_folder, checkouts))
     try:
         with ExitStack() as held:
             context = replace(context, settings=settings)
             with provision(project, backend, python, context, record) as provider:
                 wheels = provider.collect()
                 installing = provider.install(wheels, (), {}, workload.requires, project.home)
-                env = held.enter_context(installing).env
-            yield {**env, **({"PYTHONPATH": paths} if paths else {})}
+                env = dict(held.enter_context(installing).env)
+            if checkouts:
+                env["PYTHONPATH"] = os.pathsep.join(map(_import_folder, checkouts))
+            yield env
     except NoSolutionError as error:
         raise NoSolutionError(
             f"{chosen.name} cannot be installed with JAX for {backend.name} on Python {python}",
@@ -80,7 +78,8 @@ def _on_its_own_release(chosen: WorkloadCase, settings: Settings) -> Settings:
 def _without_the_project(project: Project, backend: Backend) -> tuple[Project, Backend]:
     """A project with no wheel and a released jax, and a backend that requires none of its files."""
     profile = replace(profiles.BUNDLED, jax_from="release")
-    config, root = msgspec.structs.replace(project.config, wheels=()), bundled.BUILD / "example"
+    config = msgspec.structs.replace(project.config, wheels=())
+    root = bundled.BUILD / "example"
     project = replace(project, profile=profile, root=root, pyproject={}, config=config)
     lines = [line for line in backend.requirements if not line.startswith(("-", "."))]
     return project, msgspec.structs.replace(backend, requirements=lines)
@@ -103,11 +102,9 @@ def _checkouts(chosen: WorkloadCase, project: Project, context: Context) -> Iter
 
 def _parsed(chosen: WorkloadCase, name: str, home: Path) -> urlref.UrlRef:
     text = chosen.workload.sources[name]
-    try:
+    with suppress(ValueError):
         if (wanted := urlref.parse(text)).url:
             return wanted.anchored(home)
-    except ValueError:
-        pass
     raise ProjectError(
         f"tool.jaxci.perf.{chosen.name}.sources.{name} cannot be {text!r}", hint="It takes URL#REF."
     )

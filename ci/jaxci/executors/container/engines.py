@@ -17,8 +17,6 @@ MARKER = "_JAXCI_IN_CONTAINER"
 """A variable that is set in the containers that jaxci starts."""
 _LEFT_BY_ENGINES = (".dockerenv", "run/.containerenv")
 _PROGRAMS = ("docker", "podman")
-# Longer than a cell takes to end its own processes and write its record.
-_STOP_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -43,6 +41,11 @@ class Image:
     """`NAME@sha256:...`, which only an image from a registry has."""
     architecture: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def reference(self) -> str:
+        """Its id, since the name can move to another image. A dry run may have only the name."""
+        return self.id or self.name
 
 
 def is_inside(settings: Settings, root: Path = Path("/")) -> bool:
@@ -147,13 +150,6 @@ def for_record(engine: Engine, image: Image) -> dict[str, str]:
         "id": image.id,
         "digest": image.digest,
     }
-
-
-def remove(engine: Engine, container: str, runner: Runner) -> None:
-    """Stops and removes a container, if it is there. Ending the client does not end it."""
-    stop = engine.command("stop", "-t", str(_STOP_SECONDS), container)
-    runner.query(stop, timeout=2 * _STOP_SECONDS)
-    runner.query(engine.command("rm", "--force", "--volumes", container))
 
 
 def inspect(engine: Engine, name: str, runner: Runner) -> Image | None:

@@ -1,117 +1,132 @@
 """Runs a cell in a container, from finding the engine to taking over the record."""
 
 import os
+import re
 import signal
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from jaxci.cell import runs, spec
+from jaxci.cell import spec
 from jaxci.cell.cell import Cell
 from jaxci.cell.context import Context
+from jaxci.cell.halt import server
 from jaxci.cell.sources import git
 from jaxci.cell.venvs import uv_project
-from jaxci.config import Settings, declared
-from jaxci.results.record import Record
+from jaxci.config import declared
 from jaxci.results.recorder import Recorder
-from jaxci.system import ContainerError, Runner, console, files
+from jaxci.system import Command, ContainerError, Finished, Runner, console, files
 from jaxci.system.locks import Lock
-from . import bootstrap, devices, engines, mounts, passthrough, payload, run_command, users
-from .engines import Engine
-from .mounts import Mount
+from . import bootstrap, engines, mounts, passthrough, payload, run_command
+from .mounts import CACHE, RUN, Mount
 from .run_command import ContainerPlan
 
+_USAGE = re.compile(r"^Usage:|--help'")
+_KILLED = 137
+_NOT_STARTED = (125, 126, 127)
 
-def run(cell: Cell) -> Record:
-    return runs.of_cell(cell, _run)
 
-
-def _run(cell: Cell, context: Context, recorder: Recorder) -> None:
-    project, backend, settings, runner = cell.project, cell.backend, cell.settings, context.runner
-    on_device = cell.uses_device
+def run(cell: Cell, context: Context, recorder: Recorder) -> None:
+    runner, cache = context.runner, context.cache
     cell.require_hardware(runner.journal)
-    engine, image = engines.with_image(declared.DOCKER_IMAGE, backend, cell.spec.python, context)
+    engine, image = engines.with_image(
+        declared.DOCKER_IMAGE, cell.backend, cell.spec.python, context
+    )
     recorder.record.container = engines.for_record(engine, image)
-    device_files = devices.files(backend, settings) if on_device else []
-    flags = list(backend.container.flags)
-    if on_device:
-        with runner.journal.unless_dry_run(ContainerError):
-            flags += devices.flags(engine, backend, device_files, settings)
-    user = users.within(engine, users.caller(device_files))
-
     # A member of a uv workspace needs the root's settings, its lock and the other members.
-    workspace = uv_project.find(project.home, runner.environ).root
+    workspace = uv_project.find(cell.project.home, runner.environ).root
+    history = _history(workspace, runner)
+    cache.sweep()
+    lasting = cache.folder("containers", [image.id, os.getuid()])
+    home = _state(cell) / "home"
+    with cache.scratch("container") as scratch:
+        base = run_command.as_caller(
+            str(cell.name),
+            engine,
+            image,
+            cell.backend,
+            context,
+            home=CACHE / home,
+            scratch=scratch,
+            with_devices=cell.uses_device,
+        )
+        own = [Mount(lasting, CACHE, writable=True), Mount(scratch, RUN)]
+        plan = plan_cell(cell, replace(base, mounts=[*own, *base.mounts]), workspace, history)
+        has_terminal = _has_terminal()
+        if has_terminal:
+            plan = replace(plan, flags=["--interactive", "--tty", *plan.flags])
+        command = plan.command(["/bin/sh", RUN / "start.sh"], Path(plan.env["JAXCI_PROJECT_DIR"]))
+        if runner.dry_run:
+            runner.run(command)
+            return
+        for name, text in payload.files().items():
+            runner.write(scratch / name, text)
+        (lasting / home).mkdir(parents=True, exist_ok=True)
+        if _takes_turns_on_devices(cell):
+            files.make_shared_folder(cell.settings[declared.DEVICE_LOCK_DIR])
+        for mount in plan.mounts:
+            if not mount.source.exists():
+                files.make_ignored_folder(mount.source)
+        with Lock(scratch / bootstrap.HOST_LOCK) as alive:
+            alive.acquire(lambda: None)
+            _run_and_adopt(plan, command, recorder, runner, has_terminal=has_terminal)
+
+
+def plan_cell(
+    cell: Cell, base: ContainerPlan, workspace: Path, history: Sequence[Mount]
+) -> ContainerPlan:
+    """`base` with what the cell needs: jaxci, the project, its other paths and its variables."""
+    settings, environ = cell.settings, cell.settings.environ
     top = Mount(workspace, Path(settings[declared.DOCKER_WORK_DIR]), writable=True)
-    home = Mount(project.home, top.target / project.home.relative_to(workspace), writable=True)
-    variables = passthrough.variables(project, backend, settings, runner.environ)
-    wanted = [*mounts.of_settings(settings), *passthrough.named_files(variables, runner.environ)]
-    wanted += _history(workspace, runner)
-    wanted += _device_locks(settings, runner) if on_device and backend.platform != "cpu" else []
-    shared = mounts.beside(top, wanted) + ([] if top == home else [top])
-    own = payload.mounts(runner.environ)
+    project_dir = top.target / cell.project.home.relative_to(workspace)
+    variables = passthrough.variables(cell.project, cell.backend, settings, environ)
+    wanted = [*mounts.of_settings(settings), *passthrough.named_files(variables, environ), *history]
+    if _takes_turns_on_devices(cell):
+        locks = settings[declared.DEVICE_LOCK_DIR]
+        wanted.append(Mount(locks, locks, writable=True))
+    lent = payload.mounts(environ)
+
     # The settings travel as variables, which keeps secrets out of the spec.
     inner = replace(
         cell.spec,
-        project=home.target,
-        args=[mounts.translated(arg, [*own, top]) for arg in cell.spec.args],
+        project=project_dir,
+        args=[mounts.translated(arg, [*lent, top]) for arg in cell.spec.args],
         env_files=(),
         settings={},
         env={},
         origins=settings.origins(),
-        container=recorder.record.container,
+        container=engines.for_record(base.engine, base.image),
     )
-    variables = {name: mounts.translated(value, [top]) for name, value in variables.items()}
-    # Every project has the same path in there, and Bazel and jaxci both keep state by path.
-    state = Path("projects", files.digest(project.home))
-    context.cache.sweep()
-    lasting = context.cache.folder("containers", [image.id, os.getuid()])
-    with context.cache.scratch("container") as scratch:
-        accounts = users.accounts(user, mounts.CACHE / state / "home")
-        for name, text in (payload.files() | accounts).items():
-            runner.write(scratch / name, text)
-        own += [Mount(lasting, mounts.CACHE, writable=True), Mount(scratch, mounts.RUN)]
-        own += [Mount(scratch / name, Path("/etc", name)) for name in accounts]
-        plan = ContainerPlan(
-            f"jaxci-{cell.name}-{os.urandom(4).hex()}",
-            image,
-            user,
-            home,
-            mounts.CACHE / state,
-            [*shared, *own],
-            variables | {spec.VARIABLE: inner.to_json()},
-            [*flags, *settings[declared.DOCKER_ARGS]],
-            terminal=_has_terminal(),
-        )
-        if runner.dry_run:
-            runner.run(run_command.for_cell(engine, plan))
-            return
-        (lasting / state / "home").mkdir(parents=True, exist_ok=True)
-        for mount in (mount for mount in shared if not mount.source.exists()):
-            files.make_ignored_folder(mount.source)
-        with Lock(scratch / bootstrap.HOST_LOCK) as alive:
-            alive.acquire(lambda: None)
-            _run_and_wait(engine, plan, recorder, runner)
+    forwarded = {name: mounts.translated(value, [top]) for name, value in variables.items()}
+    forwarded[spec.VARIABLE] = inner.to_json()
+    assert base.user
+    env = {
+        **base.env,
+        engines.MARKER: "1",
+        server.EXEC_PREFIX: f"{base.engine.program} exec -it {base.name}",
+        "XDG_CACHE_HOME": f"{base.env['HOME']}/.cache",
+        "USER": base.user.name,
+        "LOGNAME": base.user.name,
+        "UV_CACHE_DIR": str(CACHE / "uv"),
+        "JAXCI_CACHE_DIR": str(CACHE / _state(cell)),
+        "JAXCI_PROJECT_DIR": str(project_dir),
+    }
+    shared = [top, *mounts.beside(top, wanted), *lent, *base.mounts]
+    return replace(base, mounts=shared, env=env, forwarded=forwarded)
 
 
-def _run_and_wait(engine: Engine, plan: ContainerPlan, recorder: Recorder, runner: Runner) -> None:
-    command = run_command.for_cell(engine, plan)
-    try:
-        finished = runner.interact(command) if plan.terminal else runner.run(command, relay=True)
-    finally:
-        try:
-            engines.remove(engine, plan.name, runner)
-        finally:
-            recorder.adopt()
-    if plan.terminal and finished.status == 128 + signal.SIGINT:
-        # Ctrl-C has gone to the container alone, and Nox would start the next session.
-        raise KeyboardInterrupt
-    inner = recorder.adopted
-    if not inner:
-        runner.journal.log(f"{finished.tail}\n")
-        raise run_command.failure(finished, plan.image)
-    if inner.error and inner.outcome == "error":
-        inner.error["hint"] = f"{inner.error['hint']} This was in {plan.image.name}.".strip()
+def _state(cell: Cell) -> Path:
+    """The project's own part of the image's cache.
+
+    Every project has the same path in a container, and Bazel and jaxci both keep state by path.
+    """
+    return Path("projects", files.digest(cell.project.home))
+
+
+def _takes_turns_on_devices(cell: Cell) -> bool:
+    return cell.uses_device and cell.backend.platform != "cpu"
 
 
 def _history(folder: Path, runner: Runner) -> list[Mount]:
@@ -123,15 +138,56 @@ def _history(folder: Path, runner: Runner) -> list[Mount]:
     return [Mount(checkout.common_dir, checkout.common_dir)] if checkout else []
 
 
-def _device_locks(settings: Settings, runner: Runner) -> list[Mount]:
-    folder = settings[declared.DEVICE_LOCK_DIR]
-    if not runner.dry_run:
-        files.make_shared_folder(folder)
-    return [Mount(folder, folder, writable=True)]
-
-
 def _has_terminal() -> bool:
     """Progress lines and `--pdb` need it. A job in the background would be stopped for using it."""
     with suppress(OSError):
         return console.is_terminal() and os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
     return False
+
+
+def _run_and_adopt(
+    plan: ContainerPlan, command: Command, recorder: Recorder, runner: Runner, *, has_terminal: bool
+) -> None:
+    try:
+        with run_command.removed_afterwards(plan, runner):
+            finished = runner.interact(command) if has_terminal else runner.run(command, relay=True)
+    finally:
+        recorder.adopt()
+    if has_terminal and finished.status == 128 + signal.SIGINT:
+        # Ctrl-C has gone to the container alone, and Nox would start the next session.
+        raise KeyboardInterrupt
+    inner = recorder.adopted
+    if not inner:
+        runner.journal.log(f"{finished.tail}\n")
+        raise _failure(finished, plan.image.name)
+    if inner.error and inner.outcome == "error":
+        inner.error["hint"] = f"{inner.error['hint']} This was in {plan.image.name}.".strip()
+
+
+def _failure(finished: Finished, image: str) -> ContainerError:
+    """Why a container ended without a verdict of its own."""
+    if finished.status == payload.NO_PYTHON:
+        return ContainerError(
+            f"the image {image} has no Python 3.11 or later, which jaxci needs",
+            hint="Put one on the image's PATH. The cell's own Python can be another.",
+        )
+    if finished.status == bootstrap.NO_DEPENDENCIES:
+        return ContainerError(
+            f"jaxci's dependencies could not be installed in {image}",
+            hint="The first run in an image needs your package index. If only the host reaches "
+            "it, set JAXCI_DOCKER_ARGS=--network=host.",
+        )
+    if finished.status == _KILLED:
+        return ContainerError(
+            "the container was killed (SIGKILL), which usually means that it ran out of memory",
+            hint="Lower JAXCI_WORKERS, or raise the engine's memory limit.",
+        )
+    said = [line for line in finished.tail.splitlines() if line.strip() and not _USAGE.search(line)]
+    reason = f": {said[-1].strip()}" if said else ""
+    if finished.status in _NOT_STARTED:
+        return ContainerError(
+            f"the container did not start{reason}",
+            hint="Check JAXCI_DOCKER_ARGS, the engine's support for the device, and that the "
+            "engine sees this machine's files. `--dry-run` prints the command.",
+        )
+    return ContainerError(f"the container ended without a result ({finished.ending}){reason}")

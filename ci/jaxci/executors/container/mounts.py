@@ -13,7 +13,7 @@ from jaxci.system import ContainerError
 OWN = Path("/.jaxci")
 CACHE = OWN / "cache"
 RUN = OWN / "run"
-WRITTEN = (declared.ARTIFACTS_DIR, declared.OUTPUT_DIR, declared.BAZEL_OUTPUT_BASE)
+_WRITTEN = (declared.ARTIFACTS_DIR, declared.OUTPUT_DIR, declared.BAZEL_OUTPUT_BASE)
 # These three get mounts of their own.
 _APART = (declared.PROJECT_DIR, declared.CACHE_DIR, declared.DEVICE_LOCK_DIR)
 
@@ -27,7 +27,8 @@ class Mount:
     def as_flag(self) -> str:
         """Its `--mount` flag. `--volume` would have the daemon make a missing source, as root."""
         fields = ["type=bind", f"source={self.source}", f"target={self.target}"]
-        fields += [] if self.writable else ["readonly"]
+        if not self.writable:
+            fields.append("readonly")
         return "--mount=" + ",".join(map(_as_csv, fields))
 
 
@@ -36,10 +37,12 @@ def of_settings(settings: Settings) -> list[Mount]:
     mounts = []
     for setting in declared.SETTINGS.values():
         value = settings.values[setting.name].value
-        if setting.kind.is_path and setting not in _APART and value and not kinds.is_pem(value):
-            path, written = Path(value), setting in WRITTEN
-            if written or path.exists():
-                mounts.append(Mount(path, path, written or path.is_dir()))
+        if not setting.kind.is_path or setting in _APART or not value or kinds.is_pem(value):
+            continue
+        path = Path(value)
+        writable = setting in _WRITTEN or path.is_dir()
+        if writable or path.exists():
+            mounts.append(Mount(path, path, writable))
     packages = PinnedSources(settings)
     needed = packages.manifest.patch_files if packages.manifest else []
     needed += filter(None, (packages.wanted(name).folder for name in packages.chosen))

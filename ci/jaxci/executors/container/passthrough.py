@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from os.path import isdir, isfile
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -37,7 +38,7 @@ _HOST_SETTINGS = (
     *(declared.CACHE_DIR.name, declared.PROJECT_DIR.name, declared.ENV_FILES.name),
 )
 # Paths of programs, which are the image's to have.
-_PROGRAMS = (declared.PYTHON, declared.BAZEL)
+_PROGRAMS = {declared.PYTHON.name, declared.BAZEL.name}
 _PIP_NAMES = {
     "UV_DEFAULT_INDEX": "PIP_INDEX_URL",
     "UV_EXTRA_INDEX_URL": "PIP_EXTRA_INDEX_URL",
@@ -87,20 +88,20 @@ def _chosen(environ: Mapping[str, str], *patterns: str) -> dict[str, str]:
 
 def named_files(forwarded: Mapping[str, str], environ: Mapping[str, str]) -> list[Mount]:
     """Certificates, constraints, folders of wheels and the like, each under its own name."""
-    texts = [s.name for s in declared.SETTINGS.values() if s.kind is kinds.TEXT]
-    names = [*_LOCATING, *(set(texts) - {setting.name for setting in _PROGRAMS})]
-    mounts = [
-        Mount(path, path)
-        for name, value in forwarded.items()
-        if matches(name, *names)
-        for path in _locations(value)
-    ]
-    named = [word for name in _REQUIREMENTS for word in forwarded.get(name, "").split()]
-    urls = [path.as_uri() for word in named for path in _locations(word) if path.is_file()]
-    mounts += [Mount(path, path) for url in indexes.with_includes(urls) for path in _locations(url)]
-    return mounts + [
-        Mount(path, indexes.SYSTEM_UV_CONFIG) for path in indexes.uv_configs(environ)[:1]
-    ]
+    texts = {s.name for s in declared.SETTINGS.values() if s.kind is kinds.TEXT} - _PROGRAMS
+    paths: list[Path] = []
+    requirement_files: list[Path] = []
+    for name, value in forwarded.items():
+        if name in texts or matches(name, *_LOCATING):
+            paths += _locations(value)
+        if name in _REQUIREMENTS:
+            requirement_files += filter(Path.is_file, _locations(value))
+    for url in indexes.with_includes(map(Path.as_uri, requirement_files)):
+        paths += _locations(url)
+    mounts = [Mount(path, path) for path in paths]
+    if configs := indexes.uv_configs(environ):
+        mounts.append(Mount(configs[0], indexes.SYSTEM_UV_CONFIG))
+    return mounts
 
 
 def _settings(settings: Settings) -> dict[str, str]:
@@ -128,21 +129,17 @@ def _from_pip_files(project: Project, environ: Mapping[str, str]) -> dict[str, s
     found |= {pip: found[uv] for uv, pip in _PIP_NAMES.items() if uv in found}
     if links := found.get("UV_FIND_LINKS"):
         found["PIP_FIND_LINKS"] = links.replace(",", " ")
-    return found | ({"PIP_NO_INDEX": "1"} if configured.no_index else {})
+    if configured.no_index:
+        found["PIP_NO_INDEX"] = "1"
+    return found
 
 
 def _locations(value: str) -> Iterator[Path]:
     for word in dict.fromkeys([value, *re.split(r"[\s,]+", value)]):
         _, is_url, rest = word.partition("file://")
         path = Path(unquote(rest) if is_url else word)
-        if path.is_absolute() and _is_data(path):
+        # Unlike pathlib's, these do not raise for a word that is too long or out of reach.
+        if path.is_absolute() and (isfile(path) or isdir(path)):  # noqa: PTH112, PTH113
             # An index's pages link to files beside it. All of /opt would hide the image's own.
             has_files_beside = is_url and path.name == "simple" and len(path.parents) > 2
             yield path.parent if has_files_beside else path
-
-
-def _is_data(path: Path) -> bool:
-    try:
-        return path.is_file() or path.is_dir()
-    except OSError:
-        return False

@@ -1,90 +1,101 @@
-"""The engine's `run` command for a cell, and what its exit status means."""
+"""The engine's `run` command, for a cell, a training and a smoke test alike."""
 
-import re
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from jaxci.cell.halt import server
-from jaxci.system import Command, ContainerError, Finished
-from . import bootstrap, engines, payload, users
+from jaxci.cell.context import Context
+from jaxci.config import Backend, declared
+from jaxci.system import Command, ContainerError, Runner
+from . import devices, users
 from .engines import Engine, Image
-from .mounts import CACHE, RUN, Mount
+from .mounts import Mount
 from .users import User
 
-_USAGE = re.compile(r"^Usage:|--help'")
-_KILLED = 137
-_NOT_STARTED = (125, 126, 127)
+# Longer than a cell takes to end its own processes and write its record.
+_STOP_SECONDS = 30
 
 
 @dataclass(frozen=True)
 class ContainerPlan:
-    name: str
+    engine: Engine
     image: Image
-    user: User
-    project: Mount
-    state: Path
-    """In the container: the project's own part of the image's cache."""
-    mounts: Sequence[Mount] = ()
-    variables: Mapping[str, str] = field(default_factory=dict)
+    name: str
     flags: Sequence[str] = ()
-    terminal: bool = False
+    """They come after those that the other fields make, and so win."""
+    user: User | None = None
+    """Default: the image's."""
+    mounts: Sequence[Mount] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    forwarded: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """More variables, of which only the names are on the command line."""
+
+    def command(
+        self,
+        argv: Sequence[str | Path],
+        workdir: Path | None = None,
+        changes: Mapping[str, str | None] | None = None,
+    ) -> Command:
+        """Runs `argv` in place of the image's entrypoint, with these changes to the variables."""
+        words = ["run", "--rm", "--init", f"--name={self.name}", "--pull=never"]
+        if self.engine.selinux and self.mounts:
+            # The alternative is to relabel the user's files.
+            words.append("--security-opt=label=disable")
+        if self.user:
+            words += users.flags(self.engine, self.user)
+        words += [mount.as_flag() for mount in self.mounts]
+        env = {**self.env, **(changes or {})}
+        words += [f"--env={name}={value}" for name, value in env.items() if value is not None]
+        words += [f"--env={name}" for name in sorted(self.forwarded.keys() - env.keys())]
+        if workdir:
+            words.append(f"--workdir={workdir}")
+        words += [f"--entrypoint={argv[0]}", *self.flags, self.image.reference]
+        whole = [self.engine.program, *words, *argv[1:]]
+        return Command(whole, Path.cwd(), unshown_env=self.forwarded)
 
 
-def start(engine: Engine, name: str, user: User, mounts: Sequence[Mount]) -> list[str]:
-    """The first words of a command that runs a container as the caller, and removes it after."""
-    argv = [engine.program, "run", "--rm", "--init", f"--name={name}", "--pull=never"]
-    # The alternative is to relabel the user's files.
-    argv += ["--security-opt=label=disable"] if engine.selinux else []
-    return [*argv, *users.flags(engine, user), *(mount.as_flag() for mount in mounts)]
+def unique_name(purpose: str) -> str:
+    return f"jaxci-{purpose}-{os.urandom(4).hex()}"
 
 
-def for_cell(engine: Engine, plan: ContainerPlan) -> Command:
-    own = {
-        engines.MARKER: "1",
-        server.EXEC_PREFIX: f"{engine.program} exec -it {plan.name}",
-        "HOME": plan.state / "home",
-        "XDG_CACHE_HOME": plan.state / "home/.cache",
-        "USER": plan.user.name,
-        "LOGNAME": plan.user.name,
-        "UV_CACHE_DIR": CACHE / "uv",
-        "JAXCI_CACHE_DIR": plan.state,
-        "JAXCI_PROJECT_DIR": plan.project.target,
-    }
-    argv = start(engine, plan.name, plan.user, [plan.project, *plan.mounts])
-    argv += ["--interactive", "--tty"] if plan.terminal else []
-    argv += [f"--env={name}={value}" for name, value in own.items()]
-    argv += [f"--env={name}" for name in sorted(plan.variables)]
-    argv += [f"--workdir={plan.project.target}", "--entrypoint=/bin/sh", *plan.flags]
-    # By id, since the name can move to another image between the record and the run.
-    argv += [plan.image.id or plan.image.name, str(RUN / "start.sh")]
-    return Command(argv, Path.cwd(), unshown_env=plan.variables)
+def as_caller(
+    purpose: str,
+    engine: Engine,
+    image: Image,
+    backend: Backend,
+    context: Context,
+    *,
+    home: Path,
+    scratch: Path,
+    with_devices: bool,
+) -> ContainerPlan:
+    """A container for the backend that runs as the caller, whose account goes into `scratch`."""
+    settings, runner = context.settings, context.runner
+    flags = list(backend.container.flags)
+    device_files = []
+    if with_devices:
+        device_files = devices.files(backend, settings)
+        with runner.journal.unless_dry_run(ContainerError):
+            flags += devices.flags(engine, backend, device_files, settings)
+    flags += settings[declared.DOCKER_ARGS]
+    user = users.within(engine, users.caller(device_files))
+    accounts = [
+        Mount(runner.write(scratch / name, text), Path("/etc", name))
+        for name, text in users.accounts(user, home).items()
+    ]
+    name = unique_name(purpose)
+    return ContainerPlan(engine, image, name, flags, user, accounts, {"HOME": str(home)})
 
 
-def failure(finished: Finished, image: Image) -> ContainerError:
-    """Why a container ended without a verdict of its own."""
-    if finished.status == payload.NO_PYTHON:
-        return ContainerError(
-            f"the image {image.name} has no Python 3.11 or later, which jaxci needs",
-            hint="Put one on the image's PATH. The cell's own Python can be another.",
-        )
-    if finished.status == bootstrap.NO_DEPENDENCIES:
-        return ContainerError(
-            f"jaxci's dependencies could not be installed in {image.name}",
-            hint="The first run in an image needs your package index. If only the host reaches "
-            "it, set JAXCI_DOCKER_ARGS=--network=host.",
-        )
-    if finished.status == _KILLED:
-        return ContainerError(
-            "the container was killed (SIGKILL), which usually means that it ran out of memory",
-            hint="Lower JAXCI_WORKERS, or raise the engine's memory limit.",
-        )
-    said = [line for line in finished.tail.splitlines() if line.strip() and not _USAGE.search(line)]
-    reason = f": {said[-1].strip()}" if said else ""
-    if finished.status in _NOT_STARTED:
-        return ContainerError(
-            f"the container did not start{reason}",
-            hint="Check JAXCI_DOCKER_ARGS, the engine's support for the device, and that the "
-            "engine sees this machine's files. `--dry-run` prints the command.",
-        )
-    return ContainerError(f"the container ended without a result ({finished.ending}){reason}")
+@contextmanager
+def removed_afterwards(plan: ContainerPlan, runner: Runner) -> Iterator[None]:
+    """Stops and removes the container, if it is still there. Ending the client does not end it."""
+    try:
+        yield
+    finally:
+        if not runner.dry_run:
+            stop = plan.engine.command("stop", "-t", str(_STOP_SECONDS), plan.name)
+            runner.query(stop, timeout=2 * _STOP_SECONDS)
+            runner.query(plan.engine.command("rm", "--force", "--volumes", plan.name))

@@ -37,17 +37,20 @@ def within(engine: Engine, user: User) -> User:
 def flags(engine: Engine, user: User) -> list[str]:
     found = [f"--user={user.uid}:{user.gid}"]
     if engine.rootless and engine.name == "podman":
+        found.append("--userns=keep-id")
         # The host's group numbers mean nothing in its namespace.
-        return [*found, "--userns=keep-id", *(["--group-add=keep-groups"] if user.groups else [])]
-    found += ["--userns=host"] if engine.remaps_users else []
+        return [*found, "--group-add=keep-groups"] if user.groups else found
+    if engine.remaps_users:
+        found.append("--userns=host")
     return found + [f"--group-add={group}" for group in user.groups]
 
 
 def accounts(user: User, home: Path) -> dict[str, str]:
     """Files for `/etc`. Bazel, Java and ssh look the user up there, whatever `USER` says."""
     passwd = [f"{user.name}:x:{user.uid}:{user.gid}::{home}:/bin/sh"]
-    passwd += ["root:x:0:0::/root:/bin/sh"] if user.uid else []
-    passwd += ["nobody:x:65534:65534::/nonexistent:/bin/false"]
+    if user.uid:
+        passwd.append("root:x:0:0::/root:/bin/sh")
+    passwd.append("nobody:x:65534:65534::/nonexistent:/bin/false")
     groups = {0: "root", 65534: "nogroup"} | {gid: f"group{gid}" for gid in user.groups}
     groups.setdefault(user.gid, user.name)
     return {

@@ -19,12 +19,12 @@ class Allocation:
     gpus: Sequence[str]
     """Each step asks again, since an exclusive job has all the GPUs of its nodes."""
 
-    def step(self, command: Command, per_node: int, options: Sequence[str] = ()) -> Command:
+    def step(self, command: Command, per_node: int) -> Command:
         """`command`, as that many processes on each node. They all end when one fails."""
         argv: list[str | Path] = ["srun", f"--jobid={self.job.id}", *self.job.where]
-        argv += [f"--nodes={self.nodes}"]
-        argv += [f"--ntasks={self.nodes * per_node}", f"--ntasks-per-node={per_node}", *self.gpus]
-        argv += ["--export=ALL", "--kill-on-bad-exit=1", *options, *command.argv]
+        argv += [f"--nodes={self.nodes}", f"--ntasks={self.nodes * per_node}"]
+        argv += [f"--ntasks-per-node={per_node}", *self.gpus]
+        argv += ["--export=ALL", "--kill-on-bad-exit=1", *command.argv]
         environ = self.job.runner.environ
         env = {**launchers.without_outer_job(environ), **command.env}
         for task in self.job.tasks.values():
@@ -33,10 +33,10 @@ class Allocation:
 
     def check(self) -> None:
         """Raises if Slurm has ended the job, which would explain a step that has failed."""
-        self.job.wait(lambda: all(t.state != "COMPLETING" for t in self.job.tasks.values()), 60)
-        for task in self.job.tasks.values():
-            if task.state != "RUNNING":
-                raise _ended(self.job, task.state)
+        self.job.wait(lambda: "COMPLETING" not in self.job.states, 60)
+        for state in self.job.states:
+            if state != "RUNNING":
+                raise _ended(self.job, state)
 
 
 @contextmanager
@@ -49,19 +49,14 @@ def allocated(
     settings: Settings,
     runner: Runner,
 ) -> Iterator[Allocation]:
-    options = [
-        f"--nodes={nodes}",
-        f"--ntasks-per-node={per_node}",
-        *jobs.gpus_of_job(gpus, settings),
-    ]
+    options = [f"--nodes={nodes}", f"--ntasks-per-node={per_node}"]
+    options += jobs.gpus_of_job(gpus, settings)
     # A neighbour on the node would be part of the measurement.
     options += ["--exclusive", f"--time={math.ceil(seconds / 60)}", "--output=/dev/null"]
     with jobs.submitted(name, "exec sleep infinity", options, settings, runner) as job:
         if not runner.dry_run:
             with runner.journal.step("wait for nodes") as step:
-                job.wait(
-                    lambda: job.has_ended or any(t.state == "RUNNING" for t in job.tasks.values())
-                )
+                job.wait(lambda: job.has_ended or "RUNNING" in job.states)
                 task = next(iter(job.tasks.values()))
                 if task.has_ended:
                     raise _ended(job, task.state)

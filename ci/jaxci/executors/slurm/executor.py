@@ -1,12 +1,10 @@
 """Runs a cell on Slurm, or its shards as a job array. Each task leaves a record of its own."""
 
 import os
-import platform
 import shlex
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -14,70 +12,20 @@ import msgspec
 from jaxci.cell import runs
 from jaxci.cell.cell import Cell
 from jaxci.cell.context import Context
-from jaxci.cell.spec import VARIABLE, CellSpec
+from jaxci.cell.spec import VARIABLE
 from jaxci.config import Settings, declared
-from jaxci.config.settings.envfile import Assignment
 from jaxci.results import cases, record, recorder, summary
 from jaxci.results.record import Record
 from jaxci.results.recorder import Recorder
-from jaxci.system import (
-    JaxciError,
-    Journal,
-    Runner,
-    SettingsError,
-    SlurmError,
-    bundled,
-    console,
-    files,
-)
+from jaxci.system import JaxciError, Journal, Runner, SlurmError, bundled, console, files
 from . import jobs
+from .job_array import JobArray
 from .jobs import SlurmJob, Task
 
-_OF_THE_ARRAY = (declared.ARTIFACTS_DIR.name, declared.SLURM_SHARDS.name)
 _QUEUED = "Slurm has not started this job"
 _OUTPUT_BYTES = 4000
-# Slurm's default MaxArraySize allows no more.
-_MAX_SHARDS = 1000
 # The annotations and the step summary are written here, from the records.
 _OF_THE_CI_RUNNER = ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "GITHUB_OUTPUT")
-
-
-@dataclass(frozen=True)
-class JobArray:
-    """One task for each shard of a cell."""
-
-    artifacts: Path
-    shards: int
-
-    @property
-    def indices(self) -> range:
-        return range(1, self.shards + 1)
-
-    def folder(self, index: int) -> Path:
-        name = f"shard-{index}-of-{self.shards}"
-        return self.artifacts / name if self.shards > 1 else self.artifacts
-
-    def settings(self, index: int) -> dict[str, Assignment]:
-        """What differs in a task from what was asked for."""
-        changed = {
-            declared.SLURM.name: "0",
-            declared.SLURM_SHARDS.name: "1",
-            declared.ARTIFACTS_DIR.name: str(self.folder(index)),
-        }
-        changed |= {declared.SHARD.name: f"{index}/{self.shards}"} if self.shards > 1 else {}
-        return {name: Assignment(value, "--slurm") for name, value in changed.items()}
-
-
-def on_this_node(spec: CellSpec) -> CellSpec:
-    """The spec of the task that this process is, from that of the whole array."""
-    artifacts, shards = (spec.settings[name] for name in _OF_THE_ARRAY)
-    changes = JobArray(Path(artifacts), int(shards)).settings(
-        int(os.environ["SLURM_ARRAY_TASK_ID"])
-    )
-    host = {"node": platform.node(), "slurm_job": os.environ["SLURM_JOB_ID"]}
-    if (nodes := os.environ.get("SLURM_JOB_NUM_NODES", "1")) != "1":
-        host["nodes"] = nodes
-    return replace(spec.with_settings(changes), host=host)
 
 
 def forget_shards(artifacts: Path, session: str) -> None:
@@ -86,28 +34,6 @@ def forget_shards(artifacts: Path, session: str) -> None:
         files.remove_tree(path.parent)
         if not recorder.runs_in(path.parents[1]):
             recorder.remove(path.parents[1])
-
-
-def check_shards(job: str, settings: Settings) -> None:
-    count, said = settings[declared.SLURM_SHARDS], settings.describe(declared.SLURM_SHARDS)
-    is_array = job == "test" and settings[declared.SLURM]
-    if not is_array and settings.values[declared.SLURM_SHARDS.name].origin == "--shards":
-        raise SettingsError(
-            "--shards makes a job array of a `test` cell, and needs --slurm",
-            hint="`--shard I/N` runs one part of the tests here.",
-        )
-    if is_array and not 1 <= count <= _MAX_SHARDS:
-        raise SettingsError(f"{said} is not from 1 to {_MAX_SHARDS:,}")
-    if is_array and count > 1 and settings[declared.SHARD]:
-        raise SettingsError(
-            f"{said} runs every shard, and {settings.describe(declared.SHARD)} only one",
-            hint="Leave one of the two out.",
-        )
-    if is_array and count > 1 and settings[declared.SAVE_DURATIONS]:
-        raise SettingsError(
-            "a shard that saved its durations would change how the later ones are cut",
-            hint="Save them from a run with one shard.",
-        )
 
 
 def run(cell: Cell, *, is_detected: bool) -> Record:
@@ -137,21 +63,18 @@ def _run_array(cell: Cell, blank: Record, context: Context) -> list[Record]:
     settings, cache, journal = cell.settings, context.cache, context.journal
     shards = settings[declared.SLURM_SHARDS] if cell.spec.job == "test" else 1
     array = JobArray(settings[declared.ARTIFACTS_DIR], shards)
-    fixed = zip(_OF_THE_ARRAY, (array.artifacts, shards), strict=True)
-    spec = cell.spec.with_settings({name: Assignment(str(v), "--slurm") for name, v in fixed})
+    spec = cell.spec.with_settings(array.settings())
+    env = {"PYTHONPATH": str(bundled.PACKAGE.parent), VARIABLE: spec.to_json()}
+    start = shlex.join(["exec", sys.executable, "-P", "-m", "jaxci.executors"])
+    script = f"cd {shlex.quote(str(Path.cwd()))} && {start}"
     runner = Runner(journal, _environment(settings), verbose=spec.verbose)
     with (
         cache.entry("arrays", [array.artifacts, blank.session]).locked(),
         cache.scratch("slurm") as scratch,
     ):
         if not journal.dry_run:
-            _clear(array, blank)
-        # Slurm reads a % in a file's name as a pattern.
-        options = [f"--array=1-{shards}", f"--output={str(scratch).replace('%', '%%')}/%a"]
-        options += _resources(cell)
-        start = shlex.join(["exec", sys.executable, "-P", "-m", "jaxci.executors"])
-        script = f"cd {shlex.quote(str(Path.cwd()))} && {start}"
-        env = {"PYTHONPATH": str(bundled.PACKAGE.parent), VARIABLE: spec.to_json()}
+            _mark_as_queued(array, blank)
+        options = array.options(cell, scratch)
         try:
             jobs.require(runner)
             with jobs.submitted(blank.session, script, options, settings, runner, env) as job:
@@ -160,8 +83,6 @@ def _run_array(cell: Cell, blank: Record, context: Context) -> list[Record]:
                 with journal.step("wait for the job"):
                     job.wait(lambda: job.has_ended)
         except SlurmError as error:
-            if journal.dry_run:
-                raise
             console.show_error(error)
             return [
                 _verdict(array.folder(index) / blank.session) or _leave(array, index, blank, error)
@@ -170,25 +91,14 @@ def _run_array(cell: Cell, blank: Record, context: Context) -> list[Record]:
         return [_collect(array, index, blank, job, scratch) for index in array.indices]
 
 
-def _resources(cell: Cell) -> list[str]:
-    settings = cell.settings
-    nodes = max(settings[declared.PROCESSES], 1) if cell.name.job in ("test", "run") else 1
-    options = [f"--nodes={nodes}", "--ntasks-per-node=1" if nodes > 1 else "--ntasks=1"]
-    # Slurm's default is one core, which every worker would have to share.
-    options += [f"--cpus-per-task={workers}"] if (workers := settings[declared.WORKERS]) else []
-    if cell.uses_device:
-        gpus = jobs.gpus_of_step(cell.backend, settings[declared.ACCELERATOR_COUNT] or 1, settings)
-        options += jobs.gpus_of_job(gpus, settings)
-    return options
-
-
 def _environment(settings: Settings) -> Mapping[str, str]:
     """The caller's own, since the node loads the env files again, as the machine that it is."""
     own = {k: v for k, v in settings.environ.items() if k.startswith(("SBATCH_", "SLURM_"))}
     return {k: v for k, v in os.environ.items() if k not in _OF_THE_CI_RUNNER} | own
 
 
-def _clear(array: JobArray, blank: Record) -> None:
+def _mark_as_queued(array: JobArray, blank: Record) -> None:
+    """Replaces earlier runs' records, so that a task that never starts leaves no pass."""
     artifacts = array.artifacts
     files.make_ignored_folder(artifacts)
     forget_shards(artifacts, blank.session)
@@ -204,8 +114,9 @@ def _clear(array: JobArray, blank: Record) -> None:
 
 def _leave(array: JobArray, index: int, blank: Record, error: JaxciError) -> Record:
     """Writes the record of a task that has left none, and shows nothing."""
-    changed = {k: {"value": v.value, "origin": v.origin} for k, v in array.settings(index).items()}
-    made = msgspec.structs.replace(blank, settings=blank.settings | changed)
+    made = msgspec.structs.replace(blank, settings=dict(blank.settings))
+    for name, given in array.task_settings(index).items():
+        made.settings[name] = {"value": given.value, "origin": given.origin}
     with recorder.recording(made, array.folder(index), nested=True) as run:
         run.journal.log(error.output)
         raise SlurmError(error.message, hint=error.hint)

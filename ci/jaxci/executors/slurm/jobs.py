@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -59,12 +60,26 @@ class SlurmJob:
         """The flag for its cluster, since an id means another job on each one."""
         return [f"--clusters={self.cluster}"] if self.cluster else []
 
+    def submission(
+        self, script: str, options: Sequence[str], settings: Settings, env: Mapping[str, str]
+    ) -> Command:
+        """`sbatch`, for the shell command `script`. The user's arguments win over `options`."""
+        # A job that Slurm started again would write over its own results.
+        argv = ["sbatch", "--no-requeue", "--export=ALL", *options, *settings[declared.SLURM_ARGS]]
+        argv += ["--parsable", f"--job-name={self.name}", f"--wrap={script}"]
+        changes = {**launchers.without_outer_job(self.runner.environ), **env}
+        return Command(argv, Path.cwd(), changes)
+
     def command(self, program: str, *options: str) -> Command:
         """`squeue` or `scancel`, for this job alone."""
         argv = [program, f"--name={self.name}", f"--user={os.getuid()}", *self.where, *options]
         # A user's defaults, such as SCANCEL_PARTITION, would hide the job.
         own = (name for name in self.runner.environ if name.startswith(f"{program.upper()}_"))
         return Command(argv, Path("/"), dict.fromkeys(own))
+
+    @property
+    def states(self) -> Counter[str]:
+        return Counter(task.state for task in self.tasks.values())
 
     @property
     def has_ended(self) -> bool:
@@ -80,8 +95,9 @@ class SlurmJob:
                 index, state, nodes, first_node, reason = line.split("|", 4)
                 listed[index] = Task(state, reason, nodes, first_node)
         # The controller forgets a job some minutes after its end.
-        known = self.tasks or ({} if listed else {"N/A": Task("")})
-        self.tasks = {k: t if t.has_ended else Task(FORGOTTEN) for k, t in known.items()} | listed
+        for index, task in self.tasks.items():
+            listed.setdefault(index, task if task.has_ended else Task(FORGOTTEN))
+        self.tasks = listed or {"N/A": Task(FORGOTTEN)}
 
     def wait(self, is_done: Callable[[], bool], seconds: float = float("inf")) -> None:
         journal = self.runner.journal
@@ -98,9 +114,8 @@ class SlurmJob:
             for task in self.tasks.values():
                 if task.state == "PENDING" and task.reason not in _ORDINARY_REASONS:
                     journal.note(f"Slurm holds job {self.id} back: {task.reason}")
-            states = [task.state.lower() for task in self.tasks.values()]
-            counted = (f"{states.count(state)} {state}" for state in dict.fromkeys(states))
-            journal.progress(f"job {self.id}: {', '.join(counted)}")
+            counted = ", ".join(f"{count} {state.lower()}" for state, count in self.states.items())
+            journal.progress(f"job {self.id}: {counted}")
             time.sleep(min(0.2 + (time.monotonic() - began) / 10, _LONGEST_PAUSE_SECONDS))
 
     def cancel(self) -> None:
@@ -132,8 +147,9 @@ def gpus_of_step(backend: Backend, count: int, settings: Settings) -> list[str]:
 
 def gpus_of_job(of_step: Sequence[str], settings: Settings) -> Sequence[str]:
     """The job's GPU flags. None where the user gives them, perhaps with a GPU type."""
-    asked = any(map(_GPU_OPTION.match, settings[declared.SLURM_ARGS]))
-    return [] if asked or any(k.startswith(_GPU_VARIABLES) for k in settings.environ) else of_step
+    by_option = any(map(_GPU_OPTION.match, settings[declared.SLURM_ARGS]))
+    by_variable = any(name.startswith(_GPU_VARIABLES) for name in settings.environ)
+    return [] if by_option or by_variable else of_step
 
 
 @contextmanager
@@ -147,15 +163,12 @@ def submitted(
 ) -> Iterator[SlurmJob]:
     """A job that runs the shell command `script`, and is cancelled when the block ends."""
     job = SlurmJob(f"jaxci-{name}-{os.urandom(4).hex()}", runner)
-    # A job that Slurm started again would write over its own results.
-    argv = ["sbatch", "--no-requeue", "--export=ALL", *options, *settings[declared.SLURM_ARGS]]
-    argv += ["--parsable", f"--job-name={job.name}", f"--wrap={script}"]
-    changes = {**launchers.without_outer_job(runner.environ), **(env or {})}
+    sbatch = job.submission(script, options, settings, env or {})
     with ExitStack() as watched:
         watched.enter_context(runner.if_killed(job.command("scancel")))
         try:
             with runner.journal.step("submit") as step:
-                finished = runner.run(Command(argv, Path.cwd(), changes), capture=True)
+                finished = runner.run(sbatch, capture=True)
                 hint = "Check JAXCI_SLURM_ARGS. `sinfo` shows what the cluster has."
                 finished.check(SlurmError, "sbatch", hint)
                 found = re.search(r"^(\d+);?(\S*)$", finished.stdout, re.MULTILINE)
