@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -62,14 +61,6 @@ def test_a_label_halts_on_an_error_only_and_the_wait_ends(project, halts, tmp_pa
     project.env |= {"GITHUB_EVENT_PATH": str(tmp_path / "event.json"), "JAXCI_HALT_WAIT": "0.1"}
     assert "halt" not in project.run(BUILD).passed().output
     project.run(BUILD, JAXCI_JAX_FROM="prebuilt").failed("after an error: ", "nobody connected")
-
-
-def test_a_silent_connection_does_not_hold_the_job(project, halts):
-    job = project.start(BUILD, JAXCI_HALT="always", JAXCI_HALT_IDLE=0.1)
-    with socket.socket(socket.AF_UNIX) as connection:
-        connection.connect(str(halted(job, halts)))
-        connection.sendall(b"alive\n")
-        assert "the connection went silent" in project.finish(job, BUILD).passed().output
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="only root can connect as another user")

@@ -30,6 +30,7 @@ def test_a_refusal_takes_the_place_of_the_last_pass(without_engine, args, arch, 
     assert (run.record["outcome"], run.record["job"]) == ("error", "images")
 
 
+@pytest.mark.main_path
 def test_a_dry_run_plans_the_chain_and_a_bad_link_stops_it(without_engine):
     project = without_engine
     project.configure('[tool.jaxci.images.mine]\nparent = "base"\ndockerfile = "Dockerfile"')

@@ -28,7 +28,7 @@ MINE = """\
     env = { LOGS = "{output}" }
     sources = { model = "../elsewhere#main" }
     metrics.speed = { tag = "rate", better = "higher", tolerance = 0.05, warm-up = 1 }
-    metrics.loss = { tag = "loss", better = "lower", of = "last", most = 1 }
+    metrics.loss = { tag = "loss", better = "lower", of = "last", max = 1 }
     """
 
 
@@ -62,10 +62,6 @@ def test_a_workload_is_gated_by_most_of_its_runs(mine):
     [speed, _], [curve, _] = (run.record["perf"][0][key] for key in ("metrics", "curves"))
     assert (speed["value"], speed["baseline"], curve["values"]) == (96, 100, [1, 96, 96])
 
-    run = perf(mine, GATE, SPEEDS="94 80 200").failed("speed is outside the gate", "0 of 2 runs")
-    assert (trained(run), run.record["outcome"]) == (2, "failed")
-    assert not (run.folder / "run-3").exists()
-
     kept = mine.path / "test-artifacts" / UPDATE / "run-2"
     assert perf(mine, GATE, "--result", kept).passed().record["unproved"]
     run = perf(mine, GATE, "--repeats=x").failed("JAXCI_PERF_REPEATS cannot be")
@@ -75,11 +71,13 @@ def test_a_workload_is_gated_by_most_of_its_runs(mine):
 def test_the_cache_is_kept_to_its_limit_after_a_failure(mine, tmp_path):
     unused = tmp_path / "cache/jaxci-1/wheels/unused"
     write(unused, {"old.whl": "x" * 2000})
-    env = {"JAXCI_CACHE_DIR": tmp_path / "cache", "JAXCI_CACHE_LIMIT": "1K", "SPEEDS": "none"}
-    perf(mine, UPDATE, "--update", **env).failed("JAXCI_CACHE_LIMIT")
+    env = {"JAXCI_CACHE_DIR": tmp_path / "cache", "JAXCI_CACHE_LIMIT": "1K"}
+    mine.configure("nodes = 2")
+    perf(mine, UPDATE, "--update", **env).failed("Add --slurm", "JAXCI_CACHE_LIMIT")
     assert not unused.exists()
 
 
+@pytest.mark.main_path
 def test_a_run_that_fails_leaves_the_baseline_alone(mine):
     mine.write({"notes.json": '{"not": "a baseline"}'})
     perf(mine, UPDATE, "--update", "--baseline=notes.json").failed("replaces only a baseline")
@@ -122,14 +120,18 @@ def test_bisect_finds_a_slowdown_in_spite_of_noise(mine):
     noisy = 'demo.SPEED * __import__("random").uniform(0.97, 1.03)'
     mine.write({"scripts/train.py": re.sub(r"speed = .*", f"speed = {noisy}", TRAIN)})
     commits = []
-    # The third is slower too, but by much less than the whole.
-    for n, speed in enumerate((100, 100, 98, 70, 70)):
+    # The second is slower too, but by much less than the whole.
+    for n, speed in enumerate((100, 98, 70, 70)):
         mine.write({"demo/__init__.py": f"SPEED = {speed}  # {n}"})
         if not commits:
             perf(mine, UPDATE, "--update").passed()
         commit_all(mine.path)
         commits.append(git(mine.path, "rev-parse", "HEAD").strip())
-    perf(mine, GATE).failed("speed is outside the gate")
-    run = mine.run("bisect", f"test-artifacts/{GATE}", "--good", commits[1], "--json")
+    # An earlier run's third training, which two that agree make needless.
+    mine.write({f"test-artifacts/{GATE}/run-3/result.json": ""})
+    run = perf(mine, GATE).failed("speed is outside the gate", "0 of 2 runs")
+    assert (trained(run), run.record["outcome"]) == (2, "failed")
+    assert not (run.folder / "run-3").exists()
+    run = mine.run("bisect", f"test-artifacts/{GATE}", "--good", commits[0], "--json")
     [culprit] = json.loads(run.passed().stdout)["culprits"]
-    assert (culprit["good"], culprit["bad"]) == (commits[2], commits[3])
+    assert (culprit["good"], culprit["bad"]) == (commits[1], commits[2])

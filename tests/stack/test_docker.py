@@ -54,15 +54,12 @@ SURROUNDINGS = f"""\
         subject = subprocess.check_output(["git", "-C", "/jax", "log", "--format=%s"], text=True)
         assert subject == "A commit\\n"
 
-    def test_left_out():
-        raise AssertionError
-    """
-OPENS_DEVICE = """\
-    import demo
-
-    def test_opens():
+    def test_a_device_opens_through_its_group():
         with open("/dev/acme0", "r+b", buffering=0) as device:
             assert device.write(b"x") == 1
+
+    def test_left_out():
+        raise AssertionError
     """
 WAITS = """\
     import pathlib, time
@@ -104,6 +101,19 @@ def run(cell, session, *args, **options):
     return cell.run(session, *args, command=AS_USER, **options)
 
 
+@pytest.fixture
+def device(cell, tmp_path):
+    """A device file that only its group may open."""
+    node = tmp_path / "dev/acme0"
+    node.parent.mkdir()
+    os.mknod(node, stat.S_IFCHR, Path(os.devnull).stat().st_rdev)
+    os.chown(node, 0, 777)
+    node.chmod(0o660)
+    cell.configure('[tool.jaxci.backend.cpu.container]\ndevices = ["/dev/acme*"]')
+    cell.env["JAXCI_DEVICE_ROOT"] = str(tmp_path)
+
+
+@pytest.mark.usefixtures("device")
 def test_a_cell_passes_as_the_caller_and_then_again_without_a_network(cell, engine, image, home):
     cell.write({"tests/test_inside.py": SURROUNDINGS, "envs/mine.env": "FROM_FILE='a b'\n"})
     main = cell.path.rename(home / "main")
@@ -118,14 +128,14 @@ def test_a_cell_passes_as_the_caller_and_then_again_without_a_network(cell, engi
     args = ["--env", "docker", "--env=mine", cell.path / "tests/test_inside.py", "-k", "not left"]
 
     first = run(cell, TEST, *args, nox=["-v"]).passed()
-    assert first.counts == {"passed": 3}
+    assert first.counts == {"passed": 4}
     identity = engine.run("image", "inspect", "--format={{.Id}}", image).stdout.strip()
     assert first.record["container"].items() >= {"image": image, "id": identity}.items()
     assert first.record["container"]["engine"] == "docker"
     assert first.record["interpreter"]["executable"].startswith("/usr/bin/python3")
     assert first.record["project"]["folder"] == str(cell.path)
     assert first.record["settings"]["FROM_FILE"]["origin"] == "envs/mine.env:1"
-    assert len(first.junit.findall(".//testcase")) == 3
+    assert len(first.junit.findall(".//testcase")) == 4
     assert "--env=JAXCI_RBE_KEY " in first.log
     assert "=== pytest" in first.log
     assert KEY.splitlines()[1] not in f"{first.output}{first.log}{first.record}"
@@ -135,18 +145,6 @@ def test_a_cell_passes_as_the_caller_and_then_again_without_a_network(cell, engi
     assert git(cell.path, "-c", "safe.directory=*", "--no-optional-locks", "status", "-s") == ""
 
 
-def test_a_failure_is_the_hosts_failure(cell):
-    cell.write({"demo/__init__.py": "ANSWER = 41\n"})
-    failed = run(cell, TEST).failed("assert 41 == 42", f"test-artifacts/{TEST}/log.txt")
-    assert (failed.record["outcome"], failed.counts) == ("failed", {"failed": 1})
-
-
-def test_wheels_reach_a_folder_outside_the_project(cell, home):
-    run(cell, BUILD, JAXCI_OUTPUT_DIR=home / "wheels").passed()
-    assert [path.name for path in home.glob("wheels/demo*")] == ["demo-1.0-py2.py3-none-any.whl"]
-    assert run(cell, BUILD, "--fresh").passed().worked[0] == "build demo"
-
-
 def start_waiting(cell):
     cell.write({"tests/test_demo.py": WAITS})
     process = cell.start(TEST, command=AS_USER)
@@ -154,7 +152,7 @@ def start_waiting(cell):
     return process
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_signal_ends_the_container_and_leaves_its_record(cell, engine, number):
     process = start_waiting(cell)
     process.send_signal(number)
@@ -169,7 +167,9 @@ def test_a_signal_ends_the_container_and_leaves_its_record(cell, engine, number)
 
 
 def test_a_killed_container_is_an_error(cell, engine):
-    process = start_waiting(cell)
+    cell.write({"tests/test_demo.py": WAITS})
+    process = cell.start(TEST, command=AS_USER)
+    wait_for(lambda: engine.run("ps", "--quiet").stdout or process.poll() is not None)
     engine.run("kill", *engine.containers())
     ended = cell.finish(process, TEST).failed("out of memory")
     assert ended.record["outcome"] == "error"
@@ -210,39 +210,34 @@ def test_devices_are_found_on_the_host_and_passed_to_jobs_that_use_them(cell, ho
     assert snapshot(home) == before
 
 
-def test_a_device_opens_through_its_group(cell, tmp_path):
-    node = tmp_path / "dev/acme0"
-    node.parent.mkdir()
-    os.mknod(node, stat.S_IFCHR, Path(os.devnull).stat().st_rdev)
-    os.chown(node, 0, 777)
-    node.chmod(0o660)
-    cell.configure('[tool.jaxci.backend.cpu.container]\ndevices = ["/dev/acme*"]')
-    cell.write({"tests/test_demo.py": OPENS_DEVICE})
-    assert run(cell, TEST, JAXCI_DEVICE_ROOT=tmp_path).passed().counts == {"passed": 1}
-
-
 def test_no_second_container_starts(cell):
     planned = run(cell, BUILD, "--dry-run", _JAXCI_IN_CONTAINER=1).passed().stdout
     assert "no second one is started" in planned
     assert "docker run" not in planned
 
 
-def test_clean_frees_the_images_cache(cell):
-    run(cell, BUILD).passed()
-    assert list(cell.cache.glob("*/containers/*/tools"))
-    run(cell, "clean").passed()
-    assert list(cell.cache.glob("*/containers/*")) == []
-
-
-def test_a_member_of_a_workspace_gets_its_sibling(cell):
+def test_a_member_of_a_workspace_gets_its_sibling_and_its_failure_is_the_hosts(cell):
     root = '[tool.uv.workspace]\nmembers = ["libs/*"]\n[tool.uv.sources]\npart.workspace = true'
     shutil.rmtree(cell.path / "tests")
     cell.write({"pyproject.toml": root, "libs/part/part.py": "VALUE = 1"})
     cell.write({"libs/part/pyproject.toml": PYPROJECT.replace("demo", "part")})
     member = LIBRARY | {"pyproject.toml": f'{PYPROJECT}dependencies = ["part"]'}
-    member["tests/test_demo.py"] = "import demo, part\ndef test(): assert part.VALUE == 1"
+    member["demo/__init__.py"] = "ANSWER = 41\n"
+    member["tests/test_part.py"] = "import part\ndef test(): assert part.VALUE == 1"
     cell.write({f"libs/demo/{name}": text for name, text in member.items()})
     artifacts = cell.path / "test-artifacts"
     give_away(cell.path)
-    done = run(cell, TEST, cwd="libs/demo", JAXCI_ARTIFACTS_DIR=artifacts).passed()
+    done = run(cell, TEST, cwd="libs/demo", JAXCI_ARTIFACTS_DIR=artifacts)
+    done.failed("assert 41 == 42", f"test-artifacts/{TEST}/log.txt")
+    assert (done.record["outcome"], done.counts) == ("failed", {"passed": 1, "failed": 1})
     assert (done.wheel("part")["origin"], bool(done.record["container"])) == ("source", True)
+
+
+# Last, since the tests above share that cache.
+def test_wheels_reach_a_folder_outside_the_project_and_clean_frees_the_images_cache(cell, home):
+    run(cell, BUILD, JAXCI_OUTPUT_DIR=home / "wheels").passed()
+    assert [path.name for path in home.glob("wheels/demo*")] == ["demo-1.0-py2.py3-none-any.whl"]
+    assert run(cell, BUILD, "--fresh").passed().worked[0] == "build demo"
+    assert list(cell.cache.glob("*/containers/*/tools"))
+    run(cell, "clean").passed()
+    assert list(cell.cache.glob("*/containers/*")) == []

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import tempfile
 import time
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +23,8 @@ _PROGRAMS = (
     *("cat", "chmod", "cp", "dirname", "env", "ls", "mkdir", "rm", "sleep", "tr", "uname"),
 )
 _PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+_IMAGE = "localhost/jaxci-test:1"
+_ENGINE = pytest.StashKey()
 
 
 @dataclass
@@ -78,7 +81,20 @@ class Engine:
 
 
 @pytest.fixture(scope="module")
-def engine():
+def engine(request):
+    """One daemon for all of a process's modules, so that they share the image and its cache."""
+    stash = request.config.stash
+    if _ENGINE not in stash:
+        held = ExitStack()
+        request.config.add_cleanup(held.close)
+        stash[_ENGINE] = held.enter_context(_started())
+    yield stash[_ENGINE]
+    if left := stash[_ENGINE].containers():
+        stash[_ENGINE].run("rm", "--force", *left)
+
+
+@contextmanager
+def _started():
     dockerd = shutil.which("dockerd", path=f"{os.environ['PATH']}:{_PATH}")
     if not dockerd or not shutil.which("docker"):
         stack.missing("dockerd")
@@ -122,6 +138,8 @@ def engine():
 @pytest.fixture(scope="module")
 def image(engine):
     """Debian's Python, Bash and git, with no pip, no compiler and no user accounts."""
+    if not engine.run("image", "inspect", _IMAGE, check=False).returncode:
+        return _IMAGE
     python = [Path(f"/usr/{part}/python{PYTHON}") for part in ("bin", "lib")]
     if not python[0].exists():
         stack.missing(f"Debian's python{PYTHON}")
@@ -129,8 +147,9 @@ def image(engine):
     # Wheels may take these for granted.
     system = ["stdc++.so.6", "gcc_s.so.1", "dl.so.2", "rt.so.1", "pthread.so.0", "util.so.1"]
     libraries = [path for name in system for path in Path("/usr/lib").glob(f"*-gnu/lib{name}")]
-    name = engine.make_image("localhost/jaxci-test:1", [*python, *programs, *libraries])
+    name = engine.make_image(_IMAGE, [*python, *programs, *libraries])
     tried = engine.run("run", "--rm", "--pull=never", "--init", name, "sh", "-c", ":", check=False)
     if tried.returncode:
+        engine.run("rmi", name, check=False)
         stack.refused(f"dockerd cannot run a container: {tried.stderr}")
     return name
