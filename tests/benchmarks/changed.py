@@ -255,8 +255,7 @@ def _selective(arena, tests, workers=""):
 
 
 def _why(arena):
-    log = next(arena.project.glob("test-artifacts/test-*/log.txt")).read_text()
-    reasons = Counter(re.findall(r"(?m)^# run \S+: (.*)", log))
+    reasons = Counter(re.findall(r"(?m)^# run \S+: (.*)", arena.log()))
     return "; ".join(f"{count} × {reason}" for reason, count in reasons.most_common(3))
 
 

@@ -92,8 +92,7 @@ def _runners(arena):
 def _warm_up(arena, tests):
     """Has every runner make its venv and bytecode. Returns the arguments for one quick test."""
     arena.jaxci("--collect-only", "-q", *tests)
-    log = next(arena.project.glob("test-artifacts/test-*/log.txt")).read_text()
-    one = re.findall(r"(?m)^\S+\.py::\S+$", log)[:1]
+    one = [re.search(r"(?m)^\S+\.py::\S+$", arena.log())[0]]
     arena.jaxci(*one, workers="0")
     for peer in ("pytest", *_runners(arena)):
         arena.peer(peer, "--collect-only", *tests, workers="0")

@@ -154,6 +154,9 @@ class Arena:
             finally:
                 screen.process.terminate()
 
+    def log(self):
+        return (self.project / "test-artifacts" / self._session / "log.txt").read_text()
+
     def edit(self):
         with self.edited.open("a") as file:
             file.write(f"# {time.time_ns()}\n")
