@@ -190,7 +190,8 @@ def test_events_that_tensorflow_wrote_are_read(tmp_path):
     }
     assert list(scalars(whole[:-5])["timing/steps_per_second"]) == [100, 200]
     in_a_value = whole.replace(b"\x00\x00\x20\x40", b"\x00\x00\x20\x41")
-    for damaged in (in_a_value, b"some other file"):
+    in_a_tag = whole.replace(b"steps_per_second", b"steps_per_secont", 1)
+    for damaged in (in_a_value, in_a_tag, b"some other file"):
         with pytest.raises(PerfError, match="is damaged"):
             scalars(damaged)
 

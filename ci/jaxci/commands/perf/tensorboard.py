@@ -77,12 +77,10 @@ def _scalars(path: Path, tags: Collection[str]) -> Iterator[tuple[str, int, floa
     event_class = _event_class()
     try:
         for record in _records(path):
+            _verify(record)
             event = event_class.FromString(record[:-4])
             for entry in event.summary.values:
                 tag = entry.tag.decode()
-                # Damage to what is not read, such as an image, does no harm.
-                if tag in tags:
-                    _verify(record)
                 yield tag, event.step, _number(entry) if tag in tags else None
     except (ValueError, message.DecodeError):
         raise PerfError(f"{path} is damaged, or is not a TensorBoard event file") from None
