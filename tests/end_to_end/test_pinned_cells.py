@@ -7,7 +7,7 @@ import pytest
 
 from support import JAX
 from support.repositories import Repository
-from support.running import BUILD, PYPROJECT, TEST, commit_all, write
+from support.running import BUILD, PYPROJECT, TEST, commit_all
 from support.wheels import make_wheel, published, unpack
 
 # In place of hours of Bazel: its jaxlib is the wheel that lies in the XLA that it is given.
@@ -66,17 +66,18 @@ def test_a_library_is_tested_on_the_pinned_and_patched_jax(project, shared_cache
 
 def test_bisect_finds_a_commit_of_the_pinned_jax(project, shared_cache, tmp_path):
     unpack(published(shared_cache, "jax", JAX, sdist=True), tmp_path / "jax")
-    jax = Repository.create(tmp_path / "jax", {"build/build.py": "", "jax/extra.py": "N = 0"})
-    test = "import demo, jax.extra\ndef test_it(): assert jax.extra.N < 1"
+    jax = Repository.create(tmp_path / "jax", {"build/build.py": ""})
+    # Importing JAX would take most of each trial's time.
+    test = """\
+        import demo, importlib.metadata
+        def test_it():
+            assert not importlib.metadata.distribution("jax").locate_file("jax/extra.py").exists()
+        """
     project.write({"tests/test_demo.py": test})
     commit_all(project.path)
     project.env |= {"JAX_SRC_REF": jax.url, "JAXCI_JAX_VERSION": ""}
     project.run(TEST).passed()
-    commits = [jax.head()]
-    for n in (1, 2):
-        write(tmp_path / "jax", {"jax/extra.py": f"N = {n}"})
-        commit_all(tmp_path / "jax")
-        commits.append(jax.head())
+    commits = [jax.head(), jax.commit({"jax/extra.py": ""})]
     run = project.run("bisect", project.run(TEST).failed().folder, "--json").passed()
     answer = json.loads(run.stdout)
     assert answer["culprits"] == [
@@ -85,6 +86,7 @@ def test_bisect_finds_a_commit_of_the_pinned_jax(project, shared_cache, tmp_path
     assert answer["pins"][0].startswith("JAX_SRC_REF=")
 
 
+@pytest.mark.main_path
 def test_a_checkout_gives_way_to_an_override_and_not_to_the_manifest(empty, small_jax):
     pin = small_jax.head()
     other = small_jax.branch("heads/other", {"jax/__init__.py": "# other"})

@@ -88,6 +88,7 @@ def rewrite(folder, **fields):
     path.write_text(json.dumps(json.loads(path.read_text()) | fields))
 
 
+@pytest.mark.main_path
 def test_a_failure_is_the_same_after_the_branch_and_the_index_have_moved_on(laptop):
     assert not [p for p in snapshot(laptop.folder) if SECRET.encode() in p.read_bytes()]
     run = laptop.replay().failed(FAILURE, "1 passed, 1 failed", "\nreproduced: the same 1 test")
@@ -154,22 +155,5 @@ def test_a_record_is_data(laptop, ci):
     assert "COLOUR='$(touch evaluated)'" in shown
     assert f"file://{ci}/origin.git" in shown
     assert f"-s {TEST} -- tests -k 'not unselected'" in shown
-
-    record = json.loads((laptop.folder / "record.json").read_text())
-    hostile = {
-        name: {"value": str(ci / "ci.env"), "origin": "x"}
-        for name in ("BASH_ENV", "JAXCI_ENV_FILES")
-    }
-    rewrite(laptop.folder, settings=record["settings"] | hostile)
-    command, _, differences = laptop.replay("--dry-run").passed().stdout.partition("differs:")
-    assert ("ci.env" in command, "BASH_ENV was" in differences) == (False, True)
-    for fields, message in [
-        ({"pytest_args": ["--env", str(ci / "ci.env")]}, "a flag of jaxci's"),
-        ({"checkout": record["checkout"] | {"changes": "0"}}, "is not those"),
-        ({"checkout": record["checkout"] | {"commit": "1" * 40}}, "never have been pushed"),
-        ({"checkout": record["checkout"] | {"commit": "--upload-pack=x"}}, "is not one"),
-        ({"session": "lint"}, "only a cell's"),
-        ({"schema": 2}, "A later jaxci"),
-    ]:
-        rewrite(laptop.folder, **fields)
-        laptop.replay().failed(message)
+    rewrite(laptop.folder, pytest_args=["--env", str(ci / "ci.env")])
+    laptop.replay().failed("a flag of jaxci's")

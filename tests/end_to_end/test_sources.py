@@ -54,6 +54,7 @@ def answer(workspace, *args, **env):
     return json.loads(workspace.run("sources", "--json", *args, **env).passed().stdout)["lib"]
 
 
+@pytest.mark.main_path
 def test_the_three_kinds_of_patch_give_the_same_commit_anywhere(empty, upstream, tmp_path):
     pin, extra = upstream.head(), snapshot(tmp_path / "extra")
     upstream.commit({"later": ""})

@@ -1,7 +1,6 @@
 """Keeps each session's last green record, which a later red run is compared with."""
 
 import shlex
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,9 +20,9 @@ def after(record: Record, home: Path, settings: Settings) -> None:
     if record.outcome == "passed":
         with suppress(OSError), Cache(settings[declared.CACHE_DIR], Journal()) as cache:
             kept = cache.folder(_KIND, [home, record.session])
-            for name in (name for name in (CHANGES, RECORD) if (folder / name).exists()):
-                with files.replacing(kept / name) as partial:
-                    shutil.copyfile(folder / name, partial)
+            for name in (CHANGES, RECORD):
+                if (folder / name).exists():
+                    files.write(kept / name, (folder / name).read_bytes())
     elif record.outcome != "interrupted" and (found := find(home, record.session, settings)):
         _offer(record, found[0], folder / RECORD)
 
@@ -38,12 +37,15 @@ def find(home: Path, session: str, settings: Settings) -> tuple[Record, Path] | 
 
 def _offer(red: Record, green: Record, path: Path) -> None:
     built = {wheel.name for wheel in red.wheels if wheel.origin in ("source", "prebuilt")}
-    old, new = ({**each.build_packages, **each.packages} for each in (green, red))
-    names = [name for name in new if old.get(name, new[name]) != new[name] and name not in built]
-    if names:
-        names.sort(key=lambda name: (not name.startswith("jax"), name))
-        listed = ", ".join(f"{name} from {old[name]} to {new[name]}" for name in names[:_NAMED])
-        more = f" and {len(names) - _NAMED} more" if names[_NAMED:] else ""
-        console.say(f"changed: {listed}{more}, since the last green run")
-        command = console.as_typed("nox -s bisect -- ") + shlex.quote(console.short_path(path))
-        console.say(f"bisect:  {command}")
+    old = green.build_packages | green.packages
+    new = red.build_packages | red.packages
+    names = [name for name in (old.keys() & new.keys()) - built if old[name] != new[name]]
+    if not names:
+        return
+    names.sort(key=lambda name: (not name.startswith("jax"), name))
+    listed = ", ".join(f"{name} from {old[name]} to {new[name]}" for name in names[:_NAMED])
+    if len(names) > _NAMED:
+        listed += f" and {len(names) - _NAMED} more"
+    console.say(f"changed: {listed}, since the last green run")
+    command = console.as_typed("nox -s bisect -- ") + shlex.quote(console.short_path(path))
+    console.say(f"bisect:  {command}")

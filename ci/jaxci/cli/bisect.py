@@ -27,14 +27,14 @@ def bisect(session: nox.Session, folder: Path, description: str) -> bool:
         if options.json:
             held.enter_context(redirect_stdout(sys.stderr))
         try:
-            bad, beside = start.red_record(options.record)
+            red = start.red_run(options.record)
             environ = os.environ | flags.environment(session)
             here, local = loader.load(folder, options.env, parser.given(options), environ)
-            console.say(console.paint(f"bisecting {bad.session}", "bold"))
+            console.say(console.paint(f"bisecting {red.record.session}", "bold"))
             context = held.enter_context(Context.open(local, fresh=options.fresh))
-            found = start.investigation(bad, beside, here.home, context, perf.gate, options.repeat)
+            found = start.investigation(red, here.home, context, perf.gate, options.repeat)
             held.callback(_put_back, found)
-            found.run(bad, start.good_end(options.good, bad, here.home, found.history))
+            found.run(red.record, start.good_end(options.good, here.home, found.history))
         except JaxciError as raised:
             error = raised
         except KeyboardInterrupt:

@@ -12,8 +12,7 @@ import nox
 
 from jaxci.cell.context import Context
 from jaxci.cell.spec import CellSpec
-from jaxci.commands.reproduce import differences, plan
-from jaxci.commands.reproduce.checkout import CheckoutRestorer
+from jaxci.commands.reproduce import checkout, differences, plan
 from jaxci.commands.reproduce.plan import ReplayOptions
 from jaxci.config import loader
 from jaxci.config.projects import discovery
@@ -36,23 +35,22 @@ def reproduce(session: nox.Session, folder: Path, description: str) -> bool:
     here, local = loader.load(folder, options.env)
     journal = Journal(dry_run=options.dry_run)
     with Context.open(local, journal) as context:
-        restorer = CheckoutRestorer(here.home, local.outputs, context.cache, context.runner)
-        home, known = restorer.restore(run, path.parent), restorer.differences
-        project = discovery.load(home) if home.is_dir() else replace(here, home=home)
-        planned = plan.make(run, path.parent, project, local, asked, known)
+        copy = checkout.restore(run, path.parent, here.home, context)
+        # A dry run makes no copy.
+        project = discovery.load(copy.home) if copy.home.is_dir() else replace(here, home=copy.home)
+        planned = plan.make(run, path.parent, project, local, asked)
         for kept in planned.linked:
             journal.note(f"using the run's own {kept.name}")
         _show_as_command(planned.spec)
         replay = None
         if not options.dry_run:
             if asked.shell:
-                restorer.keep(home)
-                journal.note(
-                    f"{home} is kept until {console.as_typed('nox -s clean -- --replays')}"
-                )
-            planned.lay_out(run)
+                checkout.keep(copy, context)
+                removal = console.as_typed("nox -s clean -- --replays")
+                journal.note(f"{copy.home} is kept until {removal}")
+            planned.lay_out()
             replay = dispatch.run_cell(planned.spec)
-        _conclude(run, replay, known, asked)
+        _conclude(run, replay, [*copy.differences, *planned.differences], asked)
     return not replay or replay.outcome == "passed"
 
 
@@ -80,14 +78,16 @@ def _show_as_command(spec: CellSpec) -> None:
     env = {k: v for k, v in {**spec.env, **spec.settings}.items() if v != os.environ.get(k)}
     redact.add_environment(env)
     argv = shlex.split(console.as_typed(f"nox -s {spec.job}-{spec.python}-{spec.backend}"))
-    argv += ["--install-only"] if spec.install_only else []
+    if spec.install_only:
+        argv.append("--install-only")
     text = Command([*argv, "--", *args], Path.cwd(), env).as_shell(os.environ)
     console.say(textwrap.indent(f"$ {text}", "      "))
 
 
 def _conclude(run: Record, replay: Record | None, known: list[str], asked: ReplayOptions) -> None:
-    narrowed = asked.failed or asked.shell
-    found = [*known, *(differences.between(run, replay, narrowed=narrowed) if replay else ())]
+    found = list(known)
+    if replay:
+        found += differences.between(run, replay, narrowed=asked.failed or asked.shell)
     for difference in found:
         console.say(f"{console.paint('differs:', 'yellow')} {difference}")
     if replay and not found:

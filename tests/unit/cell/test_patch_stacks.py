@@ -2,6 +2,7 @@
 
 import pytest
 
+from jaxci.cell.context import Context
 from jaxci.cell.sources import manifest, repositories
 from jaxci.cell.sources.packages import PinnedSources
 from jaxci.commands.sources import manifest_update
@@ -41,16 +42,12 @@ def stack(tmp_path, upstream, cache, runner):
             listed = "".join(f"    {key}:\n" for key in keys)
             fields = f"url: {upstream.url}\n  tracking_ref: main\n  extra_dir: extra"
             path.write_text(f"lib:\n  {fields}\n  patches:\n{listed}")
-        updated = manifest.read(path)
-        manifest_update.write(
-            manifest_update.Update(
-                updated, values={("lib", "latest_verified_commit"): pin}
-            ).changes(path)
-        )
-        if generate:
-            update = manifest_update.plan(manifest.read(path), ["lib"], cache, runner, bump=False)
-            manifest_update.write(update.changes(path))
+        pinning = {("lib", "latest_verified_commit"): pin}
+        manifest_update.Update(manifest.read(path), values=pinning).write(path)
         settings = values.load(home=tmp_path, start=tmp_path, environ={"JAXCI_MANIFEST": path.name})
+        if generate:
+            context = Context(settings, cache, runner)
+            manifest_update.plan(PinnedSources(settings), ["lib"], context, bump=False).write(path)
         return PinnedSources(settings).obtain("lib", cache, runner).folder
 
     return patched

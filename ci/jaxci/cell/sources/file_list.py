@@ -26,10 +26,13 @@ class FileList(NamedTuple):
 def source_files(
     runner: Runner, root: Path, outputs: Collection[Path], *, use_git: bool
 ) -> FileList:
-    listed = git.list_files(runner, root) if use_git else None
+    argv = ("ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard")
+    listed = git.ask(runner, root, *argv) if use_git else None
     if listed is None:
         return FileList(sorted(_walk(root, outputs)), [])
-    tracked, untracked = listed
+    entries = listed.split("\0")[:-1]
+    tracked = [entry[2:] for entry in entries if entry[0] != "?"]
+    untracked = [entry[2:].rstrip("/") for entry in entries if entry[0] == "?"]
     new = without_leftovers(root, untracked, outputs)
     return FileList(sorted({*tracked, *new}), new)
 

@@ -2,10 +2,11 @@
 
 import os
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxci.system import Command, Runner, files
+from jaxci.system import Command, Finished, Runner, files
 
 # Set inside git hooks, where they would aim every git command at the hook's own repository.
 LOCATING_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
@@ -24,15 +25,35 @@ class Checkout:
     authored: int
 
 
+def query(
+    runner: Runner,
+    folder: Path,
+    *argv: str,
+    env: Mapping[str, str] | None = None,
+    stdin: Path | None = None,
+) -> Finished:
+    # In a CI container the checkout often belongs to another user. Its code is run anyway.
+    git = ["git", "--no-optional-locks", "-c", f"safe.directory={_top(folder) or folder}", *argv]
+    variables = {**dict.fromkeys(LOCATING_VARIABLES), **(env or {})}
+    return runner.query(Command(git, folder, variables, stdin=stdin), timeout=600)
+
+
 def ask(runner: Runner, folder: Path, *argv: str) -> str | None:
     """What git prints, or None where it fails or is not installed."""
-    top = next((p for p in (folder, *folder.parents) if (p / ".git").exists()), None)
-    if top is None:
+    if not _top(folder):
         return None
-    # In a CI container the checkout often belongs to another user. Its code is run anyway.
-    git = ["git", "--no-optional-locks", "-c", f"safe.directory={top}", *argv]
-    finished = runner.query(Command(git, folder, dict.fromkeys(LOCATING_VARIABLES)), timeout=600)
+    finished = query(runner, folder, *argv)
     return finished.stdout if finished.status == 0 else None
+
+
+def _top(folder: Path) -> Path | None:
+    return next((path for path in (folder, *folder.parents) if (path / ".git").exists()), None)
+
+
+def commit_of(runner: Runner, folder: Path, name: str) -> str:
+    """The commit that the user means by `name`, if there is one."""
+    argv = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
+    return (ask(runner, folder, *argv) or "").strip()
 
 
 def inspect(runner: Runner, folder: Path) -> Checkout | None:
@@ -45,16 +66,12 @@ def inspect(runner: Runner, folder: Path) -> Checkout | None:
     return Checkout(top, git_dir, common_dir, commit, int(committed), int(authored))
 
 
-def list_files(runner: Runner, folder: Path) -> tuple[list[str], list[str]] | None:
-    """The tracked names and the untracked ones that are not ignored, relative to `folder`."""
-    listed = ask(
-        runner, folder, "ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard"
-    )
-    if listed is None:
+def holding(runner: Runner, folder: Path) -> Checkout | None:
+    """The checkout that a folder is part of. An sdist in an ignored folder is no part of one."""
+    checkout = inspect(runner, folder)
+    if checkout and checkout.top != folder and ask(runner, folder, "check-ignore", "."):
         return None
-    entries = listed.split("\0")[:-1]
-    tracked = [entry[2:] for entry in entries if entry[0] != "?"]
-    return tracked, [entry[2:].rstrip("/") for entry in entries if entry[0] == "?"]
+    return checkout
 
 
 def copy_history(runner: Runner, checkout: Checkout, copy: Path) -> None:
@@ -71,9 +88,8 @@ def copy_history(runner: Runner, checkout: Checkout, copy: Path) -> None:
             shutil.copytree(path, private / path.name)
         elif path.is_file() and path.suffix != ".lock":
             shutil.copyfile(path, private / path.name)
-    config = ["git", "config", "--file", str(private / "config")]
     for change in (["--unset", "core.worktree"], ["core.bare", "false"]):
-        runner.query(Command([*config, *change], Path("/"), dict.fromkeys(LOCATING_VARIABLES)))
+        query(runner, Path("/"), "config", "--file", str(private / "config"), *change)
     # The files that were not copied must not look deleted, and so make the version dirty.
     absent = (ask(runner, copy, "ls-files", "-z", "--deleted") or "").split("\0")[:-1]
     uncopied = [name for name in absent if os.path.lexists(checkout.top / name)]

@@ -24,9 +24,8 @@ class Hashes:
         fits = remembered.startswith(facts)
         sha256 = remembered.removeprefix(facts) if fits else files.sha256(Path(path))
         is_coarse = found.st_ctime_ns % 1_000_000 == 0
-        if self._now - found.st_ctime > (
-            _SETTLED_COARSE_SECONDS if is_coarse else _SETTLED_SECONDS
-        ):
+        settled = _SETTLED_COARSE_SECONDS if is_coarse else _SETTLED_SECONDS
+        if self._now - found.st_ctime > settled:
             self._current[path] = facts + sha256
         return sha256
 

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from jaxci.system import Runner, files
-from . import git, git_commands
+from . import git
+from .clone import Clone
 
 _ENDS = {"lf": b"\n", "crlf": b"\r\n"}
-_ENTRY = re.compile(r"i/(\S*) +w/(\S*) +attr/([^\t]*)\t(.*)", re.DOTALL)
+_ENTRY = re.compile(r"i/(\S*) +w/(\S*) +attr/([^\t]*)\t([^\0]*)\0")
 
 
 def converted(top: Path, home: Path, config: Mapping[str, str], runner: Runner) -> dict[str, str]:
@@ -18,12 +19,13 @@ def converted(top: Path, home: Path, config: Mapping[str, str], runner: Runner) 
     # Asking has git read every tracked file.
     if not is_on and not re.search(r"(?m)^[^#\n]*\s(text|eol|crlf)\b", attributes):
         return {}
-    listed = (git.ask(runner, top, "ls-files", "--eol", "-z") or "").split("\0")
-    return {
-        entry[4]: entry[2]
-        for entry in filter(None, map(_ENTRY.fullmatch, listed))
-        if entry[2] in _ENDS and entry[2] != ("crlf" if "eol=crlf" in entry[3] else entry[1])
-    }
+    found = {}
+    for entry in _ENTRY.finditer(git.ask(runner, top, "ls-files", "--eol", "-z") or ""):
+        in_index, in_tree, attribute, name = entry.groups()
+        in_clone = "crlf" if "eol=crlf" in attribute else in_index
+        if in_tree in _ENDS and in_tree != in_clone:
+            found[name] = in_tree
+    return found
 
 
 def of_text(content: bytes) -> str:
@@ -34,17 +36,18 @@ def of_text(content: bytes) -> str:
     return "crlf" if with_return else "lf"
 
 
-def restore(top: Path, wanted: Mapping[str, str], runner: Runner) -> None:
+def restore(clone: Clone, wanted: Mapping[str, str]) -> None:
+    top = clone.folder.resolve()
     has_changed = False
     for name, kind in wanted.items():
         path = top / name
         # The names are a record's, and must not lead out of the copy.
-        if kind in _ENDS and path.is_file() and path.resolve() == top.resolve() / name:
+        if kind in _ENDS and path.is_file() and path.resolve() == path:
             content = path.read_bytes()
             if (restored := re.sub(rb"\r?\n", _ENDS[kind], content)) != content:
                 path.write_bytes(restored)
                 has_changed = True
     if has_changed:
         # Or git would take those files for edited, and the version would say so.
-        git_commands.do(runner, top, "config", "core.autocrlf", "input")
-        git_commands.do(runner, top, "-c", "core.safecrlf=false", "add", "--update")
+        clone.do("config", "core.autocrlf", "input")
+        clone.do("-c", "core.safecrlf=false", "add", "--update")

@@ -33,6 +33,10 @@ class ManifestEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return self.mode != "pip-constraint"
 
     @property
+    def tracked(self) -> UrlRef:
+        return UrlRef(self.url, self.tracking_ref)
+
+    @property
     def pin(self) -> UrlRef:
         return UrlRef(self.url, self.latest_verified_commit or self.tracking_ref)
 
@@ -90,8 +94,9 @@ def _package(fields: object, where: str, folder: Path) -> ManifestEntry:
     needed = "url" if package.is_repository else "version"
     if not getattr(package, needed):
         raise SourceError(f"{where} has no {needed}, which {package.mode} needs", hint=_HINT)
-    refs = [package.tracking_ref, package.latest_verified_commit]
-    for ref in (*filter(None, refs), *(k for k in package.patches if not k.startswith(FILE))):
+    refs = [ref for ref in (package.tracking_ref, package.latest_verified_commit) if ref]
+    refs += [key for key in package.patches if not key.startswith(FILE)]
+    for ref in refs:
         if not urlref.is_ref(ref):
             raise SourceError(f"{where}: {ref!r} is not a branch, tag or commit", hint=_HINT)
     urls = {key: getattr(package, key) for key in ("url", "mirror_url", "extra_dir")}

@@ -104,19 +104,14 @@ class PinnedSources:
         """Fetches and patches a package. Without `history`, it may get its last commit only."""
         name = self.name(name)
         with runner.journal.step(f"get {name}") as step:
-            patches, wanted = self.patches(name), self.wanted(name)
-            base = UrlRef(wanted.url, repositories.resolve(wanted, cache, runner))
-            if patches:
-                found = patch_stack.patched(name, base, patches, cache, runner)
-            else:
-                found = repositories.at_commit(base, cache, runner, history=history)
-            step.cached, step.detail = found.cached, base.ref[:12]
-            if patches:
-                step.detail += f" + {patch_stack.counted(patches)} = {found.commit[:12]}"
+            patches = self.patches(name)
+            wanted = self.wanted(name)
+            found = repositories.check_out(wanted, cache, runner, history=history, patches=patches)
+            step.cached, step.detail = found.cached, found.in_words()
             if override := self.override(name):
                 step.detail += f", from {override.variable}"
-            url = without_login(base.url)
-            return Source(found.folder, SourceRecord(name, PINNED, found.commit, base.ref, url=url))
+        url = without_login(wanted.url)
+        return Source(found.folder, SourceRecord(name, PINNED, found.commit, found.base, url=url))
 
     def patches(self, name: str) -> Sequence[patch_stack.Patch]:
         if not self.manifest or name not in self.listed:
@@ -135,24 +130,26 @@ class PinnedSources:
     def _refuse_lookalikes(self, settings: Settings) -> None:
         """`PAX_SRC_REF` would be passed over, and the run be green for the wrong commit."""
         for variable, value in settings.environ.items():
-            if value and variable.endswith(_SUFFIX) and variable not in declared.SETTINGS:
-                key = package_key(variable.removeprefix("JAXCI_").removesuffix(_SUFFIX))
-                if near := did_you_mean(key, self._names).removeprefix("Did you mean ")[:-1]:
-                    own = declared.SRC_REFS.get(near)
-                    spelt = own.name if own else f"SOURCE_OVERRIDES={near}=URL#REF"
-                    raise SettingsError(
-                        f"{variable} is not a setting", hint=f"Did you mean {spelt}?"
-                    )
+            if not value or not variable.endswith(_SUFFIX) or variable in declared.SETTINGS:
+                continue
+            key = package_key(variable.removeprefix("JAXCI_").removesuffix(_SUFFIX))
+            if near := did_you_mean(key, self._names).removeprefix("Did you mean ")[:-1]:
+                own = declared.SRC_REFS.get(near)
+                spelt = own.name if own else f"SOURCE_OVERRIDES={near}=URL#REF"
+                raise SettingsError(f"{variable} is not a setting", hint=f"Did you mean {spelt}?")
 
 
 def overrides(settings: Settings) -> dict[str, Override]:
     """The source overrides, by package. A path is relative to where it was written."""
-    listed = settings[declared.SOURCE_OVERRIDES].items()
-    given = [(key, wanted, declared.SOURCE_OVERRIDES.name) for key, wanted in listed]
-    given += [(key, own, s.name) for key, s in declared.SRC_REFS.items() if (own := settings[s])]
-    found = {}
-    for key, wanted, variable in given:
+
+    def override(wanted: UrlRef, variable: str) -> Override:
         is_typed = settings.values[variable].origin == values.ENVIRONMENT
         folder = Path.cwd() if is_typed else settings[declared.PROJECT_DIR]
-        found[key] = Override(wanted.anchored(folder), variable)
+        return Override(wanted.anchored(folder), variable)
+
+    general = declared.SOURCE_OVERRIDES
+    found = {key: override(wanted, general.name) for key, wanted in settings[general].items()}
+    for key, own in declared.SRC_REFS.items():
+        if wanted := settings[own]:
+            found[key] = override(wanted, own.name)
     return found

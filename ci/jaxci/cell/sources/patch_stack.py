@@ -2,15 +2,13 @@
 
 import codecs
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from jaxci.config.settings.urlref import UrlRef, without_login
-from jaxci.system import Cache, Finished, Runner, SourceError, files
-from . import git_commands, repositories
-from .repositories import Fetched
+from jaxci.system import Finished, SourceError, files
+from .clone import Clone, authored
 
+_MERGING = ("--3way", "--whitespace=nowarn")
 _FROM_COMMIT = re.compile(rb"(?m)^From ([0-9a-f]{40}) Mon Sep 17 00:00:00 2001\r?$")
 _IS_MAIL = re.compile(rb"From[ :]")
 _HAS_CHANGES = re.compile(rb"(?m)^(diff --git |\+\+\+ )")
@@ -22,6 +20,7 @@ _FAILED_FILE = re.compile(
 
 @dataclass(frozen=True)
 class Patch:
+    package: str
     key: str
     """Its name in the manifest."""
     path: Path
@@ -46,81 +45,50 @@ def read(key: str, path: Path, package: str) -> Patch:
             f"the patch {key} of {package}, {path}, holds no changes",
             hint="A patch is what `git format-patch --stdout` or `git diff` prints.",
         )
-    return Patch(key, path, content.lstrip(b"\n") + (b"\n" if not content.endswith(b"\n") else b""))
+    return Patch(package, key, path, content.lstrip(b"\n").removesuffix(b"\n") + b"\n")
 
 
-def counted(patches: Sequence[Patch]) -> str:
-    return "1 patch" if len(patches) == 1 else f"{len(patches)} patches"
-
-
-def patched(
-    package: str, base: UrlRef, patches: Sequence[Patch], cache: Cache, runner: Runner
-) -> Fetched:
-    """A cached checkout of `base`, which names a full commit, with `patches` applied."""
-
-    def make(folder: Path) -> None:
-        # A three-way merge needs the versions of the files that the patch was made from.
-        repositories.place(base.url, base.ref, folder, cache, runner, history=True)
-        for patch in patches:
-            runner.journal.action(f"apply {patch.key}, from {patch.path}")
-            if not runner.dry_run:
-                _apply(package, base.ref, patch, folder, runner)
-        repositories.add_submodules(folder, runner)
-
-    key = [base.ref, without_login(base.url), [files.digest(patch.content) for patch in patches]]
-    return repositories.kept(cache.entry("checkouts", key), make, runner)
-
-
-def _apply(package: str, base: str, patch: Patch, folder: Path, runner: Runner) -> None:
-    before = git_commands.do(runner, folder, "rev-parse", "HEAD")
+def apply(patch: Patch, clone: Clone, base: str) -> None:
+    """Commits the patch in `clone`, whose stack starts at `base`."""
+    journal = clone.runner.journal
+    journal.action(f"apply {patch.key}, from {patch.path}")
+    if journal.dry_run:
+        return
+    before = clone.commit_of("HEAD")
     made_from = _FROM_COMMIT.findall(patch.content)
     # Once it is merged, later commits can change its lines, and it would conflict with itself.
-    if not (made_from and git_commands.contains(runner, folder, base, made_from[-1].decode())):
-        copy = folder / ".git/next.patch"
+    if not (made_from and clone.is_ancestor(made_from[-1].decode(), of=base)):
+        copy = clone.folder / ".git/next.patch"
         copy.write_bytes(patch.content)
-        is_mail = _IS_MAIL.match(patch.content)
-        finished = (_apply_commits if is_mail else _apply_diff)(copy, folder, runner)
+        if _IS_MAIL.match(patch.content):
+            flags = ("--keep-cr", "--committer-date-is-author-date")
+            finished = clone.run("am", *_MERGING, *flags, copy)
+        else:
+            finished = _commit_diff(copy, clone)
         if finished.status != 0:
-            raise _conflict(package, base, patch, folder, finished, runner)
+            raise _conflict(patch, clone, base, finished)
         copy.unlink()
-    if git_commands.commit_of(runner, folder, "HEAD") == before:
-        runner.journal.note(f"{package} has the patch {patch.key} already, so that can be removed")
+    if clone.commit_of("HEAD") == before:
+        journal.note(f"{patch.package} has the patch {patch.key} already, so that can be removed")
 
 
-def _apply_commits(path: Path, folder: Path, runner: Runner) -> Finished:
-    flags = ("--3way", "--keep-cr", "--whitespace=nowarn", "--committer-date-is-author-date")
-    return runner.run(git_commands.local(runner, folder, "am", *flags, path))
-
-
-def _apply_diff(path: Path, folder: Path, runner: Runner) -> Finished:
-    flags = ("--3way", "--whitespace=nowarn")
-    finished = runner.run(git_commands.local(runner, folder, "apply", *flags, path))
-    if (
-        finished.status == 0
-        and git_commands.ask(runner, folder, "diff", "--cached", "--quiet") is None
-    ):
-        date = git_commands.do(runner, folder, "log", "-1", "--format=%cI")
-        author = {"GIT_AUTHOR_NAME": "jaxci", "GIT_AUTHOR_EMAIL": "jaxci@localhost"}
-        dates = {"GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date}
-        git_commands.do(
-            runner, folder, "commit", "--quiet", "-m", "Apply a patch", **author, **dates
-        )
+def _commit_diff(path: Path, clone: Clone) -> Finished:
+    finished = clone.run("apply", *_MERGING, path)
+    if finished.status == 0 and not clone.succeeds("diff", "--cached", "--quiet"):
+        author = authored("jaxci", "jaxci@localhost", clone.do("log", "-1", "--format=%cI"))
+        clone.do("commit", "--quiet", "-m", "Apply a patch", **author)
     return finished
 
 
-def _conflict(
-    package: str, base: str, patch: Patch, folder: Path, finished: Finished, runner: Runner
-) -> SourceError:
-    unmerged = (
-        git_commands.ask(runner, folder, "diff", "-z", "--name-only", "--diff-filter=U") or ""
-    )
-    names = list(filter(None, unmerged.split("\0")))
+def _conflict(patch: Patch, clone: Clone, base: str, finished: Finished) -> SourceError:
+    names = clone.ask("diff", "-z", "--name-only", "--diff-filter=U").split("\0")[:-1]
     names = names or ["".join(found) for found in _FAILED_FILE.findall(finished.tail)]
     where = f": it conflicts in {', '.join(dict.fromkeys(names))}" if names else ""
     # git's advice is for a folder that is about to be removed.
     said = re.split(r"(?m)^(?:hint: |When you have resolved)", finished.tail)[0]
     return SourceError(
-        f"the patch {patch.key} ({patch.path.name}) does not apply to {package} {base[:12]}{where}",
+        f"the patch {patch.key} ({patch.path.name}) does not apply to {patch.package} "
+        f"{base[:12]}{where}",
         hint="Nothing was changed. Rebase its branch and run `nox -s sources -- --generate`, or "
         "take it out of the manifest.",
         output=said,

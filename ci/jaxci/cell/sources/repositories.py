@@ -1,50 +1,84 @@
 """Any `url#ref`, checked out in the cache at the commit that it names now."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from jaxci.config.settings.urlref import UrlRef, without_login
-from jaxci.system import Cache, Finished, Runner, SourceError, did_you_mean, files
-from jaxci.system.cache import Entry
-from . import git_commands
+from jaxci.system import Cache, Runner, SourceError, did_you_mean, files
+from . import patch_stack
+from .clone import Clone, as_user
+from .patch_stack import Patch
 
 FULL_COMMIT = re.compile(r"[0-9a-fA-F]{40}")
 _SHORT_COMMIT = re.compile(r"[0-9a-fA-F]{4,39}")
 _ACCESS = "Check the URL, and that `git ls-remote URL` works without asking for a password."
 _TREE, _COMMIT = "tree", "commit"
+_MIRRORING = ("--force", "--prune", "--update-shallow")
 
 
 @dataclass(frozen=True)
 class Fetched:
     folder: Path
     """In the cache, and shared with other runs. In a dry run, it may not exist."""
+    base: str
+    """The commit that the ref named."""
     commit: str
+    """The one after the patches."""
+    patches: int
     cached: bool
 
+    def in_words(self) -> str:
+        if not self.patches:
+            return self.base[:12]
+        noun = "patch" if self.patches == 1 else "patches"
+        return f"{self.base[:12]} + {self.patches} {noun} = {self.commit[:12]}"
 
-def check_out(wanted: UrlRef, cache: Cache, runner: Runner, *, history: bool = False) -> Fetched:
-    """A cached checkout of `url#ref`. With its submodules. A full commit that is in the cache needs
-    no network.
 
-    With `history` it also has the branches and tags that a clone would.
+def check_out(
+    wanted: UrlRef,
+    cache: Cache,
+    runner: Runner,
+    *,
+    history: bool = False,
+    patches: Sequence[Patch] = (),
+) -> Fetched:
+    """A cached checkout with its submodules, which is put back if anything has changed it.
+
+    With `history` it also has the branches and tags that a clone would. A full commit that is in
+    the cache needs no network.
     """
-    commit = resolve(wanted, cache, runner)
-    return at_commit(UrlRef(wanted.url, commit), cache, runner, history=history)
-
-
-def at_commit(wanted: UrlRef, cache: Cache, runner: Runner, *, history: bool = False) -> Fetched:
-    """A cached checkout of a commit that `resolve` has returned."""
+    base = resolve(wanted, cache, runner)
+    # A three-way merge needs the versions of the files that the patch was made from.
+    history = history or bool(patches)
+    digests = [files.digest(patch.content) for patch in patches]
+    entry = cache.entry("checkouts", [base, without_login(wanted.url) if history else "", *digests])
+    checkout = Clone(entry.path / _TREE, runner)
 
     def make(folder: Path) -> None:
-        place(wanted.url, wanted.ref, folder, cache, runner, history=history)
-        add_submodules(folder, runner)
+        made = Clone(folder / _TREE, runner)
+        place(UrlRef(wanted.url, base), made, cache, history=history)
+        for patch in patches:
+            patch_stack.apply(patch, made, base)
+        made.add_submodules()
+        runner.write(folder / _COMMIT, made.commit_of("HEAD"))
 
-    key = [wanted.ref, without_login(wanted.url) if history else ""]
-    found = kept(cache.entry("checkouts", key), make, runner)
-    return Fetched(found.folder, found.commit or wanted.ref, found.cached)
+    with entry.locked():
+        if not runner.dry_run and not (checkout.folder / ".git/HEAD").is_file():
+            # The entry's stamp covers this file, and not the repository.
+            (entry.path / _COMMIT).unlink(missing_ok=True)
+    cached = entry.ensure(make)
+    if runner.dry_run and not cached:
+        return Fetched(checkout.folder, base, "" if patches else base, len(patches), cached)
+    commit = (entry.path / _COMMIT).read_text()
+    with entry.locked():
+        if cached and not checkout.is_clean_at(commit):
+            runner.journal.note(f"{checkout.folder} was changed, and is put back as it was")
+            checkout.reset_to(commit)
+            checkout.add_submodules()
+    return Fetched(checkout.folder, base, commit, len(patches), cached)
 
 
 def resolve(wanted: UrlRef, cache: Cache, runner: Runner) -> str:
@@ -58,17 +92,16 @@ def resolve(wanted: UrlRef, cache: Cache, runner: Runner) -> str:
     names = (ref, f"refs/{ref}", f"refs/tags/{ref}", f"refs/heads/{ref}")
     found = {name: listed[name] for name in names if name in listed}
     if len(set(found.values())) > 1:
-        raise SourceError(
-            f"{ref} is ambiguous in {url}", hint=f"Name one of {' and '.join(found)}."
-        )
+        hint = f"Name one of {' and '.join(found)}."
+        raise SourceError(f"{ref} is ambiguous in {url}", hint=hint)
     if found:
         return next(iter(found.values()))
     if _SHORT_COMMIT.fullmatch(ref):
-        with store(url, cache, runner) as folder:
-            if commit := git_commands.commit_of(runner, folder, ref):
+        with mirror(url, cache, runner) as copy:
+            if commit := copy.commit_of(ref):
                 return commit
-    everything = git_commands.remote(runner, None, "ls-remote", "--heads", "--tags", "--", url)
-    known = [name.split("/", 2)[2] for name in _refs(runner.query(everything).stdout)]
+    everything = runner.query(as_user(runner, "ls-remote", "--heads", "--tags", "--", url))
+    known = [name.split("/", 2)[2] for name in _refs(everything.stdout)]
     raise SourceError(
         f"looking for {ref} in {url} found no such branch, tag or commit",
         hint=did_you_mean(ref, known) or "A commit that is on no branch must be given in full.",
@@ -77,95 +110,52 @@ def resolve(wanted: UrlRef, cache: Cache, runner: Runner) -> str:
 
 def matching(url: str, ref: str, runner: Runner) -> dict[str, str]:
     """The commit of each name that ends in `ref`, so that `main` also finds `someone/main`."""
-    command = git_commands.remote(runner, None, "ls-remote", "--", url, ref, f"{ref}^{{}}")
-    finished = runner.run(command, capture=True)
+    finished = runner.run(as_user(runner, "ls-remote", "--", url, ref, f"{ref}^{{}}"), capture=True)
     return _refs(finished.check(SourceError, f"looking for {ref} in {url}", _ACCESS).stdout)
 
 
-def kept(entry: Entry, make: Callable[[Path], None], runner: Runner) -> Fetched:
-    """A checkout that `make` makes once, and that is put back if anything has changed it."""
-    folder = entry.path / _TREE
-
-    def fill(to: Path) -> None:
-        make(to / _TREE)
-        if not runner.dry_run:
-            (to / _COMMIT).write_text(git_commands.do(runner, to / _TREE, "rev-parse", "HEAD"))
-
-    if not runner.dry_run and not (folder / ".git/HEAD").is_file():
-        with entry.locked():
-            if not (folder / ".git/HEAD").is_file():
-                (entry.path / _COMMIT).unlink(missing_ok=True)
-    if not entry.ensure(fill):
-        return Fetched(folder, "" if runner.dry_run else (entry.path / _COMMIT).read_text(), False)
-    commit = (entry.path / _COMMIT).read_text()
-    with entry.locked():
-        moved = git_commands.commit_of(runner, folder, "HEAD") != commit
-        if moved or git_commands.ask(runner, folder, "status", "--porcelain") != "":
-            runner.journal.note(f"{folder} was changed, and is put back as it was")
-            git_commands.do(runner, folder, "checkout", "--quiet", "--force", "--detach", commit)
-            git_commands.do(runner, folder, "clean", "--quiet", "-ffd")
-            add_submodules(folder, runner)
-    return Fetched(folder, commit, True)
+def place(wanted: UrlRef, target: Clone, cache: Cache, *, history: bool) -> None:
+    """Makes `target` a repository that needs no other, with a full commit checked out."""
+    url, commit = wanted
+    if history or not _fetch_alone(url, commit, target):
+        with mirror(url, cache, target.runner, commit) as source:
+            target.clone_from(source.folder)
+        target.set_origin(url)
+    target.check_out(commit)
 
 
-def place(
-    url: str, commit: str, folder: Path, cache: Cache, runner: Runner, *, history: bool
-) -> None:
-    """Makes a repository in `folder` that needs no other, with `commit` checked out."""
-    if not history:
-        git_commands.do(runner, None, "init", "--quiet", "--template=", folder)
-        git_commands.do(runner, folder, "remote", "add", "origin", without_login(url))
-        shallow = git_commands.remote(
-            runner, folder, "fetch", "--quiet", "--depth=1", "--", url, commit
-        )
-        # Some servers give no shallow history, and some no commit by its name.
-        history = runner.run(shallow).status != 0
-        if history:
-            files.remove_tree(folder)
-    if history:
-        with store(url, cache, runner, commit) as source:
-            # On one file system the objects are hard links.
-            clone = ("clone", "--quiet", "--template=", "--no-checkout")
-            git_commands.do(runner, None, *clone, "--", source, folder)
-        git_commands.do(runner, folder, "remote", "set-url", "origin", without_login(url))
-    git_commands.do(runner, folder, "checkout", "--quiet", "--detach", commit)
-
-
-def add_submodules(folder: Path, runner: Runner) -> None:
-    if (folder / ".gitmodules").is_file():
-        update = ("submodule", "update", "--quiet", "--init", "--recursive", "--force")
-        runner.run(git_commands.remote(runner, folder, "-c", "core.autocrlf=false", *update)).check(
-            SourceError, "fetching the submodules", "Check the URLs in its .gitmodules."
-        )
+def _fetch_alone(url: str, commit: str, target: Clone) -> bool:
+    """Some servers give no shallow history, and some no commit by its name."""
+    target.init()
+    target.do("remote", "add", "origin", without_login(url))
+    if target.fetch(url, commit, flags=("--depth=1",)).status == 0:
+        return True
+    files.remove_tree(target.folder)
+    return False
 
 
 @contextmanager
-def store(url: str, cache: Cache, runner: Runner, *commits: str) -> Iterator[Path]:
+def mirror(url: str, cache: Cache, runner: Runner, *commits: str) -> Iterator[Clone]:
     """A bare copy of `url` that lasts: one that has `commits`, or without any an up-to-date one."""
     entry = cache.entry("repositories", without_login(url))
-    folder = entry.path / "git"
-
-    def lacks(commit: str) -> bool:
-        return not runner.dry_run and not git_commands.commit_of(runner, folder, commit)
-
-    def fetch(*refs: str) -> Finished:
-        flags = ("--quiet", "--force", "--prune", "--update-shallow")
-        return runner.run(git_commands.remote(runner, folder, "fetch", *flags, "--", url, *refs))
-
+    copy = Clone(entry.path / "git", runner)
     with entry.locked():
-        git_commands.do(runner, None, "init", "--quiet", "--bare", "--template=", folder)
-        if not commits or runner.dry_run or any(map(lacks, commits)):
-            finished = fetch(*(f"refs/{kind}/*:refs/{kind}/*" for kind in ("heads", "tags")))
-            finished.check(SourceError, f"fetching {url}", _ACCESS)
-        for commit in filter(lacks, commits):
+        copy.init("--bare")
+        if runner.dry_run or not commits or not all(map(copy.commit_of, commits)):
+            refs = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
+            copy.fetch(url, *refs, flags=_MIRRORING).check(SourceError, f"fetching {url}", _ACCESS)
+        for commit in commits:
+            if runner.dry_run or copy.commit_of(commit):
+                continue
             # That of a pull request, for one, is on no branch.
-            if (finished := fetch(f"{commit}:refs/heads/jaxci/{commit}")).status != 0:
+            finished = copy.fetch(url, f"{commit}:refs/heads/jaxci/{commit}", flags=_MIRRORING)
+            if finished.status != 0:
                 raise SourceError(
                     f"{url} has no commit {commit}",
                     hint="It may never have been pushed, or its branch was rewritten.",
                     output=finished.tail,
                 )
-        yield folder
+        yield copy
 
 
 def _refs(listing: str) -> dict[str, str]:

@@ -126,10 +126,7 @@ def read(
     root: Path, runner: Runner, cache: Cache, outputs: Collection[Path], *, use_git: bool = True
 ) -> Tree:
     """Lists and hashes the source files under `root`, leaving out jaxci's `outputs`."""
-    checkout = git.inspect(runner, root) if use_git else None
-    # An sdist that was unpacked in an ignored folder of some repository is no part of it.
-    if checkout and checkout.top != root and git.ask(runner, root, "check-ignore", ".") is not None:
-        checkout = None
+    checkout = git.holding(runner, root) if use_git else None
     scan = _Scan(root, runner, outputs, Hashes(cache, root))
     questions = (("status", "--porcelain", "."), ("show-ref",))
     with ThreadPoolExecutor() as pool:

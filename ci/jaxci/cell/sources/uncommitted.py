@@ -1,23 +1,18 @@
 """Saves a checkout's uncommitted changes as a patch, so that a replay can restore them."""
 
-import json
 import os
 import re
-import shutil
-import stat
-from collections.abc import Mapping
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-
-import msgspec
 
 from jaxci.cell.context import Context
 from jaxci.config.settings.urlref import without_login
 from jaxci.results.record import CheckoutRecord
 from jaxci.results.recorder import CHANGES
-from jaxci.system import Cache, Command, Runner, SourceError, files
+from jaxci.system import SourceError, files
 from jaxci.system.redaction import redact
 from . import file_list, git, line_ends
-from .hashes import Hashes
 
 LARGEST_CHANGES = 16 << 20
 _HAS_SECRET = "its changes hold a secret"
@@ -28,7 +23,6 @@ _SOURCE_CODE = (
     *("*.c", "*.cc", "*.cpp", "*.cxx", "*.h", "*.hh", "*.hpp", "*.cu", "*.cuh", "*.hip"),
     *("CMakeLists.txt", "*.cmake", "meson.build", "BUILD", "BUILD.bazel", "*.bzl"),
 )
-_DESCRIPTION = "description.json"
 # The objects are thrown away, and the patch is to have the files' own line ends.
 _CONFIG = (
     *("core.splitIndex=false", "core.looseCompression=0", "core.fsync=none"),
@@ -45,85 +39,47 @@ _DIFF = (
 def save(home: Path, path: Path, context: Context) -> CheckoutRecord | None:
     """Writes the patch to `path`, and describes the checkout. None outside a git repository."""
     runner = context.runner
-    found = git.inspect(runner, home)
+    found = git.holding(runner, home)
     if not (found and found.commit):
-        return None
-    if found.top != home and git.ask(runner, home, "check-ignore", "."):
         return None
     redact.allow(found.commit)
     pattern = r"^(remote\.origin\.url|core\.autocrlf|core\.eol)$"
     lines = (git.ask(runner, found.top, "config", "--get-regexp", pattern) or "").splitlines()
     config = {name: value for name, _, value in (line.partition(" ") for line in lines)}
     url = without_login(config.get("remote.origin.url", "").strip())
-    folder = str(home.relative_to(found.top))
-    record = CheckoutRecord(found.commit, url, folder)
+    record = CheckoutRecord(found.commit, url, folder=str(home.relative_to(found.top)))
     record.line_ends = line_ends.converted(found.top, home, config, runner)
     changed = git.ask(runner, found.top, "status", "--porcelain", "-z", "--no-renames", "-uall")
     entries = (changed or "").split("\0")[:-1]
     tracked = {entry[3:] for entry in entries if entry[0] != "?"}
     unknown = (entry[3:].rstrip("/") for entry in entries if entry[0] == "?")
     untracked = {*file_list.without_leftovers(found.top, unknown, context.settings.outputs)}
-    if names := sorted(tracked | untracked):
-        _save_changes(found, names, untracked, record, path, context.cache, runner)
+    names = sorted(tracked | untracked)
+    record.left_out = _unfit(found.top, names, untracked)
+    if kept := _screen(found.top, [name for name in names if name not in record.left_out], record):
+        try:
+            if patch := _without_secrets(_diff(found, kept, context), record):
+                files.write(path, patch)
+                record.changes = files.sha256(path)
+        except SourceError:
+            record.left_out |= dict.fromkeys(kept, "git could not describe it")
+            runner.journal.note("the uncommitted changes could not be saved for a replay")
     record.left_out = {redact(name): reason for name, reason in record.left_out.items()}
     return record
 
 
-def _save_changes(
-    found: git.Checkout,
-    names: list[str],
-    untracked: set[str],
-    record: CheckoutRecord,
-    path: Path,
-    cache: Cache,
-    runner: Runner,
-) -> None:
-    """The patch is kept in the cache, since git takes long over thousands of new files."""
-    stats = {name: _stat(f"{found.top}/{name}") for name in names}
-    record.left_out = _unfit(found.top, stats, untracked)
-    kept = [name for name in names if name not in record.left_out]
-    hashes = Hashes(cache, [found.top, CHANGES])
-    contents = [_content(f"{found.top}/{name}", stats[name], hashes) for name in kept]
-    hashes.save()
-    entry = cache.entry("changes", [found.top, found.commit, kept, contents, redact.digest])
-    try:
-        entry.ensure(lambda folder: _describe(found, kept, folder, cache, runner))
-    except SourceError:
-        record.left_out |= dict.fromkeys(kept, "git could not describe it")
-        runner.journal.note("the uncommitted changes could not be saved for a replay")
-        return
-    described = CheckoutRecord(**json.loads((entry.path / _DESCRIPTION).read_bytes()))
-    record.left_out |= described.left_out
-    record.line_ends |= described.line_ends
-    if (entry.path / CHANGES).stat().st_size:
-        with files.replacing(path) as partial:
-            shutil.copyfile(entry.path / CHANGES, partial)
-        record.changes = entry.hashes()[entry.path / CHANGES]
-
-
-def _stat(path: str) -> os.stat_result | None:
-    try:
-        return os.lstat(path)
-    except OSError:
-        return None
-
-
-def _content(path: str, found: os.stat_result | None, hashes: Hashes) -> str:
-    if found and stat.S_ISREG(found.st_mode):
-        return f"{found.st_mode} {hashes.of(path, found)}"
-    return str(Path(path).readlink()) if found and stat.S_ISLNK(found.st_mode) else ""
-
-
-def _unfit(
-    top: Path, stats: Mapping[str, os.stat_result | None], untracked: set[str]
-) -> dict[str, str]:
-    sizes = {name: found.st_size if found else 0 for name, found in stats.items()}
+def _unfit(top: Path, names: list[str], untracked: set[str]) -> dict[str, str]:
+    """The files that are left out whatever they hold, each with the reason."""
+    sizes = dict.fromkeys(names, 0)
+    for name in names:
+        with suppress(OSError):
+            sizes[name] = (top / name).lstat().st_size
     reasons, total = {}, 0
-    for name in sorted(sizes, key=lambda name: (name in untracked, sizes[name])):
-        found = stats[name]
-        if found and stat.S_ISDIR(found.st_mode) and (top / name / ".git").exists():
+    for name in sorted(names, key=lambda name: (name in untracked, sizes[name])):
+        path = top / name
+        if os.path.lexists(path / ".git") and not path.is_symlink():
             reasons[name] = "it is a repository of its own"
-        elif name in untracked and not files.matches(Path(name).name, *_SOURCE_CODE):
+        elif name in untracked and not files.matches(path.name, *_SOURCE_CODE):
             reasons[name] = "it is not source code, and `git add` had not been run on it"
         elif total + sizes[name] > LARGEST_CHANGES:
             reasons[name] = f"the changed files come to more than {LARGEST_CHANGES >> 20} MiB"
@@ -132,52 +88,49 @@ def _unfit(
     return reasons
 
 
-def _describe(
-    found: git.Checkout, names: list[str], folder: Path, cache: Cache, runner: Runner
-) -> None:
-    """Writes the patch, and what the record has to say about it."""
-    record = CheckoutRecord(found.commit)
-    present = {name for name in names if _is_there(found.top / name)}
-    has_attributes = (found.top / ".gitattributes").exists()
-    for name in present:
-        path = found.top / name
-        content = b"" if path.is_symlink() else path.read_bytes()
+def _screen(top: Path, names: list[str], record: CheckoutRecord) -> list[str]:
+    """The files to save. Puts in the record what a patch would not show: secrets and line ends."""
+    has_attributes = (top / ".gitattributes").exists()
+    for name in names:
+        path = top / name
+        if path.is_symlink() or not _is_there(path):
+            continue
+        content = path.read_bytes()
+        kind = line_ends.of_text(content)
         if _is_binary_with_secret(content):
             record.left_out[name] = _HAS_SECRET
-        elif (kind := line_ends.of_text(content)) == "crlf" or (kind and has_attributes):
+        elif kind == "crlf" or (kind and has_attributes):
             record.line_ends[name] = kind
-    kept = [name for name in names if name not in record.left_out]
-    patch = _diff(found, kept, present, cache, runner)
-    (folder / CHANGES).write_bytes(_without_secrets(patch, record))
-    (folder / _DESCRIPTION).write_text(json.dumps(msgspec.to_builtins(record)))
+    return [name for name in names if name not in record.left_out]
 
 
-def _diff(
-    found: git.Checkout, names: list[str], present: set[str], cache: Cache, runner: Runner
-) -> bytes:
+def _diff(found: git.Checkout, names: list[str], context: Context) -> bytes:
     """With an index and objects of its own, so that the user's repository is only read."""
-    with cache.scratch("changes") as scratch:
+    with context.cache.scratch("changes") as scratch:
         (scratch / "objects").mkdir()
-        env = dict.fromkeys(git.LOCATING_VARIABLES) | {
+        alone = {
             "GIT_INDEX_FILE": str(scratch / "index"),
             "GIT_OBJECT_DIRECTORY": str(scratch / "objects"),
         }
-        reading = env | {"GIT_ALTERNATE_OBJECT_DIRECTORIES": f'"{found.common_dir}/objects"'}
-        start = ["git", "-c", f"safe.directory={found.top}"]
-        start += [word for setting in _CONFIG for word in ("-c", setting)]
+        reading = alone | {"GIT_ALTERNATE_OBJECT_DIRECTORIES": f'"{found.common_dir}/objects"'}
+        config = [word for setting in _CONFIG for word in ("-c", setting)]
+
+        def run(*argv: str, env: dict[str, str], listed: Iterable[str] = ()) -> None:
+            stdin = scratch / "names"
+            stdin.write_bytes(b"".join(os.fsencode(name) + b"\0" for name in listed))
+            finished = git.query(context.runner, found.top, *config, *argv, env=env, stdin=stdin)
+            finished.check(SourceError, f"git {argv[0]}")
+
+        present = {name for name in names if _is_there(found.top / name)}
+        gone = set(names) - present
+        run("read-tree", "HEAD", env=reading)
         # `git add` would match each name against every other. These take them one by one.
-        update = ("update-index", "-z")
-        for argv, listed in (
-            (("read-tree", "HEAD"), []),
-            ((*update, "--force-remove", "--stdin"), [n for n in names if n not in present]),
-            ((*update, "--add", "--replace", "--stdin"), [n for n in names if n in present]),
-            ((*_DIFF, "--cached", f"--output={scratch / CHANGES}", "HEAD"), []),
-        ):
-            (scratch / "names").write_bytes(b"".join(os.fsencode(n) + b"\0" for n in listed))
-            # Adding would change the time of each object that it finds in the user's repository.
-            variables = env if "--add" in argv else reading
-            command = Command([*start, *argv], found.top, variables, stdin=scratch / "names")
-            runner.query(command, timeout=600).check(SourceError, f"git {argv[0]}")
+        run("update-index", "-z", "--force-remove", "--stdin", env=reading, listed=gone)
+        # Adding would change the time of each object that it finds in the user's repository.
+        run(
+            "update-index", "-z", "--add", "--replace", "--stdin", env=alone, listed=sorted(present)
+        )
+        run(*_DIFF, "--cached", f"--output={scratch / CHANGES}", "HEAD", env=reading)
         return (scratch / CHANGES).read_bytes()
 
 

@@ -44,10 +44,11 @@ def obtain(context: Context) -> Source | None:
             found = tree.read(folder, runner, cache, ())
             step.detail = str(folder)
             return Source(folder, tree.describe("xla", found))
-        local = folder and git.ask(runner, folder, "rev-parse", "--verify", f"{ref}^{{commit}}")
-        url = str(folder) if local else settings[declared.XLA_URL]
-        wanted = UrlRef(url, local.strip() if local else ref or "")
+        wanted = UrlRef(settings[declared.XLA_URL], ref or "")
+        if folder and (commit := git.commit_of(runner, folder, wanted.ref)):
+            wanted = UrlRef(str(folder), commit)
         fetched = repositories.check_out(wanted, cache, runner)
         step.cached, step.detail = fetched.cached, fetched.commit
-        record = SourceRecord("xla", "git", fetched.commit, fetched.commit, url=without_login(url))
-        return Source(fetched.folder, record)
+    url = without_login(wanted.url)
+    record = SourceRecord("xla", "git", fetched.commit, fetched.commit, url=url)
+    return Source(fetched.folder, record)

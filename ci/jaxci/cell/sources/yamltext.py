@@ -1,7 +1,8 @@
 """A YAML file of nested mappings, read as text and edited in place.
 
 Every value is a string, since `1.10` and `1234e56` are a tag and a commit here. An edit changes
-that value's characters alone, where loading and dumping would lay the whole file out anew.
+that value's characters alone, at the place that ruamel.yaml's parser gives. Its own round trip
+would indent the file anew, drop `null`, and lose the comments before `---`.
 """
 
 import copy
@@ -67,14 +68,7 @@ class Document:
         is_plain = _PLAIN.fullmatch(value) and not _NUMBER.fullmatch(value)
         written = value if is_plain else json.dumps(value)
         if place not in self._nodes:
-            parent = self._nodes[place[:-1]][1]
-            if parent.flow_style:
-                at = parent.value[-1][0].start_mark.index
-                return at, at, f"{place[-1]}: {written}, "
-            # After a line that is whole, so that no comment is parted from its key.
-            key, last = next((p for p in parent.value if p[1].id == "scalar"), parent.value[0])
-            at = f"{self._text}\n".index("\n", max(key.end_mark.index, last.end_mark.index))
-            return at, at, f"\n{' ' * key.start_mark.column}{place[-1]}: {written}"
+            return self._addition(self._nodes[place[:-1]][1], f"{place[-1]}: {written}")
         key, old = self._nodes[place]
         if old.value == "" and not old.style:
             after = self._text.find(":", key.end_mark.index) + 1
@@ -82,6 +76,16 @@ class Document:
         if old.style in ("'", '"') and _PLAIN.fullmatch(value):
             written = f"{old.style}{value}{old.style}"
         return old.start_mark.index, old.end_mark.index, written
+
+    def _addition(self, mapping: Any, entry: str) -> tuple[int, int, str]:
+        if mapping.flow_style:
+            at = mapping.value[-1][0].start_mark.index
+            return at, at, f"{entry}, "
+        # After a line that is whole, so that no comment is parted from its key.
+        one_liners = [(key, value) for key, value in mapping.value if value.id == "scalar"]
+        key, value = (one_liners or mapping.value)[0]
+        at = f"{self._text}\n".index("\n", max(key.end_mark.index, value.end_mark.index))
+        return at, at, f"\n{' ' * key.start_mark.column}{entry}"
 
     def _convert(self, node: Any, place: Place, depth: int = 0) -> Any:
         if node.id == "scalar":

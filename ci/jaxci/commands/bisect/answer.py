@@ -9,19 +9,20 @@ def show(found: Investigation) -> None:
     lines = []
     for culprit in found.culprits:
         lines.append(("culprit:", culprit.in_words()))
-        lines += [("compare:", culprit.link)] if culprit.link else []
+        if culprit.link:
+            lines.append(("compare:", culprit.link))
     lines += [("note:", note) for note in found.notes]
     lines += [("pin:", pin) for pin in found.pins]
-    lines += [("tried:", found.outcome)] if found.outcome else []
+    if found.outcome:
+        lines.append(("tried:", found.outcome))
     console.say()
     for label, text in [*lines, ("trials:", str(found.trials.folder))]:
         console.say(f"{console.paint(f'{label:<8}', 'bold')} {text}")
+    summary = [f"## The cause of {github.text(found.history.bad.session)}", ""]
+    for label, text in lines:
+        summary.append(f"- **{label}** {text if label == 'compare:' else github.text(text)}")
     if lines:
-        listed = "".join(
-            f"\n- **{label}** {text if label == 'compare:' else github.text(text)}"
-            for label, text in lines
-        )
-        github.add_summary(f"## The cause of {github.text(found.history.bad.session)}\n{listed}")
+        github.add_summary("\n".join(summary))
 
 
 def show_error(error: JaxciError) -> None:

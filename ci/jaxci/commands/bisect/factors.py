@@ -17,10 +17,10 @@ PYTHON = "Python"
 
 _OF_JAX = re.compile(r"jax|jaxlib|jax-[\w-]+-(plugin|pjrt)|libtpu(-nightly)?")
 # What these decide is compared in their place: the packages, the commits and the image.
-_CHOOSING_VERSIONS = (declared.JAX_VERSION, declared.RESOLUTION, declared.AS_OF)
 _NO_FACTOR = re.compile(
     r"JAXCI_(\w+_FROM|XLA_\w+|CLONE_MAIN_XLA|BUILD_DATE|DOCKER_IMAGE|RUN_DOCKER_CONTAINER|SHARD"
-    r"|CHANGED|SUITE|TEST_RETRIES|HERMETIC_PYTHON_VERSION)|\w+_SRC_REF|SOURCE_OVERRIDES"
+    r"|CHANGED|SUITE|TEST_RETRIES|HERMETIC_PYTHON_VERSION|JAX_VERSION|RESOLUTION|AS_OF)"
+    r"|\w+_SRC_REF|SOURCE_OVERRIDES"
 )
 
 
@@ -30,34 +30,60 @@ class Factor(NamedTuple):
     part: Literal["", "checkout", "build"] = ""
     """`checkout` is the project's own commit, and `build` a package of its build."""
 
+    def shown(self, value: str) -> str:
+        if self.kind != "commit":
+            return value or ("none" if self.kind == "image" else "unset")
+        return commit_in(value)[:10] + (" with uncommitted changes" if "+" in value else "")
+
+    def moves_with_jax(self, record: Record) -> bool:
+        return self.kind == "package" and not self.part and self.name in jax_set(record)
+
+
+_IMAGE = Factor("image", "container")
+
+
+def own_commit(record: Record) -> Factor:
+    return Factor("commit", record.project.get("name", ""), "checkout")
+
+
+def commit_in(value: str) -> str:
+    """A commit's value can also have `+` and the digest of its uncommitted changes."""
+    return value.partition("+")[0]
+
 
 def values_of(record: Record) -> dict[Factor, str]:
-    """In the order of how likely each is to be a cause. A commit can have `+` and its changes."""
+    """In the order of how likely each is to be a cause."""
     found = {}
     if checkout := record.checkout:
-        revision = "+".join(filter(None, (checkout.commit, checkout.changes)))
-        found[Factor("commit", record.project.get("name", ""), "checkout")] = revision
+        found[own_commit(record)] = "+".join(filter(None, (checkout.commit, checkout.changes)))
     for source in record.sources:
         if source.commit and source.url and (source.kind == PINNED or source.name == "xla"):
             found[Factor("commit", source.name)] = source.commit
-    built = {wheel.name for wheel in record.wheels if wheel.origin in ("source", "prebuilt")}
-    fetched = {n: v for n, v in record.packages.items() if n not in {*built, *record.direct_urls}}
-    if of_jax := jax_set(record):
-        found[Factor("package", of_jax[0])] = fetched[of_jax[0]]
-    found |= {Factor("package", name): fetched[name] for name in fetched if name not in of_jax}
-    found |= {Factor("package", name, "build"): v for name, v in record.build_packages.items()}
-    found |= {
-        Factor("package", name): url for name, url in record.direct_urls.items() if "+" in url
-    }
+    found |= _packages(record)
     image = record.container or {}
-    found[Factor("image", "container")] = image.get("digest") or image.get("id", "")
+    found[_IMAGE] = image.get("digest") or image.get("id", "")
     found[Factor("setting", PYTHON)] = "" if record.job == "perf" else plan.cell_of(record).python
-    stated = {name: each for name, each in record.settings.items() if each.get("origin") != DEFAULT}
-    variables = {name: each.get("value", "") for name, each in stated.items()}
-    for name, value in {**record.caller_env, **variables}.items():
-        is_chosen = name in {setting.name for setting in _CHOOSING_VERSIONS}
-        if environment.is_replayed(name) and not is_chosen and not _NO_FACTOR.fullmatch(name):
+    variables = dict(record.caller_env)
+    for name, setting in record.settings.items():
+        if setting.get("origin") != DEFAULT:
+            variables[name] = setting.get("value", "")
+    for name, value in variables.items():
+        if environment.is_replayed(name) and not _NO_FACTOR.fullmatch(name):
             found[Factor("setting", name)] = environment.moved(value, record, ".")
+    return found
+
+
+def _packages(record: Record) -> dict[Factor, str]:
+    of_jax = jax_set(record)
+    built = [wheel.name for wheel in record.wheels if wheel.origin in plan.BUILT]
+    apart = {*of_jax, *built, *record.direct_urls}
+    names = of_jax[:1] + [name for name in record.packages if name not in apart]
+    found = {Factor("package", name): record.packages[name] for name in names}
+    for name, version in record.build_packages.items():
+        found[Factor("package", name, "build")] = version
+    for name, url in record.direct_urls.items():
+        if "+" in url:
+            found[Factor("package", name)] = url
     return found
 
 
@@ -70,18 +96,26 @@ def jax_set(record: Record) -> list[str]:
 def between(good: Record, bad: Record) -> list[Factor]:
     """A package that only one of them has is no factor: something else has brought it in."""
     old, new = values_of(good), values_of(bad)
-    shared = [
-        factor
-        for factor in {**new, **old}
-        if factor.kind == "setting" or (factor in old and factor in new)
-    ]
-    differing = [factor for factor in shared if old.get(factor, "") != new.get(factor, "")]
-    if (names := jax_set(bad)) and (factor := Factor("package", names[0])) in old:
-        is_other = any(
-            good.packages.get(name, "") not in ("", bad.packages[name]) for name in names
-        )
-        differing += [factor] if is_other and factor not in differing else []
+    differing = []
+    for factor in new | old:
+        is_shared = factor.kind == "setting" or (factor in old and factor in new)
+        if is_shared and old.get(factor, "") != new.get(factor, ""):
+            differing.append(factor)
+    if changed_of_jax(good, bad):
+        first = Factor("package", jax_set(bad)[0])
+        if first in old and first not in differing:
+            differing.append(first)
     return differing
+
+
+def changed_of_jax(good: Record, bad: Record) -> list[str]:
+    shared = [name for name in jax_set(bad) if name in good.packages]
+    return [name for name in shared if good.packages[name] != bad.packages[name]]
+
+
+def like(base: Record, other: Record) -> Record:
+    """`base`, with what `other` has for every factor."""
+    return mixed(base, other, between(other, base))
 
 
 def mixed(base: Record, other: Record, factors: Collection[Factor]) -> Record:
@@ -90,7 +124,7 @@ def mixed(base: Record, other: Record, factors: Collection[Factor]) -> Record:
     made.packages = {**other.packages, **base.packages}
     made.build_packages = {**other.build_packages, **base.build_packages}
     for factor in factors:
-        if factor.kind == "package" and not factor.part and factor.name in jax_set(other):
+        if factor.moves_with_jax(other):
             names = jax_set(other)
             made.packages |= {name: other.packages[name] for name in names}
             made.wheels = [w for w in made.wheels if w.name not in names]
@@ -104,7 +138,7 @@ def mixed(base: Record, other: Record, factors: Collection[Factor]) -> Record:
 
 def with_value(base: Record, factor: Factor, value: str) -> Record:
     made = copy.deepcopy(base)
-    if factor.kind == "package" and not factor.part and factor.name in jax_set(base):
+    if factor.moves_with_jax(base):
         # They only prefer that version. The solver finds the ones that go with it.
         made.packages |= dict.fromkeys(jax_set(base), value)
     else:
@@ -117,8 +151,9 @@ def unpinned(base: Record) -> Record:
     made = copy.deepcopy(base)
     made.packages, made.build_packages, made.direct_urls = {}, {}, {}
     made.settings.pop(declared.JAX_VERSION.name, None)
-    for wheel in (wheel for wheel in made.wheels if wheel.origin == "nightly"):
-        wheel.origin = "release"
+    for wheel in made.wheels:
+        if wheel.origin == "nightly":
+            wheel.origin = "release"
     return made
 
 
@@ -126,15 +161,18 @@ def _set(record: Record, factor: Factor, value: str) -> None:
     if factor.kind == "commit":
         if factor.part and record.checkout:
             record.checkout.commit, _, record.checkout.changes = value.partition("+")
-        for source in (s for s in record.sources if s.name == factor.name and not factor.part):
-            source.commit = value
+        for source in record.sources:
+            if source.name == factor.name and not factor.part:
+                source.commit = value
         # The run's own wheels are not those of another commit.
-        for wheel in (wheel for wheel in record.wheels if wheel.origin in ("source", "prebuilt")):
-            wheel.origin, wheel.sha256 = "source", ""
-    elif factor.kind == "package" and factor.name in record.direct_urls and not factor.part:
-        record.direct_urls[factor.name] = value
+        for wheel in record.wheels:
+            if wheel.origin in plan.BUILT:
+                wheel.origin, wheel.sha256 = "source", ""
+    elif factor.part == "build":
+        record.build_packages[factor.name] = value
     elif factor.kind == "package":
-        (record.build_packages if factor.part else record.packages)[factor.name] = value
+        table = record.direct_urls if factor.name in record.direct_urls else record.packages
+        table[factor.name] = value
     elif factor.name == PYTHON:
         record.session = str(replace(plan.cell_of(record), python=value))
     else:
@@ -142,10 +180,3 @@ def _set(record: Record, factor: Factor, value: str) -> None:
         record.settings.pop(factor.name, None)
         if value:
             record.settings[factor.name] = {"value": value, "origin": "bisect"}
-
-
-def shown(factor: Factor, value: str) -> str:
-    if factor.kind != "commit":
-        return value or ("none" if factor.kind == "image" else "unset")
-    commit, _, changes = value.partition("+")
-    return commit[:10] + (" with uncommitted changes" if changes else "")

@@ -38,6 +38,11 @@ class Failure:
     def files(self) -> list[str]:
         return list(dict.fromkeys(case.id.partition("::")[0] for case in self.tests))
 
+    @property
+    def is_of_pytest(self) -> bool:
+        """Whether a trial can run just these tests."""
+        return bool(self.tests) and self.record.job in ("test", "check")
+
     def in_words(self) -> str:
         if not self.tests:
             return _said(self.record)
@@ -53,10 +58,9 @@ class Failure:
         now = {case.id: case for case in trial.failures}
         if any(case.id in now and _are_alike(case, now[case.id]) for case in self.tests):
             return "bad", ""
-        if other := next(
-            (now[n] for n in (*(c.id for c in self.tests), *self.files) if n in now), None
-        ):
-            return "skipped", cases.headline(other.message)
+        for name in (*(case.id for case in self.tests), *self.files):
+            if name in now:
+                return "skipped", cases.headline(now[name].message)
         if self.is_absent_from(trial):
             return "good", "the test is not there"
         has_run_all = trial.failures and not any(phase.not_run for phase in trial.phases)
@@ -75,27 +79,29 @@ def _kind(case: Case) -> tuple[str, str]:
 def _exception(text: str) -> tuple[str, str]:
     """Its class and its message."""
     found = _EXCEPTION.search(text.strip().partition("\n")[0])
-    return (
-        (found[1], found[2]) if found and not text.startswith("assert") else ("AssertionError", "")
-    )
+    if not found or text.startswith("assert"):
+        return "AssertionError", ""
+    return found[1], found[2]
 
 
 def _are_alike(one: Case, other: Case) -> bool:
-    return one.outcome == other.outcome and (
-        one.outcome != "failed" or _is_same_exception(one.message, other.message)
-    )
+    if one.outcome == other.outcome == "failed":
+        return _is_same_exception(one.message, other.message)
+    return one.outcome == other.outcome
 
 
 def _is_same_exception(one: str, other: str) -> bool:
     """Releases reword their messages, and values vary, so one telling word in common is enough."""
-    (kind, said), (other_kind, other_said) = _exception(one), _exception(other)
+    kind, said = _exception(one)
+    other_kind, other_said = _exception(other)
     if kind != other_kind:
         return False
-    words, others = (
-        {*re.findall(r"[A-Za-z_]\w{3,}", gist(text).lower())} - _COMMON_WORDS
-        for text in (said, other_said)
-    )
+    words, others = _telling_words(said), _telling_words(other_said)
     return kind == "AssertionError" or bool(words & others) or words == others
+
+
+def _telling_words(message: str) -> set[str]:
+    return set(re.findall(r"[A-Za-z_]\w{3,}", gist(message).lower())) - _COMMON_WORDS
 
 
 def _has_same_error(run: Record, trial: Record) -> bool:
@@ -116,8 +122,6 @@ def _last_exception(record: Record) -> str:
 
 
 def _said(record: Record) -> str:
-    message, exception = (
-        (record.error or {}).get("message", record.outcome),
-        _last_exception(record),
-    )
+    message = (record.error or {}).get("message", record.outcome)
+    exception = _last_exception(record)
     return f"{message}: {exception}" if exception not in message else message

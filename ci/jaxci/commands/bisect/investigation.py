@@ -4,14 +4,14 @@ from dataclasses import dataclass, field
 
 from jaxci.results.record import Record
 from jaxci.system import JaxciError, console
-from . import culprits as describing, ends, factors, search
+from . import culprits, factors, search
 from .culprits import Culprit
-from .ends import GoodEnd
+from .ends import EndFinder, GoodEnd
 from .factors import Factor
 from .failure import Failure
 from .history import History
 from .search import Verdict
-from .trials import Trials
+from .trials import Trial, Trials
 
 # Each side of a culprit runs this often, so that a flaky test is unlikely to get one blamed.
 _CONFIRMING_RUNS = 3
@@ -38,20 +38,21 @@ class Investigation:
         trials = self.trials
         for _ in range(_MOST_ROUNDS):
             console.say(f"failure: {trials.failure.in_words()}")
-            good = ends.find_good(bad, ends.confirm_bad(bad, trials), given, trials, self.history)
+            good = EndFinder(bad, trials, self.history).find(given)
             found = self._narrowed(good, bad, self._needed(good, bad))
             self.culprits += found
-            if found[1:]:
+            if len(found) > 1:
                 names = " and ".join(culprit.factor.name for culprit in found)
                 self.notes.append(f"{names} fail only together")
-            if not (after := self._try_pin(good, bad, found)):
+            if not (after := self._try_pins(good, bad, found)):
                 return
-            bad, trials.failure = after, Failure.of(after)
+            bad = after
+            trials.failure = Failure.of(after)
             given = GoodEnd(good, is_guess=True)
 
     def _needed(self, good: Record, bad: Record) -> list[Factor]:
         """The differences that make the good run bad."""
-        candidates = every = factors.between(good, bad)
+        every = factors.between(good, bad)
         if not every:
             raise JaxciError(
                 "nothing that a record holds differs between a run that passes and one that fails",
@@ -61,117 +62,108 @@ class Investigation:
 
         def moved(chosen: list[Factor], left: int) -> tuple[Verdict, list[Factor]]:
             """A package can bring the newer versions of others with it."""
-            names = [f"{f.name} {factors.shown(f, new.get(f, ''))}" for f in chosen[:_NAMED]]
-            more = f" and {len(chosen) - _NAMED} more" if chosen[_NAMED:] else ""
-            wanted = bad if len(chosen) == len(every) else factors.mixed(good, bad, chosen)
-            trial = self.trials.run(
-                wanted, f"the good run with {', '.join(names)}{more}", left=left + 3
-            )
+            label = ", ".join(f"{f.name} {f.shown(new.get(f, ''))}" for f in chosen[:_NAMED])
+            if len(chosen) > _NAMED:
+                label += f" and {len(chosen) - _NAMED} more"
+            wanted = _with_bad(good, bad, chosen)
+            trial = self.trials.run(wanted, f"the good run with {label}", left=left + 3)
             others = (f for f in every if f.kind == "package" and f not in chosen)
             return trial.verdict, [f for f in others if trial.values.get(f, old[f]) != old[f]]
 
+        candidates = every
         while True:
             needed = search.needed(candidates, lambda chosen, left: moved(chosen, left)[0])
-            brought = moved(needed, 1)[1]
-            verdict, in_turn = moved(brought, 1) if brought else ("good", [])
-            if verdict != "bad" or not {*needed}.isdisjoint(in_turn) or brought == candidates:
+            _, brought = moved(needed, 1)
+            if not brought:
+                return needed
+            # Those are to blame in its place if they fail alone, and do not bring it in turn.
+            verdict, in_turn = moved(brought, 1)
+            if verdict != "bad" or set(needed) & set(in_turn) or brought == candidates:
                 return needed
             candidates = brought
 
     def _narrowed(self, good: Record, bad: Record, needed: list[Factor]) -> list[Culprit]:
         """Each in turn, while the others are at their first bad value, or else at the bad run's."""
         old, new = factors.values_of(good), factors.values_of(bad)
-        failing = (
-            bad
-            if len(needed) == len(factors.between(good, bad))
-            else factors.mixed(good, bad, needed)
-        )
+        failing = _with_bad(good, bad, needed)
         found = []
         for factor in needed:
-            ends_of = {
-                old.get(factor, ""): factors.mixed(failing, good, [factor]),
-                new.get(factor, ""): failing,
-            }
-            values, at_bad = self._walk(factor, ends_of, old.get(factor, ""), new.get(factor, ""))
-            found.append(describing.culprit(factor, values, self.history, good, bad))
-            failing = at_bad
+            passing = factors.mixed(failing, good, [factor])
+            ends = old.get(factor, ""), new.get(factor, "")
+            values, failing = self._walk(factor, *ends, passing, failing)
+            found.append(culprits.describe(factor, values, self.history, good, bad))
         return found
 
     def _walk(
-        self, factor: Factor, known: dict[str, Record], good: str, bad: str
+        self, factor: Factor, good: str, bad: str, passing: Record, failing: Record
     ) -> tuple[list[str], Record]:
         """Its last good value, any that were skipped, and its first bad one, with that record."""
-        base = known[bad]
+        known = {good: passing, bad: failing}
 
         def record(value: str) -> Record:
-            return known.get(value) or factors.with_value(base, factor, value)
+            return known.get(value) or factors.with_value(failing, factor, value)
 
-        def judge(value: str, left: int = 0, runs: int = 1) -> Verdict:
-            label = f"{factor.name} {factors.shown(factor, value)}"
+        def attempt(value: str, left: int = 0, runs: int = 1) -> Trial:
+            label = f"{factor.name} {factor.shown(value)}"
             exactly = {factor: value}
-            return self.trials.run(
-                record(value), label, left=left, runs=runs, exactly=exactly
-            ).verdict
+            return self.trials.run(record(value), label, left=left, runs=runs, exactly=exactly)
 
         while True:
             values = self.history.between(factor, good, bad)
-            low, high = search.first_bad(values, lambda value, left: judge(value, left + 1))
+            low, high = search.first_bad(values, lambda each, left: attempt(each, left + 1).verdict)
             values = values[low : high + 1]
             is_one_commit = factor.kind == "commit" and len(values) == 2 and "+" not in values[1]
-            parents = (
-                self.history.described(factor, values[1], "%P").split() if is_one_commit else []
-            )
-            # Of a merge, the fault is in the branch if that is bad by itself.
-            fork = self.history.fork_of(factor, *parents[:2]) if parents[1:] else ""
-            if not fork or judge(parents[1]) != "bad" or judge(fork) != "good":
+            if not (branch := is_one_commit and self.history.merged_branch(factor, values[1])):
                 break
-            good, bad = fork, parents[1]
-        sides = [judge(value, runs=_CONFIRMING_RUNS) for value in (values[0], values[-1])]
-        if sides[0] == "bad" or sides[1] != "bad":
+            # Of a merge, the fault is in the branch if that is bad by itself.
+            good, bad = branch
+            if attempt(bad).verdict != "bad" or attempt(good).verdict != "good":
+                break
+        last_good = attempt(values[0], runs=_CONFIRMING_RUNS)
+        first_bad = attempt(values[-1], runs=_CONFIRMING_RUNS)
+        if last_good.verdict == "bad" or first_bad.verdict != "bad":
             raise JaxciError(
                 f"{factor.name} seemed to matter, and did not when it was tried again",
                 hint="Nothing is blamed. `--repeat 3` runs each trial several times.",
             )
-        last_good = self.trials.run(record(values[0]), "")
         if self.trials.failure.is_absent_from(last_good.runs[0]):
             self.notes.append("the failing test does not exist before that, under its name")
         return values, record(values[-1])
 
-    def _try_pin(self, good: Record, bad: Record, found: list[Culprit]) -> Record | None:
+    def _try_pins(self, good: Record, bad: Record, found: list[Culprit]) -> Record | None:
         """Undoes one culprit in the bad run. Returns that run if it then fails in another way."""
-        is_whole = bad.seconds <= _WHOLE_RUN_SECONDS
+        trials = self.trials
+        scope = "all" if bad.seconds <= _WHOLE_RUN_SECONDS else trials.scope
         for culprit in sorted(found, key=lambda culprit: culprit.factor.kind != "package"):
-            factor = culprit.factor
-            if factors.values_of(good).get(factor, "") == culprit.good:
+            factor, value = culprit.factor, culprit.good
+            if factors.values_of(good).get(factor, "") == value:
                 wanted = factors.mixed(bad, good, [factor])
             else:
-                wanted = factors.with_value(bad, factor, culprit.good)
-            scope = "all" if is_whole else self.trials.scope
-            trial = self.trials.run(
-                wanted,
-                f"the bad run with {culprit.pin}",
-                scope=scope,
-                exactly={factor: culprit.good},
-            )
-            after = trial.runs[0]
-            has_pin = trial.values.get(factor) == culprit.good or factor.kind != "package"
-            if trial.verdict == "bad" or not has_pin:
-                self.outcome = (
-                    f"{culprit.pin} does not help: {trial.remark or 'it fails as before'}"
-                )
-                continue
-            self.pins.append(culprit.pin)
-            self.is_green = after.outcome == "passed" or (
-                bool(self.trials.metric) and trial.verdict == "good"
-            )
-            if self.is_green:
-                what = "the whole run passes" if scope == "all" else "the failing tests pass"
-                self.outcome = f"with that, {what}"
-                return None
-            self.outcome = f"with that, it fails in another way: {Failure.of(after).in_words()}"
-            if factor.kind != "package" or self.trials.metric:
-                return None
-            again = factors.mixed(wanted, after, factors.between(after, wanted))
-            again.failures, again.error, again.command = after.failures, after.error, after.command
-            return again
-        return None
+                wanted = factors.with_value(bad, factor, value)
+            label = f"the bad run with {culprit.pin}"
+            trial = trials.run(wanted, label, scope=scope, exactly={factor: value})
+            has_pin = factor.kind != "package" or trial.values.get(factor) == value
+            if has_pin and trial.verdict != "bad":
+                break
+            self.outcome = f"{culprit.pin} does not help: {trial.remark or 'it fails as before'}"
+        else:
+            return None
+        self.pins.append(culprit.pin)
+        after = trial.runs[0]
+        self.is_green = after.outcome == "passed" or bool(trials.metric and trial.verdict == "good")
+        if self.is_green:
+            what = "the whole run passes" if scope == "all" else "the failing tests pass"
+            self.outcome = f"with that, {what}"
+            return None
+        self.outcome = f"with that, it fails in another way: {Failure.of(after).in_words()}"
+        if factor.kind != "package" or trials.metric:
+            return None
+        again = factors.like(wanted, after)
+        again.failures, again.error, again.command = after.failures, after.error, after.command
+        return again
+
+
+def _with_bad(good: Record, bad: Record, chosen: list[Factor]) -> Record:
+    """With every difference, it is the bad run itself, which has been tried."""
+    is_all = len(chosen) == len(factors.between(good, bad))
+    return bad if is_all else factors.mixed(good, bad, chosen)

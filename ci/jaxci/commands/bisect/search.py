@@ -26,9 +26,12 @@ def first_bad(values: Sequence[T], judge: Callable[[T, int], Verdict]) -> tuple[
         place = (low + high) // 2
         verdict = judge(values[place], (bad - good - 1).bit_length())
         in_a_row = in_a_row + 1 if verdict == "skipped" else 0
-        if verdict == "skipped":
+        if verdict == "good":
+            good = place
+        elif verdict == "bad":
+            bad = place
+        else:
             skipped.append(place)
-        good, bad = place if verdict == "good" else good, place if verdict == "bad" else bad
     return good, bad
 
 
@@ -44,7 +47,7 @@ def needed(changes: Sequence[T], judge: Callable[[list[T], int], Verdict]) -> li
         good, bad = first_bad(starts, judge)
         # Several, where they could not be tried apart.
         found, rest = [*rest[good:bad], *found], rest[:good]
-    for change in list(found) if len(found) > 1 else ():
+    for change in list(found):
         others = [each for each in found if each != change]
         if others and judge(others, 1) == "bad":
             found = others

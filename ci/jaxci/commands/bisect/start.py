@@ -3,21 +3,22 @@
 import shutil
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from jaxci.cell import last_green
 from jaxci.cell.context import Context
-from jaxci.commands.reproduce import differences, environment, plan
-from jaxci.commands.reproduce.checkout import CheckoutRestorer
+from jaxci.cell.sources import git
+from jaxci.commands.reproduce import checkout, differences, environment, plan
 from jaxci.config import declared
 from jaxci.results import record as records
 from jaxci.results.record import Record
 from jaxci.results.recorder import CHANGES, DURATIONS, RECORD, WHEELS
 from jaxci.system import RecordError, SettingsError, console, files
-from . import history as histories
 from .ends import GoodEnd
 from .failure import Failure
+from .figures import Metric
 from .history import History
 from .investigation import Investigation
 from .replays import Replayer, Train
@@ -26,16 +27,22 @@ from .trials import Trials
 _JOBS = ("test", "check", "build", "bazel", "run", "perf")
 
 
-def red_record(path: Path) -> tuple[Record, Path]:
-    """With its folder. Of a folder of many, the first red one, and one of the CPU if there is."""
-    found = _records_in(path)
-    red = [
-        each for each in found if each[0].outcome in ("failed", "error") and each[0].job in _JOBS
-    ]
+class Run(NamedTuple):
+    record: Record
+    folder: Path
+
+
+def red_run(path: Path) -> Run:
+    """Of a folder of many, the first red one, and one of the CPU if there is."""
+    found = _runs_in(path)
+    red = [run for run in found if run.record.outcome in ("failed", "error")]
+    red = [run for run in red if run.record.job in _JOBS]
     if not red:
-        said = f"its outcome is {found[0][0].outcome}" if len(found) == 1 else "no cell has failed"
+        said = "no cell has failed"
+        if len(found) == 1:
+            said = f"its outcome is {found[0].record.outcome}"
         raise RecordError(f"{console.short_path(path)} has no failure to trace: {said}")
-    record, folder = min(red, key=lambda each: each[0].backend != "cpu")
+    record, folder = min(red, key=lambda run: run.record.backend != "cpu")
     if not record.sources and record.job != "perf":
         raise RecordError(
             f"{record.session} stopped before it had read its sources, so there is nothing to vary",
@@ -43,22 +50,26 @@ def red_record(path: Path) -> tuple[Record, Path]:
         )
     if record.job != "perf":
         plan.cell_of(record)
-    return record, folder
+    return Run(record, folder)
 
 
-def _records_in(path: Path) -> list[tuple[Record, Path]]:
-    is_one = not path.is_dir() or (path / RECORD).exists()
-    paths = [path / RECORD if path.is_dir() else path] if is_one else sorted(path.rglob(RECORD))
-    return [(records.read(each), each.resolve().parent) for each in paths]
+def _holds_many(path: Path) -> bool:
+    return path.is_dir() and not (path / RECORD).exists()
+
+
+def _runs_in(path: Path) -> list[Run]:
+    paths = [path / RECORD if path.is_dir() else path]
+    if _holds_many(path):
+        paths = sorted(path.rglob(RECORD))
+    return [Run(records.read(each), each.resolve().parent) for each in paths]
 
 
 def investigation(
-    bad: Record, beside: Path, here: Path, context: Context, train: Train, repeat: int
+    red: Run, here: Path, context: Context, train: Train, repeat: int
 ) -> Investigation:
-    settings, cache = context.settings, context.cache
-    restorer = CheckoutRestorer(here, settings.outputs, cache, context.runner)
-    history = History(bad, restorer.restore(bad, beside), context)
-    notes = [f"in the bad run, {difference}" for difference in restorer.differences]
+    bad, cache = red.record, context.cache
+    copy = checkout.restore(bad, red.folder, here, context)
+    notes = [f"in the bad run, {difference}" for difference in copy.differences]
     for note in notes:
         context.journal.note(note)
     folder = cache.folder("bisections", files.digest(msgspec.to_builtins(bad)))
@@ -71,16 +82,24 @@ def investigation(
     if not (kept / RECORD).exists():
         files.remove_tree(kept)
         kept.mkdir(parents=True)
-        for path in (beside / name for name in (CHANGES, DURATIONS, WHEELS)):
-            if path.exists():
-                (shutil.copytree if path.is_dir() else shutil.copyfile)(path, kept / path.name)
+        for name in (CHANGES, DURATIONS, WHEELS):
+            _copy_once(red.folder / name, kept)
         records.write(bad, kept / RECORD)
+    failure = Failure.of(bad)
+    history = History(bad, copy, failure.files, context)
     if bad.checkout and bad.checkout.changes:
         history.patches[bad.checkout.changes] = kept / CHANGES
-    failure = Failure.of(bad)
-    history.keep_if_new(failure.files)
-    replayer = Replayer(history, kept, settings, train, _baseline(bad, history.home, kept))
-    return Investigation(Trials(replayer, failure, folder, repeat), history, notes=notes)
+    replayer = Replayer(history, kept, context.settings, train, _baseline(bad, copy.home, kept))
+    trials = Trials(replayer.run, failure, Metric.failed_in(bad), folder, repeat)
+    return Investigation(trials, history, notes=notes)
+
+
+def _copy_once(path: Path, folder: Path) -> Path:
+    target = folder / path.name
+    if path.exists() and not target.exists():
+        copy = shutil.copytree if path.is_dir() else shutil.copyfile
+        copy(path, target)
+    return target
 
 
 def _baseline(bad: Record, home: Path, kept: Path) -> Path | None:
@@ -89,35 +108,21 @@ def _baseline(bad: Record, home: Path, kept: Path) -> Path | None:
     path = Path(environment.moved(recorded, bad, home))
     if bad.job != "perf" or not path.is_relative_to(home) or not path.exists():
         return None
-    copy = kept / path.name
-    if not copy.exists():
-        (shutil.copytree if path.is_dir() else shutil.copyfile)(path, copy)
-    return copy
+    return _copy_once(path, kept)
 
 
-def good_end(named: str | None, bad: Record, here: Path, history: History) -> GoodEnd:
+def good_end(named: str | None, here: Path, history: History) -> GoodEnd:
     """What `--good` names: a record or a folder of them, a commit, or a date."""
-    context = history.context
+    bad, context = history.bad, history.context
     if named is None:
-        found = last_green.find(here, bad.session, context.settings)
         with suppress(RecordError):
-            return _of_record(*found, history, is_guess=True) if found else GoodEnd()
+            if found := last_green.find(here, bad.session, context.settings):
+                return GoodEnd(_admitted(Run(*found), history), is_guess=True)
         return GoodEnd()
     if named and Path(named).exists():
-        green = [each for each in _records_in(Path(named)) if each[0].outcome == "passed"]
-        if Path(named).is_dir() and not (Path(named) / RECORD).exists():
-            if not (green := [each for each in green if each[0].session == bad.session]):
-                console.warn(f"{named} has no green {bad.session}, so a good end is looked for")
-                return GoodEnd()
-            leg = bad.settings.get(declared.LEG.name)
-            green.sort(key=lambda each: each[0].settings.get(declared.LEG.name) != leg)
-        green = green or _records_in(Path(named))
-        if (green[0][0].job, green[0][0].backend) != (bad.job, bad.backend):
-            raise RecordError(
-                f"{named} is of {green[0][0].session}, and the bad run of {bad.session}"
-            )
-        return _of_record(*green[0], history, is_guess=False)
-    if bad.checkout and (commit := histories.commit_named(named, here, context)):
+        run = _green_run(named, bad)
+        return GoodEnd(run and _admitted(run, history))
+    if bad.checkout and (commit := git.commit_of(context.runner, here, named)):
         history.require(commit)
         return GoodEnd(commit=commit)
     with suppress(ValueError):
@@ -129,14 +134,31 @@ def good_end(named: str | None, bad: Record, here: Path, history: History) -> Go
     )
 
 
-def _of_record(good: Record, beside: Path, history: History, *, is_guess: bool) -> GoodEnd:
-    if good.checkout and history.bad.checkout:
-        history.require(good.checkout.commit)
-        for difference in differences.unsaved(good.checkout):
+def _green_run(named: str, bad: Record) -> Run | None:
+    """Of a folder of many, a green one of the same session, and of the same leg if there is."""
+    runs = _runs_in(Path(named))
+    if _holds_many(Path(named)):
+        runs = [run for run in runs if run.record.session == bad.session]
+        if not (runs := [run for run in runs if run.record.outcome == "passed"]):
+            console.warn(f"{named} has no green {bad.session}, so a good end is looked for")
+            return None
+    leg = bad.settings.get(declared.LEG.name)
+    run = min(runs, key=lambda run: run.record.settings.get(declared.LEG.name) != leg)
+    if (run.record.job, run.record.backend) != (bad.job, bad.backend):
+        raise RecordError(f"{named} is of {run.record.session}, and the bad run of {bad.session}")
+    return run
+
+
+def _admitted(run: Run, history: History) -> Record:
+    """The good run's record, once `history` has all that it takes to check that run out."""
+    good, patch = run.record.checkout, run.folder / CHANGES
+    if good and history.bad.checkout:
+        history.require(good.commit)
+        for difference in differences.unsaved(good):
             history.context.journal.note(f"in the good run, {difference}")
-        if changes := good.checkout.changes:
-            if not (beside / CHANGES).is_file() or files.sha256(beside / CHANGES) != changes:
-                raise RecordError(f"the good run had uncommitted changes, which {beside} lacks")
-            history.patches[changes] = history.context.cache.folder("bisections", changes) / CHANGES
-            shutil.copyfile(beside / CHANGES, history.patches[changes])
-    return GoodEnd(good, is_guess=is_guess)
+        if good.changes:
+            if not checkout.has_changes(good, patch):
+                raise RecordError(f"the good run had uncommitted changes, which {run.folder} lacks")
+            kept = history.context.cache.folder("bisections", good.changes) / CHANGES
+            history.patches[good.changes] = shutil.copyfile(patch, kept)
+    return run.record

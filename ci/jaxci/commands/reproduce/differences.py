@@ -17,34 +17,34 @@ _MOST_NAMED = 20
 def between(run: Record, replay: Record, *, narrowed: bool) -> Iterator[str]:
     """Each difference, in words. A `narrowed` replay was not meant to run all the tests."""
     then, now = _facts(run), _facts(replay)
-    for what in ("tests", "shard", "workers") if narrowed else ():
-        del then[what]
-    for what in (what for what in then if then[what] and now[what] and then[what] != now[what]):
-        yield f"{what}: {then[what]} then, {now[what]} now"
-    yield from _changed("", *map(_variables, (run, replay)))
+    expected = ("tests", "shard", "workers") if narrowed else ()
+    for what, old, new in _in_both(then, now):
+        if old and new and old != new and what not in expected:
+            yield f"{what}: {old} then, {new} now"
+    yield from _changed("", _variables(run), _variables(replay))
     old_sources = {source.name: source for source in run.sources}
     for source in replay.sources:
-        old = old_sources.get(source.name, source)
-        if old.commit and source.commit and old.commit != source.commit:
-            yield f"{source.name}: commit {old.commit[:12]} then, {source.commit[:12]} now"
-        elif old.digest != source.digest:
+        earlier = old_sources.get(source.name, source)
+        if earlier.commit and source.commit and earlier.commit != source.commit:
+            yield f"{source.name}: commit {earlier.commit[:12]} then, {source.commit[:12]} now"
+        elif earlier.digest != source.digest:
             yield f"the files of {source.name} are not the same"
+
+    def is_same_version(name: str) -> bool:
+        return run.packages.get(name) == replay.packages.get(name)
+
     if run.packages and replay.packages:
         yield from _changed("", run.packages, replay.packages)
         yield from _changed("the source of ", run.direct_urls, replay.direct_urls)
-        for name in sorted(run.installed.keys() & replay.installed.keys()):
-            is_same_version = run.packages.get(name) == replay.packages.get(name)
-            if is_same_version and run.installed[name] != replay.installed[name]:
+        for name, old, new in sorted(_in_both(run.installed, replay.installed)):
+            if old != new and is_same_version(name):
                 yield f"the installed files of {name} are not the same"
-    both = run.build_packages.keys() & replay.build_packages.keys()
-    tools = ({name: r.build_packages[name] for name in both} for r in (run, replay))
-    yield from _changed("the build's ", *tools)
-    old_wheels = {wheel.name: wheel for wheel in run.wheels}
-    for wheel in replay.wheels:
-        before = old_wheels.get(wheel.name, wheel)
-        is_other = before.sha256 and wheel.sha256 and before.sha256 != wheel.sha256
-        if is_other and run.packages.get(wheel.name) == replay.packages.get(wheel.name):
-            yield f"the wheel of {wheel.name} has another hash"
+    for name, old, new in sorted(_in_both(run.build_packages, replay.build_packages)):
+        if old != new:
+            yield f"the build's {name}: {old} then, {new} now"
+    for name, old, new in _in_both(_hashes(run), _hashes(replay)):
+        if old != new and is_same_version(name):
+            yield f"the wheel of {name} has another hash"
 
 
 def unsaved(checkout: CheckoutRecord) -> list[str]:
@@ -58,14 +58,17 @@ def unsaved(checkout: CheckoutRecord) -> list[str]:
 
 
 def verdict(run: Record, replay: Record) -> str:
-    then, now = ({c.id: (c.outcome, gist(c.message)) for c in r.failures} for r in (run, replay))
+    then, now = _failures(run), _failures(replay)
     if then and now:
         if then == now:
             return f"reproduced: the same {console.plural(len(then), 'test')} did not pass"
-        same, again = len(then.items() & now.items()), len(then.keys() & now.keys())
+        same = len(then.items() & now.items())
+        again = len(then.keys() & now.keys())
         parts = [f"{same} of {console.plural(len(then), 'failure')} came again"]
-        parts += [f"{again - same} failed with another message"] if again > same else []
-        parts += [f"{len(now) - again} failed that had not"] if len(now) > again else []
+        if again > same:
+            parts.append(f"{again - same} failed with another message")
+        if len(now) > again:
+            parts.append(f"{len(now) - again} failed that had not")
         return f"{'partly' if same else 'not'} reproduced: {', '.join(parts)}"
     if run.outcome != replay.outcome:
         return f"not reproduced: the outcome was {run.outcome}, and is {replay.outcome}"
@@ -74,6 +77,10 @@ def verdict(run: Record, replay: Record) -> str:
     if then or now or _cause(run) != _cause(replay):
         return "not reproduced: it failed, and said something else"
     return "reproduced: the same error"
+
+
+def _failures(record: Record) -> dict[str, tuple[str, str]]:
+    return {case.id: (case.outcome, gist(case.message)) for case in record.failures}
 
 
 def _cause(record: Record) -> list[str]:
@@ -106,6 +113,14 @@ def _facts(record: Record) -> dict[str, str]:
 def _variables(record: Record) -> dict[str, str]:
     own = {name: value for name, value in record.caller_env.items() if name not in SETTINGS}
     return {name: moved(value, record, ".") for name, value in own.items()}
+
+
+def _hashes(record: Record) -> dict[str, str]:
+    return {wheel.name: wheel.sha256 for wheel in record.wheels if wheel.sha256}
+
+
+def _in_both(then: Mapping[str, str], now: Mapping[str, str]) -> list[tuple[str, str, str]]:
+    return [(name, then[name], now[name]) for name in now if name in then]
 
 
 def _changed(prefix: str, then: Mapping[str, str], now: Mapping[str, str]) -> Iterator[str]:

@@ -1,20 +1,15 @@
 """The variables under which a cell runs as the recorded one did."""
 
-import json
 import os
 import re
-from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from jaxci import guest
 from jaxci.cell.sources.packages import PINNED
-from jaxci.cell.testing.reruns import FEW
 from jaxci.cell.testing.variables import RECORDED_PREFIXES
 from jaxci.config import Settings, declared
 from jaxci.config.settings.declared import ALIASES, SETTINGS
 from jaxci.config.settings.values import DEFAULT
 from jaxci.results.record import Record
-from jaxci.system import RecordError
 from jaxci.system.files import matches
 from jaxci.system.redaction import MASK
 
@@ -25,6 +20,8 @@ _LOCAL_SETTINGS = (
     *("JAXCI_PYTHON", "JAXCI_CACHE_LIMIT", "JAXCI_BAZEL_PATH", "JAXCI_RBE_*", "JAXCI_HALT*"),
     *("JAXCI_DOCKER_ENGINE", "JAXCI_DOCKER_ARGS", "JAXCI_DOCKER_PULL"),
 )
+# That these differ is not worth saying.
+_HARMLESS = ("JAXCI_CACHE_*", "JAXCI_HALT*", "*_DEVICE_LOCK_DIR", "*_DOCKER_PULL")
 # A replay must leave no trace elsewhere, and stand in for no job.
 _DROPPED_SETTINGS = (
     *("JAXCI_LEG", "JAXCI_SAVE_DURATIONS", "JAXCI_SHELL", "JAXCI_SLURM*", "JAXCI_PUBLISH_*"),
@@ -42,40 +39,74 @@ _NEVER_TAKEN = (
 )
 
 
-def for_replay(record: Record, home: Path, local: Settings, differences: list[str]) -> Changes:
-    """Changes to `local.environ`. The record has the values of the run's env files."""
+def for_replay(record: Record, home: Path, local: Settings) -> tuple[Changes, list[str]]:
+    """Changes to `local.environ`, and what will differ all the same.
+
+    The record has the values of the run's env files.
+    """
     changes: Changes = {name: os.environ.get(name) for name in local.exported}
     changes |= {name: None for name in local.environ if matches(name, *_BEARING)}
     changes = {name: value for name, value in changes.items() if not matches(name, *_NEVER_TAKEN)}
-    changes |= dict.fromkeys([*SETTINGS, *ALIASES])
+    settings, differences = _settings(record, home, local)
+    variables, not_taken = _variables(record, home, local)
+    forwarded = [name for name in variables if name in _exported(record)]
+    docker_env = ",".join(filter(None, [settings[declared.DOCKER_ENV.name], *forwarded]))
+    places = {
+        declared.DOCKER_ENV.name: docker_env or None,
+        declared.PROJECT_DIR.name: str(home),
+        declared.ARTIFACTS_DIR.name: str(home / declared.ARTIFACTS_DIR.default),
+        # An empty value would count as unset, and let `[tool.jaxci]` name its env files again.
+        declared.ENV_FILES.name: ",",
+    }
+    return changes | settings | variables | places | _pinned(record), differences + not_taken
+
+
+def _settings(record: Record, home: Path, local: Settings) -> tuple[Changes, list[str]]:
+    changes: Changes = dict.fromkeys([*SETTINGS, *ALIASES])
+    differences = []
     origin = Path(record.project.get("folder") or "/nowhere")
     for name, setting in SETTINGS.items():
-        recorded = record.settings.get(name, {})
-        theirs, ours = recorded.get("value", ""), local.values[name].value
-        was_set = recorded.get("origin", DEFAULT) != DEFAULT
         if matches(name, *_DROPPED_SETTINGS):
             continue
+        recorded = record.settings.get(name, {})
+        theirs = recorded.get("value", "")
+        was_set = recorded.get("origin", DEFAULT) != DEFAULT
         if setting.kind.is_path and not setting.secret and _is_in_sources(name, theirs, origin):
             changes[name] = str(home / Path(theirs).relative_to(origin)) if was_set else None
         elif setting.kind.is_path or matches(name, *_LOCAL_SETTINGS) or MASK in theirs:
-            changes[name] = ours if local.is_set(setting) else None
-            if was_set and theirs != local.shown()[name]["value"] and not _is_harmless(name):
+            changes[name] = local.values[name].value if local.is_set(setting) else None
+            if was_set and theirs != local.shown()[name]["value"] and not matches(name, *_HARMLESS):
                 differences.append(f"{name} was {theirs}, and is this machine's")
         elif was_set or (theirs and theirs != setting.default):
             changes[name] = moved(theirs, record, home)
-    unknown = (n for n in record.settings if n.startswith("JAXCI_") and n not in SETTINGS)
-    differences += [f"{name} is no setting of this jaxci" for name in unknown]
+    for name in record.settings:
+        if name.startswith("JAXCI_") and name not in SETTINGS:
+            differences.append(f"{name} is no setting of this jaxci")
+    return changes, differences
 
-    exported = {n: v.get("value", "") for n, v in record.settings.items() if n[:6] != "JAXCI_"}
-    both = {**record.caller_env, **exported}
-    others = {name: moved(v, record, home) for name, v in both.items() if name not in SETTINGS}
-    taken = _variables(others, exported, local.environ, differences)
-    forwarded = [changes[declared.DOCKER_ENV.name], *(name for name in taken if name in exported)]
-    taken[declared.DOCKER_ENV.name] = ",".join(filter(None, forwarded)) or None
-    taken[declared.PROJECT_DIR.name] = str(home)
-    taken[declared.ARTIFACTS_DIR.name] = str(home / declared.ARTIFACTS_DIR.default)
-    # An empty value would count as unset, and let `[tool.jaxci]` name its env files again.
-    return changes | taken | {declared.ENV_FILES.name: ","}
+
+def _variables(record: Record, home: Path, local: Settings) -> tuple[Changes, list[str]]:
+    exported = _exported(record)
+    changes: Changes = {}
+    differences = []
+    for name, recorded in (record.caller_env | exported).items():
+        if name in SETTINGS:
+            continue
+        value = moved(recorded, record, home)
+        is_plain = name.isascii() and name.isidentifier() and "\0" not in value
+        if is_plain and MASK not in value and not matches(name, *_NEVER_TAKEN):
+            changes[name] = value
+        elif local.environ.get(name) != value and (MASK in value or name in exported):
+            differences.append(f"{name} was {value}, and is this machine's")
+        if is_plain and MASK in value and name in local.environ:
+            changes[name] = local.environ[name]
+    return changes, differences
+
+
+def _exported(record: Record) -> dict[str, str]:
+    """The other variables of the run's env files, which the record has among its settings."""
+    settings = record.settings.items()
+    return {name: each.get("value", "") for name, each in settings if not name.startswith("JAXCI_")}
 
 
 def is_replayed(name: str) -> bool:
@@ -87,33 +118,16 @@ def is_replayed(name: str) -> bool:
     return not (is_local or matches(name, *_LOCAL_SETTINGS, *_DROPPED_SETTINGS))
 
 
-def _variables(
-    recorded: Mapping[str, str],
-    exported: Collection[str],
-    environ: Mapping[str, str],
-    differences: list[str],
-) -> Changes:
-    taken: Changes = {}
-    for name, value in recorded.items():
-        is_plain = name.isascii() and name.isidentifier() and "\0" not in value
-        if is_plain and MASK not in value and not matches(name, *_NEVER_TAKEN):
-            taken[name] = value
-        elif environ.get(name) != value and (MASK in value or name in exported):
-            differences.append(f"{name} was {value}, and is this machine's")
-        if is_plain and MASK in value and name in environ:
-            taken[name] = environ[name]
-    return taken
-
-
-def pinned(record: Record) -> Changes:
+def _pinned(record: Record) -> Changes:
     """What was `head`, `newest` or a tag then, as what it came to."""
     changes: Changes = {}
     if not record.settings.get(declared.BUILD_DATE.name, {}).get("value"):
         changes[declared.BUILD_DATE.name] = record.started[:10]
     if jax := record.packages.get("jax"):
-        kinds = {source.kind for source in record.sources if source.name == "jax"}
-        is_released = any(w.name == "jax" and w.origin == "release" for w in record.wheels)
-        changes[declared.JAX_VERSION.name] = jax if is_released or "sdist" in kinds else None
+        is_sdist = any(each.name == "jax" and each.kind == "sdist" for each in record.sources)
+        is_released = any(each.name == "jax" and each.origin == "release" for each in record.wheels)
+        if is_released or is_sdist:
+            changes[declared.JAX_VERSION.name] = jax
     for source in record.sources:
         if source.kind == PINNED and source.name in declared.SRC_REFS:
             changes[declared.SRC_REFS[source.name].name] = f"{source.url}#{source.commit}"
@@ -134,25 +148,8 @@ def _is_in_sources(name: str, value: str, origin: Path) -> bool:
     return not is_state and path.is_relative_to(origin) and ".." not in path.parts
 
 
-def _is_harmless(name: str) -> bool:
-    return matches(name, "JAXCI_CACHE_*", "JAXCI_HALT*", "*_DEVICE_LOCK_DIR", "*_DOCKER_PULL")
-
-
 def moved(text: str, record: Record, home: Path | str) -> str:
     """`text` with `home` in place of the folder that the run's project was in."""
     origin = record.project.get("folder", "").rstrip("/")
     pattern = rf"(?<![\w.-]){re.escape(origin)}(?![\w.-])"
     return re.sub(pattern, lambda _: str(home), text) if origin else text
-
-
-def only_failed(record: Record, path: Path) -> tuple[list[str], str]:
-    """The arguments that narrow the run's selection to its failures, and the text for `path`."""
-    if record.job not in ("test", "check") or not record.failures:
-        raise RecordError(
-            f"{record.session} has no failed pytest test for --failed to run",
-            hint="Without that flag, the whole run is repeated.",
-        )
-    # Where a parameter was masked, all the cases of that test run.
-    names = [case.id.partition("[")[0] if MASK in case.id else case.id for case in record.failures]
-    serial = ["-n0"] if len(names) <= FEW else []
-    return [f"{guest.ONLY_OPTION}={path}", *serial], json.dumps(names)
