@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,6 +13,14 @@ from .errors import JaxciError, ProjectError, did_you_mean
 
 T = TypeVar("T")
 Table = dict[str, Any]
+# For the hint alone. The nearest key to `least-devices` would be `visible-devices`.
+_RENAMED = {
+    "least": "min",
+    "most": "max",
+    "least-devices": "min-devices",
+    "per-device-least": "min-per-device",
+    "per-device-most": "max-per-device",
+}
 
 
 class Declaration(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
@@ -50,8 +58,9 @@ def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> Table:
     merged = dict(base)
     for key, value in top.items():
         below = merged.get(key)
-        both_tables = isinstance(below, dict) and isinstance(value, dict)
-        merged[key] = overlay(merged[key], value) if both_tables else value
+        if isinstance(below, dict) and isinstance(value, dict):
+            value = overlay(below, value)
+        merged[key] = value
     return merged
 
 
@@ -62,14 +71,24 @@ def convert(table: object, kind: type[T], where: str, *, also_known: tuple[str, 
         problem, _, place = str(error).partition(" - at ")
         place = place.strip("`$").replace("[...]", ".*")
         if unknown := re.search(r"unknown field `(.*)`", problem):
-            hint = did_you_mean(unknown[1], [*_keys(msgspec.inspect.type_info(kind)), *also_known])
+            hint = _hint(unknown[1], [*_keys(msgspec.inspect.type_info(kind)), *also_known])
             raise ProjectError(f"{where}{place} has no key {unknown[1]}", hint=hint) from None
         problem = problem.replace("`object`", "`table`").replace(" | null", "")
         raise ProjectError(f"{where}{place}: {problem}") from None
 
 
-def _keys(info: object) -> list[str]:
-    if isinstance(info, msgspec.inspect.StructType):
-        return [key for field in info.fields for key in (field.encode_name, *_keys(field.type))]
-    inner = [getattr(info, name, None) for name in ("item_type", "value_type")]
-    return [key for part in (*inner, *getattr(info, "types", ())) if part for key in _keys(part)]
+def _hint(unknown: str, keys: list[str]) -> str:
+    if (current := _RENAMED.get(unknown)) in keys:
+        return f"It is now called {current}."
+    return did_you_mean(unknown, keys)
+
+
+def _keys(info: object) -> Iterator[str]:
+    """Those of a type, and of the types within it."""
+    for field in getattr(info, "fields", ()):
+        yield field.encode_name
+        yield from _keys(field.type)
+    for member in getattr(info, "types", ()):
+        yield from _keys(member)
+    if item := getattr(info, "item_type", None) or getattr(info, "value_type", None):
+        yield from _keys(item)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from jaxci.config import Project, renamed
+from jaxci.config import Project
 from jaxci.config.backends.schema import Variables
 from jaxci.config.settings.kinds import VERSION_PATTERN
 from jaxci.system import ProjectError, SettingsError, bundled, did_you_mean, tables
@@ -73,8 +73,7 @@ class WorkloadCase:
 
 def declared(project: Project) -> dict[str, Table]:
     found = {path.stem: tables.read(path) for path in sorted(FOLDER.glob("*.toml"))}
-    own = renamed.with_current_keys(project.config.perf, "tool.jaxci.perf")
-    return _named_tables(tables.overlay(found, own), "tool.jaxci.perf")
+    return _named_tables(tables.overlay(found, project.config.perf), "tool.jaxci.perf")
 
 
 def cases(project: Project, name: str) -> dict[str, Table]:

@@ -51,9 +51,6 @@ class ProbeResult:
     driver: str = ""
 
 
-Found = ProbeResult  # Users' own probes can have this name for it.
-
-
 def amd(root: Path) -> ProbeResult:
     if not (root / "dev/kfd").exists():
         has_rocm = (root / "opt/rocm").exists()

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxci.config import renamed
 from jaxci.config.settings.values import Settings
 from jaxci.system import ProjectError, SettingsError, tables
 from jaxci.system.tables import Table
@@ -24,21 +23,19 @@ def load(name: str, changes: Table, settings: Settings, job: str) -> Backend:
         table = tables.overlay(table, tables.read(_FOLDER / "accelerator.toml"))
     if name in BUNDLED:
         table = tables.overlay(table, tables.read(_FOLDER / f"{name}.toml"))
-    table = tables.overlay(table, renamed.with_current_keys(changes, where))
+    table = tables.overlay(table, changes)
     variants = tables.convert(table.pop("variants", {}), dict[str, Table], f"{where}.variants")
     chooser = table.pop("choose", "")
     choice: Choice = function(chooser)(settings, job) if chooser else Choice()
     for variant in (*choice.variants, job):
         table = tables.overlay(table, variants.get(variant, {}))
-    table = tables.overlay(table, renamed.with_current_keys(choice.changes, where))
+    table = tables.overlay(table, choice.changes)
     table = _filled(table, choice.values, settings.environ)
     return tables.convert(table | {"name": name}, Backend, where)
 
 
 def function(name: str) -> Callable[..., Any]:
     """The function that a table names, as `module:function`."""
-    if not str(name).startswith(("jaxci.config.", "jaxci.cell.")):
-        renamed.alias_modules()
     try:
         found: Callable[..., Any] = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError, TypeError) as error:
@@ -60,4 +57,6 @@ def _filled(value: Any, values: Mapping[str, str], environ: Mapping[str, str]) -
         return re.sub(r"(\$?)\{(\w+)\}", fill, value)
     if isinstance(value, dict):
         return {key: _filled(item, values, environ) for key, item in value.items()}
-    return [_filled(item, values, environ) for item in value] if isinstance(value, list) else value
+    if isinstance(value, list):
+        return [_filled(item, values, environ) for item in value]
+    return value
