@@ -1,6 +1,6 @@
 """What was written against a release keeps working.
 
-Each file in `released/` has the interface of one commit, and is never edited: a release adds one.
+Each file in `released/` has the interface of one commit, less the breaks that CHANGELOG.md lists.
 These tests know jaxci only as a user does, so that they hold whatever becomes of its modules.
 """
 
@@ -17,6 +17,7 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
+import jaxci
 from support import REPOSITORY, machines
 from support.repositories import Repository
 from support.running import JAXCI, commit_all, without_network
@@ -44,11 +45,7 @@ each_release = pytest.mark.parametrize("released", RELEASES.values(), ids=list(R
 
 def each_of(section):
     cases = [
-        pytest.param(
-            released,
-            name,
-            id=f"{commit}-{name}",
-        )
+        pytest.param(released, name, id=f"{commit}-{name}")
         for commit, released in RELEASES.items()
         for name in released[section]
     ]
@@ -71,9 +68,10 @@ def listed(workspace, *args, **options):
 
 
 def assert_has_sessions(found, sessions, pythons):
-    cells = itertools.product(sessions["jobs"], pythons, sessions["backends"])
-    wanted = {f"{job}-{python}-{name}": (python, {job, name}) for job, python, name in cells}
-    wanted |= dict.fromkeys(sessions["others"], (None, set()))
+    wanted = dict.fromkeys(sessions["others"], (None, set()))
+    for job, python, backend in itertools.product(sessions["jobs"], pythons, sessions["backends"]):
+        tags = {job} if job in sessions["without-backend-tag"] else {job, backend}
+        wanted[f"{job}-{python}-{backend}"] = python, tags
     assert not wanted.keys() - found.keys()
     for name, (python, tags) in wanted.items():
         assert found[name][0] == python, name
@@ -107,6 +105,14 @@ def test_sessions_are_selectable_and_keep_their_flags(empty, released):
     helps = dict(re.findall(r"(?s)usage: jaxci -s (\S+)(.*?)(?=usage: |\Z)", printed))
     for session, flags in released["flags"].items():
         assert set(flags.split()) <= set(re.findall(r"--[\w-]+", helps[session])), session
+
+
+@each_release
+def test_the_python_interface_keeps_its_names_and_defaults(released):
+    assert [name for name in released["python"]["names"] if not hasattr(jaxci, name)] == []
+    fields = released["python"]["spec"]
+    for spec in (jaxci.CellSpec(), jaxci.CellSpec(**fields)):
+        assert fields.items() <= json.loads(spec.to_json()).items()
 
 
 def shown_settings(workspace, variables):
