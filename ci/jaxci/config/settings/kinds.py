@@ -21,6 +21,8 @@ class Kind(Generic[T]):
     parse: Callable[[str], T]
     is_path: bool = False
     """A relative value is made absolute, from the folder that it was written for."""
+    default: str = ""
+    """For a setting that states none."""
 
 
 def is_pem(text: str) -> bool:
@@ -47,10 +49,12 @@ def _count(text: str) -> int:
 
 
 def _size(text: str) -> int:
-    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT])(i?B)?|0", text, re.IGNORECASE)
+    if text == "0":
+        return 0
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT])(i?B)?", text, re.IGNORECASE)
     if not found:
         raise ValueError(text)
-    return int(float(found[1]) * 1024 ** ("KMGT".index(found[2].upper()) + 1)) if found[1] else 0
+    return int(float(found[1]) * 1024 ** " KMGT".index(found[2].upper()))
 
 
 def _shard(text: str) -> tuple[int, int]:
@@ -80,17 +84,18 @@ def matching(expected: str, pattern: str) -> Kind[str]:
 
 
 def choice(*choices: str) -> Kind[str]:
+    """The first is the default."""
     kind = matching(f"{', '.join(choices[:-1])} or {choices[-1]}", "|".join(choices))
-    return Kind(kind.expected, lambda text: kind.parse(text.lower()))
+    return Kind(kind.expected, lambda text: kind.parse(text.lower()), default=choices[0])
 
 
 def optional(kind: Kind[T]) -> Kind[T | None]:
     return Kind(kind.expected, lambda text: kind.parse(text) if text else None, kind.is_path)
 
 
-SWITCH = Kind("1 or 0 (also true, yes, on; false, no, off)", _switch)
+SWITCH = Kind("1 or 0 (also true, yes, on; false, no, off)", _switch, default="0")
 SECONDS = Kind("a number of seconds", _seconds)
-COUNT = Kind("a whole number", _count)
+COUNT = Kind("a whole number", _count, default="0")
 SIZE = Kind("a size such as 500M or 20G", _size)
 SHARD = Kind("I/N, with I from 1 to N", _shard)
 MOMENT = Kind("a date such as 2026-06-30, or one with a time", _moment)

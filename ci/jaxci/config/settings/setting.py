@@ -28,5 +28,5 @@ SETTINGS: dict[str, Setting[Any]] = {}
 def declare(
     name: str, kind: Kind[T], help: str, *, default: str = "", secret: bool = False
 ) -> Setting[T]:
-    setting = SETTINGS[name] = Setting(name, kind, default, help, secret)
+    setting = SETTINGS[name] = Setting(name, kind, default or kind.default, help, secret)
     return setting

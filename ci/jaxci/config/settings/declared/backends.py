@@ -8,13 +8,11 @@ ACCELERATOR_COUNT = declare(
     "JAXCI_ACCELERATOR_COUNT",
     kinds.COUNT,
     "How many GPUs or TPU chips the machine should have. With fewer, the run fails.",
-    default="0",
 )
 TESTS_PER_ACCELERATOR = declare(
     "JAXCI_TESTS_PER_ACCELERATOR",
     kinds.COUNT,
     "Workers for each device. 0 works it out from the device's memory.",
-    default="0",
 )
 PLUGIN_INDEX = declare(
     "JAXCI_PLUGIN_INDEX",
@@ -41,13 +39,11 @@ TPU_CORES = declare(
     "JAXCI_TPU_CORES",
     kinds.COUNT,
     "Workers on a TPU, each with a chip. With fewer chips, the run fails. 0 uses every chip.",
-    default="0",
 )
 RUN_FULL_TPU_TEST_SUITE = declare(
     "JAXCI_RUN_FULL_TPU_TEST_SUITE",
     kinds.SWITCH,
     "Runs all of a JAX checkout's tests on a TPU, not the short selection.",
-    default="0",
 )
 TPU_TOPOLOGY = declare(
     "JAXCI_TPU_TOPOLOGY",
@@ -62,10 +58,7 @@ CUDA_VERSION = declare(
     default="12",
 )
 CUDA_LIBRARIES = declare(
-    "JAXCI_CUDA_LIBRARIES",
-    choice("pip", "system"),
-    "Where CUDA's libraries come from.",
-    default="pip",
+    "JAXCI_CUDA_LIBRARIES", choice("pip", "system"), "Where CUDA's libraries come from."
 )
 CUDA_TARGET = declare(
     "JAXCI_CUDA_TARGET",
@@ -80,10 +73,7 @@ ROCM_VERSION = declare(
     default="7",
 )
 ROCM_LIBRARIES = declare(
-    "JAXCI_ROCM_LIBRARIES",
-    choice("system", "pip"),
-    "Where ROCm's libraries come from.",
-    default="system",
+    "JAXCI_ROCM_LIBRARIES", choice("system", "pip"), "Where ROCm's libraries come from."
 )
 ROCM_TARGET = declare(
     "JAXCI_ROCM_TARGET",
@@ -92,10 +82,7 @@ ROCM_TARGET = declare(
     default="gfx942",
 )
 ONEAPI_LIBRARIES = declare(
-    "JAXCI_ONEAPI_LIBRARIES",
-    choice("pip", "system"),
-    "Where oneAPI's libraries come from.",
-    default="pip",
+    "JAXCI_ONEAPI_LIBRARIES", choice("pip", "system"), "Where oneAPI's libraries come from."
 )
 XPU_TARGET = declare(
     "JAXCI_XPU_TARGET",

@@ -5,10 +5,7 @@ from jaxci.config.settings.kinds import choice, optional
 from jaxci.config.settings.setting import declare
 
 RBE = declare(
-    "JAXCI_BUILD_ARTIFACT_WITH_RBE",
-    kinds.SWITCH,
-    "Runs Bazel's builds and tests remotely.",
-    default="0",
+    "JAXCI_BUILD_ARTIFACT_WITH_RBE", kinds.SWITCH, "Runs Bazel's builds and tests remotely."
 )
 RBE_ENDPOINT = declare(
     "JAXCI_RBE_ENDPOINT",
@@ -27,7 +24,6 @@ WRITE_TO_REMOTE_CACHE = declare(
     "JAXCI_WRITE_TO_BAZEL_REMOTE_CACHE",
     kinds.SWITCH,
     "Uploads what is built on this machine. Otherwise a remote cache is only read.",
-    default="0",
 )
 BAZEL = declare(
     "JAXCI_BAZEL_PATH", kinds.TEXT, "The Bazel to run. Default: `bazelisk` or `bazel` on `PATH`."
@@ -48,9 +44,7 @@ XLA_COMMIT = declare(
     optional(kinds.matching("a commit, branch or tag", r"\w[\w./-]*")),
     "Builds with XLA at this commit, of `JAXCI_XLA_GIT_DIR` or else of `JAXCI_XLA_URL`.",
 )
-CLONE_MAIN_XLA = declare(
-    "JAXCI_CLONE_MAIN_XLA", kinds.SWITCH, "Builds with XLA at its head.", default="0"
-)
+CLONE_MAIN_XLA = declare("JAXCI_CLONE_MAIN_XLA", kinds.SWITCH, "Builds with XLA at its head.")
 XLA_TRACK = declare(
     "JAXCI_XLA_TRACK",
     optional(choice("pinned", "head", "commit")),
@@ -82,7 +76,6 @@ BAZEL_MODE = declare(
     "JAXCI_BAZEL_CPU_RBE_MODE",
     choice("test", "build"),
     "`build` makes `bazel-PY-cpu` build its targets without running them.",
-    default="test",
 )
 # JAX's files of 2024 set these two to 0 or 1, with a meaning that JAXCI_*_FROM has here.
 _TEST_INPUT = choice("true", "false", "wheel", "0", "1")
@@ -90,15 +83,11 @@ BUILD_JAXLIB = declare(
     "JAXCI_BUILD_JAXLIB",
     _TEST_INPUT,
     "What JAX's Bazel tests use for jaxlib: its sources, the wheels in `dist/`, or wheel targets.",
-    default="true",
 )
-BUILD_JAX = declare("JAXCI_BUILD_JAX", _TEST_INPUT, "The same for jax.", default="true")
+BUILD_JAX = declare("JAXCI_BUILD_JAX", _TEST_INPUT, "The same for jax.")
 TEST_TAG_FILTERS = declare("JAXCI_TEST_TAG_FILTERS", kinds.TEXT, "Bazel's `--test_tag_filters`.")
 LOCAL_TEST_JOBS = declare(
-    "JAXCI_LOCAL_TEST_JOBS",
-    kinds.COUNT,
-    "Bazel's `--local_test_jobs`. 0 follows the hardware.",
-    default="0",
+    "JAXCI_LOCAL_TEST_JOBS", kinds.COUNT, "Bazel's `--local_test_jobs`. 0 follows the hardware."
 )
 EXCLUDE_TEST_TARGETS = declare(
     "JAXCI_EXCLUDE_TEST_TARGETS", kinds.TEXT, "Sets `JAX_EXCLUDE_TEST_TARGETS` for Bazel's tests."
@@ -106,4 +95,4 @@ EXCLUDE_TEST_TARGETS = declare(
 GATE_TARGETS_FILE = declare(
     "JAXCI_GATE_TARGETS_FILE", optional(kinds.PATH), "A file with Bazel targets, one a line."
 )
-ENABLE_BZLMOD = declare("JAXCI_ENABLE_BZLMOD", kinds.SWITCH, "Adds `--config=bzlmod`.", default="0")
+ENABLE_BZLMOD = declare("JAXCI_ENABLE_BZLMOD", kinds.SWITCH, "Adds `--config=bzlmod`.")

@@ -75,7 +75,6 @@ PERF_REPEATS = declare(
     "JAXCI_PERF_REPEATS",
     kinds.COUNT,
     "How many runs a majority is taken of, or `--update` averages. 0 is the workload's number.",
-    default="0",
 )
 
 PUBLISH_INDEX = declare(

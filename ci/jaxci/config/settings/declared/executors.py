@@ -8,7 +8,6 @@ RUN_DOCKER_CONTAINER = declare(
     "JAXCI_RUN_DOCKER_CONTAINER",
     kinds.SWITCH,
     "Runs the whole cell in a container, unless this already is one.",
-    default="0",
 )
 DOCKER_IMAGE = declare("JAXCI_DOCKER_IMAGE", kinds.TEXT, "The image. Default: the backend's.")
 DOCKER_WORK_DIR = declare(
@@ -25,10 +24,7 @@ DOCKER_ENGINE = declare(
     "JAXCI_DOCKER_ENGINE", kinds.TEXT, "The engine to run. Default: `docker`, or else `podman`."
 )
 DOCKER_PULL = declare(
-    "JAXCI_DOCKER_PULL",
-    choice("missing", "always", "never"),
-    "When to pull the image.",
-    default="missing",
+    "JAXCI_DOCKER_PULL", choice("missing", "always", "never"), "When to pull the image."
 )
 
 _WHEN = kinds.choice("never", "always", "on-error", "on-retry")
@@ -63,12 +59,9 @@ SHELL = declare(
     "JAXCI_SHELL",
     kinds.SWITCH,
     "Opens a shell in the cell's venv in place of running its tests. It records as `install`.",
-    default="0",
 )
 
-SLURM = declare(
-    "JAXCI_SLURM", kinds.SWITCH, "Runs a cell, or `perf`'s training, on Slurm.", default="0"
-)
+SLURM = declare("JAXCI_SLURM", kinds.SWITCH, "Runs a cell, or `perf`'s training, on Slurm.")
 SLURM_ARGS = declare(
     "JAXCI_SLURM_ARGS", kinds.WORDS, "More arguments for `sbatch`, after jaxci's own."
 )

@@ -18,14 +18,12 @@ INSTALLER = declare(
     "JAXCI_INSTALLER",
     choice("auto", "uv", "virtualenv"),
     "What makes and fills venvs. `auto` is uv, and `virtualenv` goes with pip. uv always resolves.",
-    default="auto",
 )
 RESOLUTION = declare(
     "JAXCI_RESOLUTION",
     choice("auto", "highest", "oldest", "locked"),
     "[Which versions](dependencies.md#which-versions) are installed. `auto` follows a lock file, "
     "or else takes the newest.",
-    default="auto",
 )
 AS_OF = declare(
     "JAXCI_AS_OF", optional(kinds.MOMENT), "Takes no package that was published after that day."
@@ -46,25 +44,21 @@ JAX_FROM = declare(
     _ORIGIN,
     "Where `jax` comes from. `auto` builds a JAX checkout, builds the published sdist for the "
     "bundled suite, and takes the release for other projects.",
-    default="auto",
 )
 JAXLIB_FROM = declare(
     "JAXCI_JAXLIB_FROM",
     _ORIGIN,
     "Where `jaxlib` comes from. See [`auto`](bazel.md#when-jaxlib-is-built).",
-    default="auto",
 )
 PLUGIN_FROM = declare(
     "JAXCI_PLUGIN_FROM",
     _ORIGIN,
     "Where the backend's plugin wheels come from. `auto` follows jaxlib.",
-    default="auto",
 )
 WHEELS_FROM = declare(
     "JAXCI_WHEELS_FROM",
     choice("source", "prebuilt"),
     "Where the project's own wheels come from, where the project is not JAX.",
-    default="source",
 )
 NIGHTLY_INDEX = declare(
     "JAXCI_NIGHTLY_INDEX",
@@ -76,20 +70,17 @@ ARTIFACT_TYPE = declare(
     "JAXCI_ARTIFACT_TYPE",
     choice("default", "nightly", "release"),
     "How a JAX checkout's wheels are versioned: `X.devDATE+COMMIT`, `X.devTODAY` or `X`.",
-    default="default",
 )
 SDIST = declare(
     "JAXCI_SDIST",
     kinds.SWITCH,
     "Has `build` make each sdist too, and the wheel from that. JAX's profile switches it on.",
-    default="0",
 )
 PACKAGING = declare(
     "JAXCI_PACKAGING",
     kinds.SWITCH,
     "Builds each wheel from its sdist, and imports it with its own dependencies alone. Always on "
     "in a release.",
-    default="0",
 )
 WHEEL_RC_VERSION = declare(
     "JAXCI_WHEEL_RC_VERSION",

@@ -17,22 +17,16 @@ CHANGED = declare(
     "JAXCI_CHANGED",
     kinds.SWITCH,
     "Runs [only the test files that a change can reach](changed.md), as `--changed` does.",
-    default="0",
 )
 WORKERS = declare(
-    "JAXCI_WORKERS",
-    kinds.COUNT,
-    "Pytest workers. 0 leaves it to [jaxci](testing.md#workers).",
-    default="0",
+    "JAXCI_WORKERS", kinds.COUNT, "Pytest workers. 0 leaves it to [jaxci](testing.md#workers)."
 )
 TEST_DIR = declare(
     "JAXCI_TEST_DIR",
     optional(kinds.PATH),
     "The folder that pytest runs in. Default: the project's, or the subfolder that you are in.",
 )
-ENABLE_X64 = declare(
-    "JAXCI_ENABLE_X64", kinds.SWITCH, "Sets `JAX_ENABLE_X64` for the tests.", default="0"
-)
+ENABLE_X64 = declare("JAXCI_ENABLE_X64", kinds.SWITCH, "Sets `JAX_ENABLE_X64` for the tests.")
 TEST_TIMEOUT = declare(
     "JAXCI_TEST_TIMEOUT",
     kinds.SECONDS,
@@ -43,7 +37,6 @@ TEST_RETRIES = declare(
     "JAXCI_TEST_RETRIES",
     kinds.COUNT,
     "Further tries for a test that did not pass. One that then passes is reported as flaky.",
-    default="0",
 )
 COMPILE_CACHE = declare(
     "JAXCI_COMPILE_CACHE",
@@ -64,7 +57,6 @@ SAVE_DURATIONS = declare(
     "JAXCI_SAVE_DURATIONS",
     kinds.SWITCH,
     "Adds this run's to that file, as `--save-durations` does.",
-    default="0",
 )
 MAX_CRASHES = declare(
     "JAXCI_MAX_CRASHES",
