@@ -21,18 +21,14 @@ def main(noxfile: str = "") -> None:
     startup.open_closed_streams()
     startup.speed_up_imports()
     import nox
-    import nox.virtualenv
 
     import jaxci
     from jaxci.system import console
 
     typed = sys.argv[1:]
-    if not noxfile:
-        if typed == ["--version"]:
-            print(f"jaxci {jaxci.__version__}")
-            return
-        # Or Nox would run uv before each session, for a venv that it never makes.
-        nox.virtualenv.OPTIONAL_VENVS = {}
+    if not noxfile and typed == ["--version"]:
+        print(f"jaxci {jaxci.__version__}")
+        return
     os.environ.setdefault(console.PROGRAM_VARIABLE, "jaxci")
     sys.argv[1:1] = ["--noxfile", noxfile or str(Path(__file__).with_name("noxfile.py"))]
     try:
@@ -41,17 +37,19 @@ def main(noxfile: str = "") -> None:
         # Nox's listing, under `| head`.
         os._exit(128 + signal.SIGPIPE)
     except SystemExit as ending:
-        if ending.code in _REFUSALS and (meant := _with_separator(typed)):
+        if ending.code in _REFUSALS and (meant := with_separator(typed)):
             hint = f"Arguments for pytest and for the session go after `--`: nox -s {meant}"
             console.say(f"hint:    {console.as_typed(hint)}", sys.stderr)
         raise
 
 
-def _with_separator(typed: list[str]) -> str:
+def with_separator(typed: list[str]) -> str:
     """What should follow `-s`, where Nox has been given arguments that are not its own."""
-    own = typed[: typed.index("--")] if "--" in typed else typed
-    session = next((own[at + 1] for at, word in enumerate(own[:-1]) if word == "-s"), "")
-    rest = own[own.index("-s") + 2 :] if session else own
-    if not any(map(_FOR_PYTEST.fullmatch, rest)):
+    end = typed.index("--") if "--" in typed else len(typed)
+    session = "test"
+    misplaced = typed[:end]
+    if "-s" in misplaced[:-1]:
+        session, *misplaced = misplaced[misplaced.index("-s") + 1 :]
+    if not any(map(_FOR_PYTEST.fullmatch, misplaced)):
         return ""
-    return shlex.join([session or "test", "--", *rest, *typed[len(own) + 1 :]])
+    return shlex.join([session, "--", *misplaced, *typed[end + 1 :]])
