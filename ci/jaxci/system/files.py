@@ -1,6 +1,7 @@
 """Reading text as people save it, hashing, and writes that are never half done."""
 
 import hashlib
+import io
 import json
 import os
 import shutil
@@ -18,8 +19,13 @@ YEAR_1980 = 315532800
 _IGNORE_EVERYTHING = "# Made by jaxci.\n*\n"
 
 
+def decode(raw: bytes, errors: str = "strict") -> str:
+    """Text as people save it: UTF-8 or UTF-16, with or without a BOM, with any line ends."""
+    return io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw), errors).read()
+
+
 def read_text(path: Path, kind: type[JaxciError], limit: int = LARGEST_TEXT) -> str:
-    """A file that a user wrote: UTF-8 or UTF-16, with or without a BOM, with any line ends."""
+    """A file that a user wrote. Raises `kind` if it is missing, too large or no text."""
     try:
         with path.open("rb") as file:
             # A pipe has no size, so what is read is measured too.
@@ -30,13 +36,21 @@ def read_text(path: Path, kind: type[JaxciError], limit: int = LARGEST_TEXT) -> 
     if is_large or len(raw) > limit:
         raise kind(f"{path} is larger than {limit >> 20} MiB", hint="Is it the right file?")
     try:
-        text = raw.decode(json.detect_encoding(raw))
+        text = decode(raw)
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise kind(f"{path}:{line}: this is not UTF-8 text", hint="Save it as UTF-8.") from None
     if "\0" in text:
         raise kind(f"{path} holds NUL bytes, so it is not UTF-8 text", hint="Save it as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text
+
+
+def read_or_empty(path: Path) -> str:
+    """A file that is only searched, or one of the kernel's: no fault in it is an error."""
+    try:
+        return decode(path.read_bytes(), errors="replace")
+    except OSError:
+        return ""
 
 
 def read_end(path: Path, limit: int) -> str:
@@ -90,11 +104,11 @@ def link_or_copy(source: Path, target: Path) -> None:
 
 def write(path: Path, content: str | bytes) -> None:
     """Replaces the file in one step, and makes its folder if need be."""
+    if isinstance(content, str):
+        content = content.encode(errors="replace")
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as partial:
-        partial.write_bytes(
-            content.encode(errors="replace") if isinstance(content, str) else content
-        )
+        partial.write_bytes(content)
 
 
 def write_json(path: Path, value: object) -> None:
@@ -126,9 +140,7 @@ def make_shared_folder(path: Path) -> None:
 
 
 def is_ignored_folder(path: Path) -> bool:
-    with suppress(OSError):
-        return (path / ".gitignore").read_bytes() == _IGNORE_EVERYTHING.encode()
-    return False
+    return read_or_empty(path / ".gitignore") == _IGNORE_EVERYTHING
 
 
 def remove_tree(path: Path) -> None:

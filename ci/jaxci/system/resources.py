@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from . import files
+
 
 @dataclass(frozen=True)
 class Resources:
@@ -15,8 +17,10 @@ class Resources:
 
 
 def measure(root: Path = Path("/")) -> Resources:
-    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
-    cores = len(allowed) if allowed else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    else:
+        cores = os.cpu_count() or 1
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     for group in _control_groups(root):
         quota = _numbers(group / "cpu.max") or _numbers(
@@ -31,11 +35,7 @@ def measure(root: Path = Path("/")) -> Resources:
 
 def _control_groups(root: Path) -> Iterator[Path]:
     """This process's groups, version 1 or 2, with their ancestors: each one's limit applies."""
-    try:
-        memberships = (root / "proc/self/cgroup").read_text().splitlines()
-    except OSError:
-        return
-    for membership in memberships:
+    for membership in files.read_or_empty(root / "proc/self/cgroup").splitlines():
         _, controllers, name = membership.split(":", 2)
         group = Path(name.lstrip("/"))
         for level in (group, *group.parents):

@@ -3,12 +3,12 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from jaxci.config.settings import declared
 from jaxci.config.settings.values import Settings
+from jaxci.system import files
 from jaxci.system.tables import Table
 from . import probes
 
@@ -31,25 +31,27 @@ class Choice:
 
 
 def tpu(settings: Settings, job: str) -> Choice:
-    channel, index = settings[declared.LIBTPU_VERSION], settings[declared.LIBTPU_INDEX]
-    variants = {
-        "pinned": ["pinned"],
-        "pypi_latest": ["pinned"],
-        "nightly": ["nightly"],
-        "oldest_supported_libtpu": ["exact", "oldest"],
-    }.get(channel, ["exact"])
-    if "oldest" in variants:
-        channel = f"0.1.dev{settings.environ.get('LIBTPU_OLDEST_VERSION_DATE') or _OLDEST_LIBTPU}"
-    # Until 2025, nightlies were a package of their own.
-    package = "libtpu-nightly" if channel.startswith("0.1.dev") else "libtpu"
-    if channel == "nightly" or package != "libtpu":
-        index = index or _LIBTPU_PAGE
+    version = settings[declared.LIBTPU_VERSION]
+    if version in ("pinned", "pypi_latest"):
+        variants = ["pinned"]
+    elif version == "nightly":
+        variants = ["nightly"]
+    elif version == "oldest_supported_libtpu":
+        variants = ["exact", "oldest"]
+        version = f"0.1.dev{settings.environ.get('LIBTPU_OLDEST_VERSION_DATE') or _OLDEST_LIBTPU}"
+    else:
+        variants = ["exact"]
     variants.append("full" if settings[declared.RUN_FULL_TPU_TEST_SUITE] else "short")
+    # Until 2025, nightlies were a package of their own.
+    package = "libtpu-nightly" if version.startswith("0.1.dev") else "libtpu"
+    index = settings[declared.LIBTPU_INDEX]
+    if version == "nightly" or package != "libtpu":
+        index = index or _LIBTPU_PAGE
     topology = settings[declared.TPU_TOPOLOGY]
     generation, _, shape = topology.partition(":")
     family, per_chip = _ACCELERATOR_TYPES.get(generation, (generation, 2))
     accelerator = f"{family}-{per_chip * math.prod(map(int, shape.split('x')))}"
-    values = {"package": package, "version": channel, "index": index, "topology": topology}
+    values = {"package": package, "version": version, "index": index, "topology": topology}
     cores = settings[declared.TPU_CORES]
     changes = {"min-devices": cores, "workers": {"count": cores}} if cores else {}
     return Choice(values | {"accelerator": accelerator}, variants, changes)
@@ -57,7 +59,7 @@ def tpu(settings: Settings, job: str) -> Choice:
 
 def cuda(settings: Settings, job: str) -> Choice:
     major = settings[declared.CUDA_VERSION].partition(".")[0]
-    from_pip = settings[declared.CUDA_LIBRARIES] == "pip" and job != "check"
+    from_pip = settings[declared.CUDA_LIBRARIES] == "pip"
     compiler = "nvidia-cuda-nvcc-cu12" if major == "12" else f"nvidia-cuda-nvcc=={major}.*"
     origins = (settings[s] for s in (declared.PLUGIN_FROM, declared.JAXLIB_FROM, declared.JAX_FROM))
     # An installed plugin has a compiler of its own version with it.
@@ -65,8 +67,8 @@ def cuda(settings: Settings, job: str) -> Choice:
     return Choice(
         {
             "major": major,
-            "extra": "[with-cuda]" if from_pip else "",
-            "local": "" if settings[declared.CUDA_LIBRARIES] == "pip" else "-local",
+            "extra": "[with-cuda]" if from_pip and job != "check" else "",
+            "local": "" if from_pip else "-local",
             "compiler": "" if is_installed else compiler,
             "target": settings[declared.CUDA_TARGET],
             "index": settings[declared.PLUGIN_INDEX],
@@ -75,39 +77,47 @@ def cuda(settings: Settings, job: str) -> Choice:
 
 
 def rocm(settings: Settings, job: str) -> Choice:
-    asked, from_pip = settings[declared.ROCM_VERSION], settings[declared.ROCM_LIBRARIES] == "pip"
-    of_image = _IMAGE_ROCM.get(asked, asked)
-    installed = "" if from_pip else _installed_rocm(settings)
-    refines = f"{installed}.".startswith(f"{asked}.") or not settings.is_set(declared.ROCM_VERSION)
-    version = installed if installed and refines else asked
-    if job == "images" and not from_pip:
-        version = of_image
-    major, is_known = version.partition(".")[0], "." in version and not from_pip
-    variants = ["present"] if from_pip or (installed and refines) else []
-    variants += ["rbe"] if settings[declared.RBE] else []
-    return Choice(
-        {
-            # Every ROCm 6 uses the wheels that were named for 6.0.
-            "major": "60" if major == "6" else major,
-            "extra": _rocm_extras(settings, job) if from_pip else "",
-            "runtime": f"ROCm {version}" if is_known else "",
-            "sysdeps": "" if is_known and _release(version) < _THE_ROCK else "rocm_sysdeps_*",
-            "libraries": "" if from_pip else "lib",
-            "image": "python:{python}-bookworm" if from_pip else _rocm_image(of_image),
-            "target": settings[declared.ROCM_TARGET],
-            "index": settings[declared.PLUGIN_INDEX],
-        },
-        variants,
-    )
+    version = settings[declared.ROCM_VERSION]
+    values = {
+        "runtime": "",
+        "sysdeps": "rocm_sysdeps_*",
+        "target": settings[declared.ROCM_TARGET],
+        "index": settings[declared.PLUGIN_INDEX],
+    }
+    variants = []
+    if settings[declared.ROCM_LIBRARIES] == "pip":
+        variants.append("present")
+        extra = _rocm_extras(settings, job)
+        values |= {"extra": extra, "libraries": "", "image": "python:{python}-bookworm"}
+    else:
+        of_image = _IMAGE_ROCM.get(version, version)
+        values |= {"extra": "", "libraries": "lib", "image": _rocm_image(of_image)}
+        if installed := _installed_rocm(settings):
+            variants.append("present")
+            version = installed
+        if job == "images":
+            version = of_image
+        # A major alone does not say which release the plugin must fit.
+        if "." in version:
+            values["runtime"] = f"ROCm {version}"
+            if _release(version) < _THE_ROCK:
+                values["sysdeps"] = ""
+    if settings[declared.RBE]:
+        variants.append("rbe")
+    major = version.partition(".")[0]
+    # Every ROCm 6 uses the wheels that were named for 6.0.
+    values["major"] = "60" if major == "6" else major
+    return Choice(values, variants)
 
 
 def _installed_rocm(settings: Settings) -> str:
+    """Its version, unless the settings ask for another."""
     home = settings.environ.get("ROCM_PATH") or settings[declared.DEVICE_ROOT] / "opt/rocm"
-    with suppress(OSError):
-        text = Path(home, ".info/version").read_text(errors="replace")
-        if found := re.match(r"\d+(\.\d+)*", text):
-            return found[0]
-    return ""
+    found = re.match(r"\d+(\.\d+)*", files.read_or_empty(Path(home, ".info/version")))
+    if not found:
+        return ""
+    is_asked_for = f"{found[0]}.".startswith(f"{settings[declared.ROCM_VERSION]}.")
+    return found[0] if is_asked_for or not settings.is_set(declared.ROCM_VERSION) else ""
 
 
 def _rocm_extras(settings: Settings, job: str) -> str:

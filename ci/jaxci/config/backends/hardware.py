@@ -30,24 +30,20 @@ def look(backend: Backend, settings: Settings) -> ProbeResult | None:
 
 def require(session: str, backend: Backend, settings: Settings) -> Hardware:
     found = look(backend, settings) or ProbeResult([Device(backend.name)], counted=False)
-    hint = (
-        f"Without one, `nox -s check-{session.partition('-')[2]}` builds, audits and installs "
-        "the same wheels."
-    )
     if backend.platform == "cpu":
         return Hardware()
+    need = f"{session} needs {backend.hardware}"
     if not found.devices:
-        raise DeviceError(f"{session} needs {backend.hardware}, and {found.lacking}", hint=hint)
+        check = f"check-{session.partition('-')[2]}"
+        hint = f"Without one, `nox -s {check}` builds, audits and installs the same wheels."
+        raise DeviceError(f"{need}, and {found.lacking}", hint=hint)
     hardware = _visible(found, backend.visible_devices, settings.environ)
     if hardware.restricted and not hardware.numbers:
-        preset = [
-            f"{v}={settings.environ[v]}" for v in backend.visible_devices if v in settings.environ
-        ]
+        preset = [name for name in backend.visible_devices if name in settings.environ]
+        lists = " ".join(f"{name}={settings.environ[name]}" for name in preset)
         total = console.plural(len(found.devices), "device")
-        message = (
-            f"{session} needs {backend.hardware}, and {' '.join(preset)} shows none of {total}"
-        )
-        raise DeviceError(message, hint="Unset it, or list the devices to use.")
+        hint = "Unset it, or list the devices to use."
+        raise DeviceError(f"{need}, and {lists} shows none of {total}", hint=hint)
     if hardware.numbers:
         check_count(len(hardware.numbers), "this machine offers", backend, settings)
     return hardware
@@ -74,7 +70,8 @@ def _visible(found: ProbeResult, names: Sequence[str], environ: Mapping[str, str
     numbers = [str(number) for number in range(len(found.devices))] if found.counted else None
     preset = [name for name in names if name in environ]
     # HIP reads CUDA's variable only where its own is not set.
-    for name in preset[: 2 if names[:1] == preset[:1] else 1]:
+    in_effect = preset[:2] if preset[:1] == names[:1] else preset[:1]
+    for name in in_effect:
         listed = [word.strip() for word in environ[name].split(",") if word.strip()]
         if numbers is None or not all(word.lstrip("-").isdecimal() for word in listed):
             # UUIDs and tiles mean something to the driver only.
@@ -82,7 +79,9 @@ def _visible(found: ProbeResult, names: Sequence[str], environ: Mapping[str, str
             continue
         chosen = [numbers[int(word)] for word in listed if 0 <= int(word) < len(numbers)]
         # CI hosts often repeat the first list in the second variable, where it is out of range.
-        numbers = chosen if chosen or not listed or name == preset[0] else numbers
+        is_repeated = listed and not chosen and name != preset[0]
+        if not is_repeated:
+            numbers = chosen
     numbers = list(dict.fromkeys(numbers or ()))
     named = [_named(word, found) for word in numbers]
     devices = [*filter(None, named)] if all(named) and numbers else found.devices

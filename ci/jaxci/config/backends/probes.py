@@ -4,9 +4,10 @@ import errno
 import os
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+from jaxci.system import files
 
 _GOOGLE, _INTEL = "0x1ae0", "0x8086"
 # Google's vendor id is also on its network cards and disks.
@@ -21,7 +22,6 @@ _TPU_CHIPS = {
     "0x0083": "8i",
 }
 _INTEGRATED_GRAPHICS = "0000:00:02.0"
-_WSL_LIBRARIES = "usr/lib/wsl/lib"
 
 
 @dataclass(frozen=True)
@@ -53,36 +53,32 @@ class ProbeResult:
 
 def amd(root: Path) -> ProbeResult:
     if not (root / "dev/kfd").exists():
-        has_rocm = (root / "opt/rocm").exists()
-        return _wsl(root, obvious=has_rocm) or ProbeResult(lacking="/dev/kfd does not exist")
+        return _under_wsl(root, "/dev/kfd", vendors_file="opt/rocm")
     nodes = "sys/class/kfd/kfd/topology/nodes"
+    render_nodes = root / "dev/dri"
     devices = []
     for node in _in_order((root / nodes).glob("*")):
         facts = _properties(node / "properties")
+        if not facts.get("simd_count"):
+            continue
         minor = facts.get("drm_render_minor")
         # A container or a Slurm job sees every GPU here, and can open its own render nodes only.
-        hidden = (
-            minor
-            and (root / "dev/dri").exists()
-            and not is_usable(root / f"dev/dri/renderD{minor}")
-        )
-        if facts.get("simd_count") and not hidden:
-            banks = [_properties(path) for path in node.glob("mem_banks/*/properties")]
-            memory = max((bank.get("size_in_bytes", 0) for bank in banks), default=0)
-            kind = _gfx(facts.get("gfx_target_version", 0))
-            uuid = f"GPU-{facts['unique_id']:016x}" if facts.get("unique_id") else ""
-            devices.append(Device(f"kfd{node.name}", kind, memory, uuid))
+        if minor and render_nodes.exists() and not is_usable(render_nodes / f"renderD{minor}"):
+            continue
+        banks = [_properties(path) for path in node.glob("mem_banks/*/properties")]
+        memory = max((bank.get("size_in_bytes", 0) for bank in banks), default=0)
+        kind = _gfx(facts.get("gfx_target_version", 0))
+        uuid = f"GPU-{facts['unique_id']:016x}" if facts.get("unique_id") else ""
+        devices.append(Device(f"kfd{node.name}", kind, memory, uuid))
     lacking = f"/{nodes} has no node with simd_count > 0 and a usable render node in /dev/dri"
     return ProbeResult(devices, lacking, driver=_driver(root, "amdgpu"))
 
 
 def nvidia(root: Path) -> ProbeResult:
     if not (root / "dev/nvidiactl").exists():
-        has_driver = (root / _WSL_LIBRARIES / "libcuda.so.1").exists()
-        return _wsl(root, obvious=has_driver) or ProbeResult(
-            lacking="/dev/nvidiactl does not exist"
-        )
-    driver, nodes = _driver(root, "nvidia"), _in_order(root.glob("dev/nvidia[0-9]*"))
+        return _under_wsl(root, "/dev/nvidiactl", vendors_file="usr/lib/wsl/lib/libcuda.so.1")
+    driver = _driver(root, "nvidia")
+    nodes = _in_order(root.glob("dev/nvidia[0-9]*"))
     if not nodes:
         # Some sandboxes pass on the control device alone.
         return ProbeResult([Device("nvidia")], counted=False, driver=driver)
@@ -98,11 +94,10 @@ def nvidia(root: Path) -> ProbeResult:
 
 
 def tpu(root: Path) -> ProbeResult:
-    devices = [
-        Device(f"tpu{card.name}", f"TPU {_TPU_CHIPS[_read(card / 'device')]}")
-        for card in sorted(root.glob("sys/bus/pci/devices/*.0"))
-        if _read(card / "vendor") == _GOOGLE and _read(card / "device") in _TPU_CHIPS
-    ]
+    devices = []
+    for card in sorted(root.glob("sys/bus/pci/devices/*.0")):
+        if _read(card / "vendor") == _GOOGLE and (chip := _TPU_CHIPS.get(_read(card / "device"))):
+            devices.append(Device(f"tpu{card.name}", f"TPU {chip}"))
     return ProbeResult(devices, f"/sys/bus/pci/devices has no TPU chip (vendor {_GOOGLE})")
 
 
@@ -140,10 +135,11 @@ def by_files(root: Path, patterns: Sequence[str]) -> ProbeResult:
     return ProbeResult(devices, f"nothing matches {' or '.join(patterns)}")
 
 
-def _wsl(root: Path, *, obvious: bool) -> ProbeResult | None:
-    """Windows lends every vendor's GPUs through the same file."""
-    has_gpu = (root / "dev/dxg").exists()
-    return ProbeResult([Device("dxg")], counted=False, obvious=obvious) if has_gpu else None
+def _under_wsl(root: Path, missing: str, vendors_file: str) -> ProbeResult:
+    """Where a vendor's own device is missing. Windows lends every vendor's GPUs through one."""
+    if not (root / "dev/dxg").exists():
+        return ProbeResult(lacking=f"{missing} does not exist")
+    return ProbeResult([Device("dxg")], counted=False, obvious=(root / vendors_file).exists())
 
 
 def is_usable(node: Path) -> bool:
@@ -174,9 +170,7 @@ def _in_order(paths: Iterable[Path]) -> list[Path]:
 
 
 def _read(path: Path) -> str:
-    with suppress(OSError):
-        return path.read_text(errors="replace").strip()
-    return ""
+    return files.read_or_empty(path).strip()
 
 
 def _properties(path: Path) -> dict[str, int]:
