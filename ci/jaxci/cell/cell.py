@@ -1,6 +1,7 @@
 """`Cell`: a spec together with its project and settings, and with every default filled in."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -28,12 +29,13 @@ class Cell:
             spec = replace(spec, job="run")
         if spec.job in ("test", "check", "run") and not project.suite.command:
             settings = _in_subfolder(project, settings, spec)
+        if not spec.python:
+            runner = Runner(Journal(), settings.environ)
+            spec = replace(spec, python=defaults.python(project, settings, runner))
         folder = phase_planner.folder_of(project, settings)
         start = folder if spec.job == "run" else Path.cwd()
         spec = replace(
             spec,
-            python=spec.python
-            or defaults.python(project, settings, Runner(Journal(), settings.environ)),
             backend=project.known_backend(spec.backend or defaults.backend(project, settings)),
             project=Path(spec.project).resolve(),
             args=arguments.anchored(spec.args, start, folder),
@@ -63,15 +65,12 @@ class Cell:
     @property
     def is_preview(self) -> bool:
         """A dry run of `--changed`, which needs the real venv to tell which files would run."""
-        settings, spec = self.settings, self.spec
-        is_changed = self.name.job == "test" and settings[declared.CHANGED]
-        is_here = not (settings[declared.SLURM] or settings[declared.RUN_DOCKER_CONTAINER])
-        return (
-            spec.dry_run
-            and is_changed
-            and is_here
-            and not mode.obstacle(settings, [*self.project.config.pytest_args, *spec.args])
-        )
+        settings = self.settings
+        if not (self.spec.dry_run and self.name.job == "test" and settings[declared.CHANGED]):
+            return False
+        if settings[declared.SLURM] or settings[declared.RUN_DOCKER_CONTAINER]:
+            return False
+        return not mode.obstacle(settings, [*self.project.config.pytest_args, *self.spec.args])
 
     @property
     def goes_to_slurm(self) -> bool:
@@ -104,8 +103,15 @@ def _in_subfolder(project: Project, settings: Settings, spec: CellSpec) -> Setti
     has_tests = project.root == project.home and not project.profile.jax_pin
     if is_named or project.root not in start.parents or not has_tests:
         return settings
-    parsed = arguments.parse(() if spec.job == "run" else spec.args)
-    has_paths = spec.job == "run" or parsed.paths or any(map(os.path.lexists, parsed.doubtful))
-    if not has_paths and not any(any(start.rglob(name)) for name in ("test_*.py", "*_test.py")):
-        return settings
-    return settings.with_value(declared.TEST_DIR, str(start), "the current folder")
+    if spec.job == "run" or _names_paths(spec.args) or _holds_tests(start):
+        return settings.with_value(declared.TEST_DIR, str(start), "the current folder")
+    return settings
+
+
+def _names_paths(args: Sequence[str]) -> bool:
+    parsed = arguments.parse(args)
+    return bool(parsed.paths) or any(map(os.path.lexists, parsed.doubtful))
+
+
+def _holds_tests(folder: Path) -> bool:
+    return any(folder.rglob("test_*.py")) or any(folder.rglob("*_test.py"))

@@ -40,7 +40,9 @@ def _pinned_python(start: Path) -> str:
             text = files.read_text(folder / ".python-version", SettingsError)
             # As in 3.13.1, 3.14t, or cpython-3.14.0+freethreaded-linux-x86_64-gnu.
             found = re.search(r"(?m)^[ a-z@-]*(3\.\d+)[\d.abrc]*(t|\+freethreaded)?", text)
-            return found[1] + ("t" if found[2] else "") if found else ""
+            if not found:
+                return ""
+            return f"{found[1]}t" if found[2] else found[1]
         if (folder / ".git").exists():
             break
     return ""

@@ -64,22 +64,26 @@ def recorded(
     run = Recorder(record, Journal(dry_run=not is_preview))
     yield run
     as_dry_run(record)
-    run.journal.note(
-        "no test was run, and only the cache was changed"
-        if is_preview
-        else "nothing was run or changed. Names in the cache that depend on the result of a step "
-        "that is not cached will differ"
-    )
+    if is_preview:
+        run.journal.note("no test was run, and only the cache was changed")
+    else:
+        run.journal.note(
+            "nothing was run or changed. Names in the cache that depend on the result of a step "
+            "that is not cached will differ"
+        )
 
 
 def as_dry_run(record: Record) -> Record:
-    record.outcome, record.proved, record.unproved = "passed", [], ["anything: this was a dry run"]
+    record.outcome = "passed"
+    record.proved = []
+    record.unproved = ["anything: this was a dry run"]
     return record
 
 
 def of_cell(cell: Cell, work: Callable[[Cell, Context, Recorder], None]) -> Record:
     """Records `work` on a cell, with what a replay needs. In a container, the host saves that."""
-    spec, settings, record = cell.spec, cell.settings, record_of(cell)
+    spec, settings = cell.spec, cell.settings
+    record = record_of(cell)
     with (
         recorded(
             record,
@@ -136,7 +140,12 @@ def refused(
         raise error
     if settings:
         record.settings = settings.shown()
-    artifacts = (settings or _bare(home, record, environ or os.environ))[declared.ARTIFACTS_DIR]
+        artifacts = settings[declared.ARTIFACTS_DIR]
+    else:
+        environ = environ or os.environ
+        artifacts = _artifacts_dir(home, environ)
+        if leg := environ.get(declared.LEG.name, "").strip():
+            record.settings[declared.LEG.name] = {"value": leg, "origin": values.ENVIRONMENT}
     earlier = (name for name in likely if (artifacts / name / RECORD).exists())
     record.session = next(earlier, record.session)
     with recorder.recording(record, artifacts):
@@ -144,13 +153,12 @@ def refused(
     return record
 
 
-def _bare(home: Path, record: Record, environ: Mapping[str, str]) -> Settings:
+def _artifacts_dir(home: Path, environ: Mapping[str, str]) -> Path:
     """Where the record goes, as far as can be told without the settings that were refused."""
     name = declared.ARTIFACTS_DIR.name
     configured = {}
     with suppress(JaxciError):
         configured = {k: v for k, v in discovery.load(home).settings.items() if k == name}
-    if leg := environ.get(declared.LEG.name, "").strip():
-        record.settings[declared.LEG.name] = {"value": leg, "origin": values.ENVIRONMENT}
     given = {name: environ.get(name, "")}
-    return values.load(home=home, start=Path.cwd(), environ=given, configured=configured)
+    settings = values.load(home=home, start=Path.cwd(), environ=given, configured=configured)
+    return settings[declared.ARTIFACTS_DIR]

@@ -91,4 +91,6 @@ class CellSpec:
         }
         folder = Path(self.project).resolve()
         project, settings = loader.load(folder, self.env_files, flags, self.environ)
-        return project, settings.with_origins(self.origins) if self.container else settings
+        if self.container:
+            settings = settings.with_origins(self.origins)
+        return project, settings

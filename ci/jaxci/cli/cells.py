@@ -12,7 +12,7 @@ from jaxci.system import console
 from . import flags
 
 
-def run(session: nox.Session, folder: Path, job: str, backend: str, description: str) -> bool:
+def run(session: nox.Session, folder: Path, description: str, job: str, backend: str) -> bool:
     """Returns whether the cell passed. `backend` is empty for `test` and `run`."""
     config = session._runner.global_config
     spec = CellSpec(
@@ -25,17 +25,15 @@ def run(session: nox.Session, folder: Path, job: str, backend: str, description:
         install_only=bool(config.install_only),
         verbose=bool(config.verbose),
     )
-    if (
-        config.stop_on_first_error
-        and len(config.sessions or ()) == 1
-        and job not in ("build", "run")
-    ):
+    is_alone = len(config.sessions or ()) == 1
+    if config.stop_on_first_error and is_alone and job not in ("build", "run"):
         console.warn("that -x is Nox's, for several sessions. Pytest's flags go after `--`.")
     parser = flags.for_cell(session.name, description)
     try:
         options, args = parser.parse_known_args(session.posargs)
         if job == "run":
-            args += options.command[options.command[:1] == ["--"] :]
+            command = options.command
+            args += command[1:] if command[:1] == ["--"] else command
         if args and job == "build":
             parser.error(f"unrecognized arguments: {' '.join(args)}")
     except runs.CANNOT_START as error:

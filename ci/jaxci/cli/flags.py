@@ -6,7 +6,6 @@ from typing import Any, NoReturn
 
 import nox
 
-from jaxci.cell.venvs import interpreters
 from jaxci.config import declared
 from jaxci.config.settings import kinds
 from jaxci.config.settings.envfile import Assignment
@@ -34,7 +33,8 @@ class Parser(argparse.ArgumentParser):
 
     def setting(self, flag: str, setting: declared.Setting[Any], help: str, **more: Any) -> None:
         """Adds a flag, or a positional argument, that gives a setting its value."""
-        more |= {"action": "store_true"} if setting.kind is kinds.SWITCH else {}
+        if setting.kind is kinds.SWITCH:
+            more["action"] = "store_true"
         origin = flag if flag.startswith("-") else "the command line"
         self._settings[self.add_argument(flag, help=help, **more).dest] = setting, origin
 
@@ -44,13 +44,10 @@ class Parser(argparse.ArgumentParser):
         for key, (setting, origin) in self._settings.items():
             value = getattr(options, key)
             # An empty shard or suite is a workflow's unset variable, and must not mean every test.
-            value = "''" if value == "" and key.startswith(("shard", "suite")) else value
+            if value == "" and key.startswith(("shard", "suite")):
+                value = "''"
             if value:
-                text = (
-                    ",".join(value) if isinstance(value, list) else "1" if value is True else value
-                )
-                text = str(Path.cwd() / Path(text).expanduser()) if setting.kind.is_path else text
-                found[setting.name] = Assignment(text, origin)
+                found[setting.name] = Assignment(_as_text(value, setting), origin)
         return found
 
     def error(self, message: str) -> NoReturn:
@@ -60,13 +57,23 @@ class Parser(argparse.ArgumentParser):
         raise HelpShown
 
 
+def _as_text(value: str | list[str] | bool, setting: declared.Setting[Any]) -> str:
+    if isinstance(value, bool):
+        return "1"
+    text = ",".join(value) if isinstance(value, list) else value
+    return str(Path.cwd() / Path(text).expanduser()) if setting.kind.is_path else text
+
+
 def for_cell(name: str, description: str) -> Parser:
     """A cell's own flags. What it does not know is for pytest or Bazel."""
-    more = "Everything else goes to pytest. A path there replaces the default selection."
-    if name.startswith("bazel"):
+    job = name.partition("-")[0]
+    runs_tests = job not in ("build", "run")
+    more = ""
+    if job == "bazel":
         more = "Everything else goes to Bazel. A target there replaces the default ones."
-    is_run, runs_tests = name.startswith("run"), not name.startswith(("build", "run"))
-    parser = Parser(name, description, more=more if runs_tests else "")
+    elif runs_tests:
+        more = "Everything else goes to pytest. A path there replaces the default selection."
+    parser = Parser(name, description, more=more)
     parser.switch("--dry-run", "print the steps and their commands, and change nothing")
     parser.switch("--fresh", "resolve, build and install again, whatever is cached")
     add = parser.setting
@@ -77,10 +84,10 @@ def for_cell(name: str, description: str) -> Parser:
         add("--shard", declared.SHARD, "run part I of N of the tests", metavar="I/N")
         about = "add this run's durations to the file that shards are cut by"
         add("--save-durations", declared.SAVE_DURATIONS, about)
-    if name.startswith(("test", "watch")):
+    if job in ("test", "watch"):
         about = "run only the test files that a change since their last pass can reach"
         add("--changed", declared.CHANGED, about)
-    if is_run:
+    if job == "run":
         about = "it starts at the first word that is no flag, and all after that is its own"
         parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help=about)
     return parser
@@ -94,4 +101,7 @@ def environment(session: nox.Session) -> dict[str, str]:
 
 def python(session: nox.Session) -> str:
     """Under `nox -P`, this is not the version in the session's name."""
+    # Here, since listing the sessions imports this module.
+    from jaxci.cell.venvs import interpreters
+
     return interpreters.canonical(str(session.python or "").removeprefix("python"))

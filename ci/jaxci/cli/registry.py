@@ -3,10 +3,11 @@
 Listing sessions comes through here, so it evaluates no env file and imports little.
 """
 
-import importlib
+import itertools
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+import pkgutil
+from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager
 from pathlib import Path
 
@@ -20,9 +21,6 @@ from jaxci.config.projects import discovery
 from jaxci.system import JaxciError, console, from_os_error, signals
 from . import listing, startup
 from .flags import HelpShown
-
-Body = Callable[[nox.Session, Path, str], bool]
-"""Takes the session's description for its `--help`, and returns whether it passed."""
 
 _JOBS = {
     "test": "Build, audit and install the wheels, prove the device, and run pytest",
@@ -47,16 +45,19 @@ TOOLS = {
     "perf": ("perf", "Run a training workload, and gate it against a baseline."),
     "publish": ("publish", "Publish the wheels and images that passing records name."),
 }
-"""Each session is the function of its name, in that module of this package."""
+"""Each session is the function of its name, in that module of this package.
+
+It takes the session, the project's folder and the description, and returns whether it passed.
+"""
 
 
 def register(project_dir: str | os.PathLike[str] | None) -> None:
     startup.open_closed_streams()
-    start, folder = startup.folder(), Path(project_dir or ".").resolve()
+    folder = Path(project_dir or ".").resolve()
     pythons: Sequence[str] = discovery.DEFAULT_PYTHONS
     backends: Sequence[str] = BUNDLED
     try:
-        with chdir(start):
+        with chdir(startup.folder()):
             project = discovery.load(loader.project_dir(folder))
         pythons, backends = project.pythons, project.backends
     except JaxciError as error:
@@ -65,34 +66,15 @@ def register(project_dir: str | os.PathLike[str] | None) -> None:
 
     for job in ("test", "run"):
         description = f"{_JOBS[job]}, for the running Python and the detected backend."
-        _add(job, description, _cell(job, ""), folder, default=job == "test")
-    for job, summary in _JOBS.items():
-        for python in pythons:
-            for backend in backends:
-                name, description = f"{job}-{python}-{backend}", f"{summary}."
-                # A backend's tag is for the cells that need no arguments.
-                tags = [job] if job == "run" else [job, backend]
-                _add(name, description, _cell(job, backend), folder, python, tags)
+        _add(job, description, folder, "cells:run", job, "")
+    for job, python, backend in itertools.product(_JOBS, pythons, backends):
+        # A backend's tag is for the cells that need no arguments.
+        tags = [job] if job == "run" else [job, backend]
+        name = f"{job}-{python}-{backend}"
+        _add(name, f"{_JOBS[job]}.", folder, "cells:run", job, backend, python=python, tags=tags)
     for name, (module, description) in TOOLS.items():
-        _add(name, description, _tool(module, name), folder)
+        _add(name, description, folder, f"{module}:{name}")
     listing.shorten(_JOBS, pythons, backends)
-
-
-def _cell(job: str, backend: str) -> Body:
-    def body(session: nox.Session, folder: Path, description: str) -> bool:
-        from . import cells
-
-        return cells.run(session, folder, job, backend, description)
-
-    return body
-
-
-def _tool(module: str, name: str) -> Body:
-    def body(session: nox.Session, folder: Path, description: str) -> bool:
-        function = getattr(importlib.import_module(f"jaxci.cli.{module}"), name)
-        return bool(function(session, folder, description))
-
-    return body
 
 
 @contextmanager
@@ -108,18 +90,20 @@ def _no_library_logs() -> Iterator[None]:
 def _add(
     name: str,
     description: str,
-    body: Body,
     folder: Path,
+    function: str,
+    *args: str,
     python: str | None = None,
     tags: Sequence[str] = (),
-    *,
-    default: bool = False,
 ) -> None:
+    """Adds a session that imports `function`, as `module:name` in this package, and calls it."""
+
     def session(session: nox.Session) -> None:
         passed = False
         try:
             with chdir(session.invoked_from), signals.as_interrupts(), _no_library_logs():
-                passed = body(session, folder, description)
+                body = pkgutil.resolve_name(f"jaxci.cli.{function}")
+                passed = body(session, folder, description, *args)
         except HelpShown:
             return
         except JaxciError as error:
@@ -136,7 +120,7 @@ def _add(
             name=name,
             python=python,
             tags=tags,
-            default=default,
+            default=name == "test",
             venv_backend="none",
             allow_parallel=bool(python),
         )(session)

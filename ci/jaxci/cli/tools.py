@@ -64,16 +64,18 @@ def clean(session: nox.Session, folder: Path, description: str) -> bool:
     if not options.dry_run:
         removed = [path for path in sizes if cache.remove(path, even_kept=options.replays)]
     verb = "Would remove" if options.dry_run else "Removed"
-    console.say(f"{verb} {console.size(sum(map(sizes.__getitem__, removed)))} from {cache.root}")
+    console.say(f"{verb} {console.size(sum(sizes[path] for path in removed))} from {cache.root}")
     if len(removed) < len(sizes):
         console.say(f"Kept {len(sizes) - len(removed)} entries that a running job is using")
     for path in kept:
         console.say(f"Kept {path}, which may hold your edits. --replays removes it")
     if options.artifacts:
         artifacts = loaded[declared.ARTIFACTS_DIR]
-        if not options.dry_run:
+        if options.dry_run:
+            runs = recorder.runs_in(artifacts)
+        else:
             report_files.clear(artifacts / report_files.FOLDER)
-        runs = recorder.runs_in(artifacts) if options.dry_run else recorder.remove(artifacts)
+            runs = recorder.remove(artifacts)
         console.say(f"{verb} {console.plural(len(runs), 'run')} from {artifacts}")
     return True
 

@@ -31,34 +31,36 @@ def examine(project: Project, settings: Settings, runner: Runner) -> Diagnosis:
     findings = [Check("project", True, f"{project.profile.description}, in {project.root}")]
     pythons = []
     for name in project.pythons:
-        found = interpreters.find(name, runner, settings[declared.PYTHON])
-        pythons += [name] if found else []
-        missing = f"not found; `uv python install {name}` gets it"
-        detail = f"{found.version} at {found.executable}" if found else missing
+        if found := interpreters.find(name, runner, settings[declared.PYTHON]):
+            pythons.append(name)
+            detail = f"{found.version} at {found.executable}"
+        else:
+            detail = f"not found; `uv python install {name}` gets it"
         findings.append(Check(f"python {name}", bool(found), detail))
     findings += _tools(runner)
     findings.append(_engine(settings, runner))
     findings += _machine(project, settings)
-    usable = []
-    for name in project.backends:
-        try:
-            backend = project.backend(name, settings, "test")
-            found_devices = hardware.require(f"test-PY-{name}", backend, settings)
-        except JaxciError as error:
-            findings.append(Check(name, False, error.message.removeprefix(f"test-PY-{name} ")))
-            continue
-        usable.append(name)
-        kinds = sorted({device.kind for device in found_devices.devices} - {""})
-        numbers = found_devices.numbers
-        count = console.plural(len(numbers), "device") if numbers else "present"
-        findings.append(Check(name, True, ", ".join([count, *kinds])))
-    sessions = [
-        f"{job}-{python}-{name}"
-        for job in ("test", "check", "build")
-        for python in pythons
-        for name in (usable if job == "test" else project.backends)
-    ]
-    return Diagnosis(findings, sessions)
+    of_backends = [_backend(name, project, settings) for name in project.backends]
+    usable = [check.topic for check in of_backends if check.ok]
+    sessions = []
+    for job, backends in (
+        ("test", usable),
+        ("check", project.backends),
+        ("build", project.backends),
+    ):
+        sessions += [f"{job}-{python}-{name}" for python in pythons for name in backends]
+    return Diagnosis([*findings, *of_backends], sessions)
+
+
+def _backend(name: str, project: Project, settings: Settings) -> Check:
+    session = f"test-PY-{name}"
+    try:
+        found = hardware.require(session, project.backend(name, settings, "test"), settings)
+    except JaxciError as error:
+        return Check(name, False, error.message.removeprefix(f"{session} "))
+    kinds = sorted({device.kind for device in found.devices} - {""})
+    count = console.plural(len(found.numbers), "device") if found.numbers else "present"
+    return Check(name, True, ", ".join([count, *kinds]))
 
 
 def _tools(runner: Runner) -> Iterator[Check]:
@@ -70,10 +72,10 @@ def _tools(runner: Runner) -> Iterator[Check]:
         ("C++ compiler", compiler, "the bundled plugin and other native wheels cannot be built"),
     ):
         finished = runner.query(Command([program, "--version"], Path.cwd()))
-        found = finished.status == 0
-        yield Check(
-            topic, found, finished.stdout.partition("\n")[0] if found else f"missing: {without}"
-        )
+        if finished.status == 0:
+            yield Check(topic, True, finished.stdout.partition("\n")[0])
+        else:
+            yield Check(topic, False, f"missing: {without}")
 
 
 def _engine(settings: Settings, runner: Runner) -> Check:

@@ -6,7 +6,7 @@ ROOT/jaxci-1/locks/KIND-KEY.* its locks
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -59,11 +59,11 @@ class Cache:
         if self.journal.dry_run:
             yield self.root / _SCRATCH / purpose
             return
-        with self._turn(key) if key else nullcontext(os.urandom(4).hex()) as name:
+        with self._scratch_name(key) as name:
             path = self.root / _SCRATCH / f"{purpose}-{name}"
             self._prepare(path)
             with self.lock(path, "use") as lock:
-                lock.acquire(lambda: None)
+                lock.acquire()
                 try:
                     files.remove_tree(path)
                     path.mkdir()
@@ -73,8 +73,11 @@ class Cache:
                     self._lock_path(path, "use").unlink(missing_ok=True)
 
     @contextmanager
-    def _turn(self, key: object) -> Iterator[str]:
-        """A folder's name. That of a killed run is not used again: its children may live on."""
+    def _scratch_name(self, key: object) -> Iterator[str]:
+        """That of a killed run is not used again: its children may live on."""
+        if not key:
+            yield os.urandom(4).hex()
+            return
         entry = self.entry("turns", key)
         next_name = entry.path / "name"
         with entry.locked():
@@ -118,9 +121,7 @@ class Cache:
         """Removes an entry, unless a run is using it or it is kept."""
         self._prepare(path)
         with self.lock(path, "use") as lock:
-            if not lock.try_acquire():
-                return False
-            if self.is_kept(path) and not even_kept:
+            if not lock.try_acquire() or (self.is_kept(path) and not even_kept):
                 return False
             (path / _STAMP).unlink(missing_ok=True)
             files.remove_tree(path)
@@ -130,8 +131,9 @@ class Cache:
 
     def sweep(self) -> None:
         """Removes the scratch folders of runs that were killed."""
-        for path in [] if self.journal.dry_run else self.contents(_SCRATCH):
-            self.remove(path)
+        if not self.journal.dry_run:
+            for path in self.contents(_SCRATCH):
+                self.remove(path)
 
     def _lock_path(self, path: Path, purpose: str) -> Path:
         return self.root / _LOCKS / f"{path.parent.name}-{path.name}.{purpose}"
@@ -146,7 +148,7 @@ class Cache:
     def _claim(self, path: Path) -> Path:
         if not self.journal.dry_run and path not in self._in_use:
             self._prepare(path)
-            self._held.enter_context(self.lock(path, "use")).acquire(lambda: None, shared=True)
+            self._held.enter_context(self.lock(path, "use")).acquire(shared=True)
             self._in_use.add(path)
             with suppress(PermissionError):
                 self._lock_path(path, "use").touch()

@@ -80,12 +80,17 @@ class TestsFailedError(JaxciError):
     __test__ = False
 
 
-def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence that names the nearest of `known`, or nothing when none is near."""
+def nearest(word: str, known: Iterable[str]) -> str:
+    """The one of `known` that `word` may be a mistyping of, or nothing."""
     import difflib
 
-    nearest = difflib.get_close_matches(word, list(known), n=1, cutoff=0.7)
-    return f"Did you mean {nearest[0]}?" if nearest else ""
+    return "".join(difflib.get_close_matches(word, list(known), n=1, cutoff=0.7))
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest of `known`, or nothing when none is near."""
+    meant = nearest(word, known)
+    return f"Did you mean {meant}?" if meant else ""
 
 
 def from_os_error(error: OSError) -> JaxciError:

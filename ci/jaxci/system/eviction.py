@@ -29,20 +29,21 @@ def enforce(cache: Cache, limit: int) -> None:
     sizes = files.tree_sizes(sorted(used, key=used.__getitem__, reverse=True))
     total = sum(sizes.values())
     target = limit * _SHARE_LEFT if total > limit else limit
-    kinds: Counter[str] = Counter()
+    freed: Counter[str] = Counter()
     for path in reversed(list(sizes)):
         if total > target and cache.remove(path):
-            total -= sizes[path]
-            kinds[path.parent.name] += sizes.pop(path)
+            size = sizes.pop(path)
+            total -= size
+            freed[path.parent.name] += size
     now = time.time()
     files.write_json(cache.root / _MEMO, {_name(path): [sizes[path], now] for path in sizes})
     if total > limit:
-        kinds[_DIVISIBLE] += _remove_oldest_programs(cache, total - limit)
-    if freed := kinds.total():
-        largest = ", ".join(kind for kind, _ in (+kinds).most_common(3))
+        freed[_DIVISIBLE] += _remove_oldest_programs(cache, total - limit)
+    if freed.total():
+        largest = ", ".join(kind for kind, size in freed.most_common(3) if size)
         cache.journal.note(
-            f"the cache was over JAXCI_CACHE_LIMIT, so the {console.size(freed)} that were used "
-            f"longest ago are gone (mostly {largest})"
+            f"the cache was over JAXCI_CACHE_LIMIT, so the {console.size(freed.total())} that "
+            f"were used longest ago are gone (mostly {largest})"
         )
 
 
@@ -52,7 +53,8 @@ def _name(path: Path) -> str:
 
 def _estimate(cache: Cache, used: dict[Path, float]) -> int:
     """The cache's size, from remembered ones. A new entry's shared files count again here."""
-    known, now = files.read_json_object(cache.root / _MEMO), time.time()
+    now = time.time()
+    known = files.read_json_object(cache.root / _MEMO)
     if not known.keys() <= set(map(_name, used)):
         # An entry that has gone may have stood for files that others still share.
         known = {}
@@ -74,10 +76,11 @@ def _estimate(cache: Cache, used: dict[Path, float]) -> int:
 
 
 def _remove_oldest_programs(cache: Cache, excess: int) -> int:
-    found, freed = [], 0
+    found = []
     for path in cache.root.glob(f"{_DIVISIBLE}/*/*"):
         with suppress(OSError):
             found.append((path.stat().st_mtime, path.stat().st_size, path))
+    freed = 0
     for _, size, path in sorted(found):
         if freed < excess:
             path.unlink(missing_ok=True)

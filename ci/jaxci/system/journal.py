@@ -55,7 +55,8 @@ class Journal:
         if self.dry_run:
             console.say(f"  · {name}")
         # A journal without a log is a side job's, whose steps have nothing to fold.
-        if folds := bool(self._log) and github.is_on():
+        is_folded = bool(self._log) and github.is_on()
+        if is_folded:
             console.mask_on_github()
             self._folds.append(deque(maxlen=FOLDED_LINES))
         try:
@@ -68,7 +69,7 @@ class Journal:
             self._open.pop()
             step.seconds = time.monotonic() - step.began
             self.steps.append(step)
-            self._show(step, self._folds.pop() if folds else ())
+            self._show(step, self._folds.pop() if is_folded else ())
 
     def progress(self, text: str = "") -> None:
         """Tells how the running step is getting on. Cheap enough to call many times a second."""
@@ -107,11 +108,13 @@ class Journal:
             console.say(f"      # {text}")
 
     def log(self, text: str) -> None:
-        if self._log:
-            self._log.write(redact(text))
-            self._log.flush()
+        if not self._log:
+            return
+        text = redact(text)
+        self._log.write(text)
+        self._log.flush()
         if self._folds:
-            self._folds[-1].extend(line[:_FOLDED_WIDTH] for line in redact(text).splitlines())
+            self._folds[-1].extend(line[:_FOLDED_WIDTH] for line in text.splitlines())
 
     def _show(self, step: Step, folded: Sequence[str]) -> None:
         if self.dry_run:
@@ -124,8 +127,9 @@ class Journal:
         line = _line(mark, step.name, timing, step.detail)
         if folded:
             console.mask_on_github()
-            is_cut = len(folded) == FOLDED_LINES
-            console.fold(line, (["… the start is in the log …"] if is_cut else []) + list(folded))
+            if len(folded) == FOLDED_LINES:
+                folded = ["… the start is in the log …", *folded]
+            console.fold(line, folded)
         else:
             console.say(line)
         self.log(f"=== {step.name}: {step.outcome}, {timing}. {step.detail}\n")

@@ -18,13 +18,11 @@ def without_outer_job(environ: Mapping[str, str]) -> dict[str, None]:
     srun and JAX would take it to describe the new job. Outside a job, the user has set these
     variables on purpose, and they stay.
     """
-    changes: dict[str, None] = {}
+    names: list[str] = []
     for sign, prefixes in _LAUNCHERS.items():
         if sign in environ:
-            changes |= {name: None for name in environ if name.startswith(prefixes)}
-    for name in _OF_THE_CLUSTER:
-        changes.pop(name, None)
-    return changes
+            names += [name for name in environ if name.startswith(prefixes)]
+    return {name: None for name in names if name not in _OF_THE_CLUSTER}
 
 
 def without_proxy(host: str, environ: Mapping[str, str | None]) -> dict[str, str]:

@@ -28,7 +28,7 @@ class Lock:
             return False
         return True
 
-    def acquire(self, waiting: Callable[[], None], *, shared: bool = False) -> None:
+    def acquire(self, waiting: Callable[[], None] = lambda: None, *, shared: bool = False) -> None:
         """Waits for the lock, and calls `waiting` for as long as another process has it."""
         while not self.try_acquire(shared=shared):
             waiting()

@@ -53,9 +53,9 @@ def kill_marked(variable: str, value: str, number: int = signal.SIGKILL) -> bool
 def _marked(mark: bytes) -> Iterator[int]:
     if not (_PROC / "self").exists():
         # macOS has no /proc. With `e`, its ps adds the environment to each command.
-        lines = _ps("axeww", "-o", "pid=,command=").splitlines()
-        marked = (line.split()[0] for line in lines if b" %s " % mark in line + b" ")
-        yield from (int(pid) for pid in marked if pid.isdigit())
+        for line in _ps("axeww", "-o", "pid=,command=").splitlines():
+            if b" %s " % mark in line + b" " and (pid := line.split()[0]).isdigit():
+                yield int(pid)
         return
     for environ in _PROC.glob("[0-9]*/environ"):
         with suppress(OSError):

@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import operator
 import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping
+from itertools import takewhile
 from urllib.parse import quote, quote_plus, unquote
 
 MASK = "***"
@@ -151,17 +153,20 @@ def _without_ends(text: str, secret: str) -> str:
 
 
 def _shared_start(first: str, second: str) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((place for place, (a, b) in pairs if a != b), min(len(first), len(second)))
+    """How many characters both start with."""
+    return len(list(takewhile(bool, map(operator.eq, first, second))))
 
 
 def _overlap(first: str, second: str) -> int:
     """The length of the longest end of `first` that `second` starts with, unless it is short."""
-    end = first[-len(second) :] if second else ""
-    start = end.find(second[:_SHORTEST_CUT_END]) if len(second) >= _SHORTEST_CUT_END else -1
-    while start >= 0 and not second.startswith(end[start:]):
-        start = end.find(second[:_SHORTEST_CUT_END], start + 1)
-    return len(end) - start if start >= 0 else 0
+    if len(second) < _SHORTEST_CUT_END:
+        return 0
+    end = first[-len(second) :]
+    start = -1
+    while (start := end.find(second[:_SHORTEST_CUT_END], start + 1)) >= 0:
+        if second.startswith(end[start:]):
+            return len(end) - start
+    return 0
 
 
 def _is_named_secret(name: str, value: str) -> bool:

@@ -44,16 +44,18 @@ class Command:
 
     def as_shell(self, inherited: Mapping[str, str]) -> str:
         """What to type to run it by hand: its folder and variables on one line, itself below."""
-
-        def assignment(name: str, value: str) -> str:
-            before = value.removesuffix(inherited.get(name) or "")
-            if name == "PATH" and before != value:
-                return f'PATH={shlex.quote(before)}"$PATH"'
-            return f"{name}={shlex.quote(value)}"
-
         words = [f"-u {name}" for name, value in self.env.items() if value is None]
-        words += [assignment(name, value) for name, value in self.env.items() if value is not None]
-        setting = " ".join(["cd", shlex.quote(str(self.cwd)), "&& env" if words else "&&", *words])
+        path = inherited.get("PATH")
+        for name, value in self.env.items():
+            if value is None:
+                continue
+            if name == "PATH" and path and value.endswith(path):
+                words.append(f'PATH={shlex.quote(value.removesuffix(path))}"$PATH"')
+            else:
+                words.append(f"{name}={shlex.quote(value)}")
+        setting = f"cd {shlex.quote(str(self.cwd))} &&"
+        if words:
+            setting += f" env {' '.join(words)}"
         return f"{setting} \\\n  {shlex.join(map(str, self.argv))}"
 
 
@@ -138,11 +140,10 @@ class Runner:
             return Finished(0)
         previous = signal.signal(signal.SIGINT, lambda *_: None)
         try:
-            argv = [str(word) for word in command.argv]
             env = self._environment(command)
             with (
                 processes.owned(reap=reap) as mark,
-                subprocess.Popen(argv, cwd=command.cwd, env=env | mark) as process,
+                subprocess.Popen(command.argv, cwd=command.cwd, env=env | mark) as process,
             ):
                 try:
                     return Finished(process.wait())
@@ -223,9 +224,12 @@ class Runner:
                 finally:
                     processes.signal_group(process.pid, signal.SIGKILL)
                 output.drain()
-        status = process.returncode if in_time else process.returncode or -signal.SIGTERM
-        tail, recent = "\n".join([*output.lines][-_TAIL_LINES:]), "\n".join(output.lines)
-        return Finished(status, output.stdout, tail, not in_time, recent)
+        status = process.returncode
+        if status == 0 and not in_time:
+            status = -signal.SIGTERM
+        lines = list(output.lines)
+        tail = "\n".join(lines[-_TAIL_LINES:])
+        return Finished(status, output.stdout, tail, not in_time, recent="\n".join(lines))
 
 
 def _wait(

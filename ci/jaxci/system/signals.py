@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
 
 class Superseded(KeyboardInterrupt):
     """Ends a run as Ctrl-C does, but for another to take its place, so nothing need be said."""
@@ -23,9 +21,11 @@ def as_interrupts() -> Iterator[None]:
             received = True
             raise KeyboardInterrupt(name(number))
 
+    ending = [signal.SIGINT, signal.SIGTERM]
     # Under `nohup` a hangup is ignored, and stays so.
-    wanted = [n for n in _ENDING if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
-    previous = {number: signal.signal(number, interrupt) for number in wanted}
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        ending.append(signal.SIGHUP)
+    previous = {number: signal.signal(number, interrupt) for number in ending}
     try:
         yield
     finally:

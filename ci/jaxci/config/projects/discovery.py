@@ -3,7 +3,6 @@
 import re
 import shlex
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,12 +37,25 @@ def load(home: Path) -> Project:
     table = profile.over(table)
     if is_virtual(pyproject):
         table = {"wheels": [], **table}
+    settings, config = _configure(table)
+    pythons = config.pythons or DEFAULT_PYTHONS
+    root = home
     if profile.uses_bundled_suite:
         root = bundled.BUILD / "example"
-        project = Project(profile, home, root, read_pyproject(root), *_configure(None, {}, table))
-    else:
-        project = Project(profile, home, home, pyproject, *_configure(home, pyproject, table))
-    return replace(project, suites={n: _suite(n, t) for n, t in project.config.suite.items()})
+        pyproject = read_pyproject(root)
+    elif not config.pythons and (bound := _python_bound(root, pyproject)):
+        pythons = _supported(bound)
+    return Project(
+        profile,
+        home,
+        root,
+        pyproject,
+        config,
+        settings,
+        pythons=tuple(dict.fromkeys(pythons)),
+        backends=tuple(dict.fromkeys(config.backends or config.known_backends)),
+        suites={name: _suite(name, suite) for name, suite in config.suite.items()},
+    )
 
 
 def _profile_of(home: Path, pyproject: Table) -> profiles.Profile:
@@ -98,9 +110,8 @@ def read_pyproject(folder: Path) -> Table:
     return pyproject
 
 
-def _configure(
-    root: Path | None, pyproject: Table, table: Table
-) -> tuple[ProjectConfig, dict[str, Assignment], tuple[str, ...], tuple[str, ...]]:
+def _configure(table: Table) -> tuple[dict[str, Assignment], ProjectConfig]:
+    """The settings in `[tool.jaxci]`, and its other keys."""
     settings, rest = _split(table, _WHERE)
     if isinstance(table.get("backends"), dict):
         raise ProjectError(
@@ -120,9 +131,7 @@ def _configure(
                 f"{_WHERE}backends names {name}, which is no backend",
                 hint=did_you_mean(name, known) or f"Declare it under [tool.jaxci.backend.{name}].",
             )
-    pythons = config.pythons or _supported(_python_bound(root, pyproject) if root else None)
-    backends = config.backends or known
-    return config, settings, tuple(dict.fromkeys(pythons)), tuple(dict.fromkeys(backends))
+    return settings, config
 
 
 def _suite(name: str, table: Table) -> tuple[Suite, dict[str, Assignment]]:
@@ -151,7 +160,8 @@ def _split(table: Table, where: str) -> tuple[dict[str, Assignment], Table]:
 
 def _as_text(value: object, kind: object) -> str:
     if isinstance(value, list):
-        return (shlex.join if kind is kinds.WORDS else ",".join)(map(str, value))
+        words = map(str, value)
+        return shlex.join(words) if kind is kinds.WORDS else ",".join(words)
     return str(int(value) if isinstance(value, bool) else value)
 
 
@@ -191,9 +201,7 @@ def _requires_python(root: Path, pyproject: Table) -> str:
     return ""
 
 
-def _supported(bound: _Bound | None) -> list[str]:
-    if bound is None:
-        return list(DEFAULT_PYTHONS)
+def _supported(bound: _Bound) -> list[str]:
     pythons = [
         python
         for python in (*_OLDER_PYTHONS, *DEFAULT_PYTHONS)

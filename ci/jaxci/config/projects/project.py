@@ -17,8 +17,6 @@ from .profiles import Profile
 
 PythonName = Annotated[str, Meta(pattern=r"^3\.[1-9]\dt?$")]
 BackendName = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]*$")]
-
-
 SuiteName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]
 NO_SUITE = "default"
 """Stands for the project's usual tests, among the names of suites."""
@@ -119,16 +117,16 @@ class Project:
                 f"the project has no suite {name}",
                 hint=did_you_mean(name, self.suites) or hint or f"Add [tool.jaxci.suite.{name}].",
             )
-        (suite, settings), base = self.suites[name], self.config
+        suite, settings = self.suites[name]
         config = structs.replace(
-            base,
-            tests=base.tests if suite.tests is None else suite.tests,
-            test_requires=base.test_requires
-            if suite.test_requires is None
-            else suite.test_requires,
-            pytest_args=[*base.pytest_args, *suite.pytest_args],
-            env=base.env | suite.env,
+            self.config,
+            pytest_args=[*self.config.pytest_args, *suite.pytest_args],
+            env=self.config.env | suite.env,
         )
+        if suite.tests is not None:
+            config = structs.replace(config, tests=suite.tests)
+        if suite.test_requires is not None:
+            config = structs.replace(config, test_requires=suite.test_requires)
         return replace(self, config=config, settings={**self.settings, **settings}, suite_name=name)
 
     @property

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from jaxci.system import (
     Command,
+    Finished,
     JaxciError,
     Journal,
     Runner,
@@ -71,16 +72,15 @@ def find(name: str, homes: Sequence[Path], start: Path) -> list[Path]:
     folders = [bundled.ENVS, *(home / sub for home in homes for sub in ("envs", "ci/envs"))]
     given = Path(name).expanduser()
     places = [base / given for base in (start, *homes)]
-    paths = [path for path in places if path.exists() and not path.is_dir()]
-    named = [
-        path
-        for folder in folders
-        for path in (folder / f"{name}.env", folder / name)
-        if path.is_file() and not given.is_absolute()
-    ]
-    is_path = "/" in name or name.endswith(".env")
-    if found := (paths[:1] or named) if is_path else (named or paths[:1]):
-        return list(dict.fromkeys(path.absolute() for path in found))
+    by_path = [path for path in places if path.exists() and not path.is_dir()]
+    by_name: list[Path] = []
+    if not given.is_absolute():
+        for folder in folders:
+            by_name += filter(Path.is_file, (folder / f"{name}.env", folder / name))
+    if by_path and ("/" in name or name.endswith(".env") or not by_name):
+        return [by_path[0].absolute()]
+    if by_name:
+        return list(dict.fromkeys(path.absolute() for path in by_name))
     known = sorted({path.stem for folder in folders for path in folder.glob("*.env")})
     raise SettingsError(
         f"there is no env file {name}",
@@ -92,18 +92,18 @@ def evaluate(path: Path, home: Path, environ: Mapping[str, str]) -> dict[str, As
     """The variables that `path` sets or unsets, run in the folder `home` with `environ`."""
     with tempfile.TemporaryDirectory(prefix="jaxci-env-") as name:
         folder = Path(name)
-        copy = _prepare(folder, path, _shown(path, home))
-        package_parent = str(bundled.PACKAGE.parent)
-        prepare = [sys.executable, "-B", "-c", _PREPARE, package_parent, str(home)]
+        copy = _prepare(folder, path, home)
+        prepare = [sys.executable, "-B", "-c", _PREPARE, str(bundled.PACKAGE.parent), str(home)]
         driver = folder / "driver"
         driver.write_text(_DRIVER.replace("@PREPARE@", shlex.join(prepare)))
-        argv = ["bash", "--noprofile", "--norc", driver, folder, copy]
-        command = Command([str(word) for word in argv], home, {**environ, "BASH_ENV": None})
+        argv: list[str | Path] = ["bash", "--noprofile", "--norc", driver, folder, copy]
+        command = Command(argv, home, {**environ, "BASH_ENV": None})
         finished = Runner(Journal(), {}).query(command, timeout=_TIMEOUT_SECONDS)
-        trace = _read_trace(folder)
+        trace = _read_trace(folder, home)
         if not (folder / "result").exists():
-            where = trace[-1][0] if trace else _shown(path, home)
-            raise _failure(folder, where, finished.tail, finished.ending)
+            if error := files.read_json_object(folder / "error"):
+                raise SettingsError(str(error["message"]), hint=str(error["hint"]))
+            raise _failure(finished, trace[-1][0] if trace else _shown(path, home), home)
         result = _fields(folder / "result")
     after = dict(zip(result[::2], result[1::2], strict=True))
     return _changes(environ, after, trace, _shown(path, home))
@@ -111,34 +111,38 @@ def evaluate(path: Path, home: Path, environ: Mapping[str, str]) -> dict[str, As
 
 def prepare_sourced(home: str, folder: str, depth: str, name: str, sourced_by: str) -> None:
     """Prepares a sourced file, and prints the name of its copy. Bash calls this."""
-    beside = Path(Path(f"{sourced_by}.path").read_text()).parent / name
+    beside = _original(sourced_by).parent / name
     path = next((p for p in (Path(name).absolute(), beside) if p.exists()), None)
     try:
         if path is None:
             sys.exit(f"cannot source {name}: there is no such file in the project or beside it")
         if int(depth) > DEEPEST_SOURCE:
             sys.exit(f"files source each other more than {DEEPEST_SOURCE} deep")
-        print(_prepare(Path(folder), path, _shown(path, Path(home))))
+        print(_prepare(Path(folder), path, Path(home)))
     except JaxciError as error:
         files.write_json(Path(folder, "error"), {"message": error.message, "hint": error.hint})
         sys.exit(1)
 
 
-def _prepare(folder: Path, path: Path, shown: str) -> Path:
-    copy = folder / f"{files.digest(str(path))}.env"
-    text = normalise(files.read_text(path, SettingsError), shown)
+def _prepare(folder: Path, path: Path, home: Path) -> Path:
+    """Writes the copy of `path` that Bash runs."""
+    text = normalise(files.read_text(path, SettingsError), _shown(path, home))
     # A file finds its neighbours through BASH_SOURCE, which would now name the copy.
     text = re.sub(r"\$\{BASH_SOURCE(\[0\])?\}|\$BASH_SOURCE\b", lambda _: str(path), text)
+    copy = folder / f"{files.digest(str(path))}.env"
     copy.write_text(text, encoding="utf-8")
     Path(f"{copy}.path").write_text(str(path))
-    Path(f"{copy}.shown").write_text(shown)
     return copy
 
 
+def _original(copy: str) -> Path:
+    return Path(Path(f"{copy}.path").read_text())
+
+
 def _shown(path: Path, home: Path) -> str:
-    for base in (home, bundled.ENVS.parent):
+    for base, owner in ((home, ""), (bundled.ENVS.parent, "jaxci's ")):
         if path.is_relative_to(base):
-            return ("" if base == home else "jaxci's ") + str(path.relative_to(base))
+            return f"{owner}{path.relative_to(base)}"
     return str(path)
 
 
@@ -147,22 +151,23 @@ def _fields(path: Path) -> list[str]:
     return text.split("\0")[:-1]
 
 
-def _read_trace(folder: Path) -> list[tuple[str, str]]:
+def _read_trace(folder: Path, home: Path) -> list[tuple[str, str]]:
     """Each command that ran, after its place."""
     fields = _fields(folder / "trace")
-    shown = {copy: Path(f"{copy}.shown").read_text() for copy in set(fields[::3])}
+    shown = {copy: _shown(_original(copy), home) for copy in set(fields[::3])}
     steps = zip(fields[::3], fields[1::3], fields[2::3], strict=False)
     return [(f"{shown[copy]}:{line}", command) for copy, line, command in steps]
 
 
-def _failure(folder: Path, where: str, output: str, ending: str) -> SettingsError:
-    if error := files.read_json_object(folder / "error"):
-        return SettingsError(str(error["message"]), hint=str(error["hint"]))
-    cause = output.splitlines()[-1] if output else f"the command ended the file ({ending})"
+def _failure(finished: Finished, where: str, home: Path) -> SettingsError:
     # Bash's own message has the better line, for a syntax error above all.
-    if located := re.search(r"^(.*\.env): line (\d+): (.*)", output, re.MULTILINE):
-        where = f"{Path(f'{located[1]}.shown').read_text()}:{located[2]}"
+    if located := re.search(r"^(.*\.env): line (\d+): (.*)", finished.tail, re.MULTILINE):
+        where = f"{_shown(_original(located[1]), home)}:{located[2]}"
         cause = located[3]
+    elif finished.tail:
+        cause = finished.tail.splitlines()[-1]
+    else:
+        cause = f"the command ended the file ({finished.ending})"
     hint = ""
     if cause.endswith("unbound variable"):
         hint = "Write ${NAME:-} where it may be unset, or use single quotes for a literal $."
@@ -174,19 +179,23 @@ def _failure(folder: Path, where: str, output: str, ending: str) -> SettingsErro
 def _changes(
     before: Mapping[str, str], after: dict[str, str], trace: list[tuple[str, str]], shown: str
 ) -> dict[str, Assignment]:
+    """The variables that differ from `before`, and those that a line gave the value they had."""
     origins: dict[str, str] = {}
     replaced: set[str] = set()
     for place, command in trace:
         if command.startswith("unset "):
-            after |= {name: after.get(name, "") for name in command.split()[1:] if name in before}
-            origins |= dict.fromkeys(command.split()[1:], place)
+            for name in command.split()[1:]:
+                origins[name] = place
+                if name in before:
+                    after.setdefault(name, "")
         for match in _ASSIGNS.finditer(command):
             name = match[1] or match[2]
             origins[name] = place
             if not re.search(rf"\$\{{?{name}\b|\b{name}\+=", command):
                 replaced.add(name)
+    extended = origins.keys() - replaced
     return {
-        name: Assignment(value, origins.get(name, shown), name in origins.keys() - replaced)
+        name: Assignment(value, origins.get(name, shown), extends=name in extended)
         for name, value in after.items()
         if not _BASH_OWN.fullmatch(name) and (name in replaced or value != before.get(name))
     }

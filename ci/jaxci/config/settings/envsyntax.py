@@ -53,7 +53,8 @@ def normalise(source: str, shown: str) -> str:
             line = source.count("\n", 0, position) + 1
             cause, hint = error.args
             raise SettingsError(f"{shown}:{line}: {cause}", hint=hint) from None
-        out.append(text + "\n" * (source.count("\n", position, end) - text.count("\n") + 1))
+        lost_lines = source.count("\n", position, end) - text.count("\n")
+        out.append(text + "\n" * (lost_lines + 1))
         position = end + 1
     return "".join(out)
 
@@ -144,7 +145,8 @@ def _scan(source: str, start: int, *, comment_first: bool) -> _ShellText:
     bare: list[str] = []
     index = start
     while index < len(source):
-        char, inside = source[index], closers[-1] if closers else ""
+        char = source[index]
+        inside = closers[-1] if closers else ""
         after_space = source[index - 1] in " \t\n" if index > start else comment_first
         if char == "#" and after_space and inside in ("", ")"):
             if not inside:
@@ -185,9 +187,11 @@ def _open(source: str, index: int, closers: list[str], *, is_first: bool) -> int
 def _after_documents(source: str, scan: _ShellText) -> int:
     """The end of the statement, with the here-document that it opens."""
     at = scan.bare.find("<<")
-    document = _HERE_DOCUMENT.match(scan.text, at) if at >= 0 else None
-    last = document and re.compile(rf"^\t*{document[2]}$", re.MULTILINE).search(source, scan.end)
-    return last.end() if last else scan.end
+    if at >= 0 and (document := _HERE_DOCUMENT.match(scan.text, at)):
+        last_line = re.compile(rf"^\t*{document[2]}$", re.MULTILINE)
+        if found := last_line.search(source, scan.end):
+            return found.end()
+    return scan.end
 
 
 def _line_end(source: str, index: int) -> int:

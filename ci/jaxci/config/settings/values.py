@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import platformdirs
 
-from jaxci.system import SettingsError, did_you_mean
+from jaxci.system import SettingsError, nearest
 from jaxci.system.redaction import MASK, redact
 from . import declared, envfile, ignored, kinds
 from .declared import ALIASES, SETTINGS, Setting
@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 DEFAULT = "default"
 ENVIRONMENT = "environment"
+# With their common prefix, any two names would be near each other.
+_BY_SHORT_NAME = {name.removeprefix("JAXCI_"): name for name in SETTINGS}
 
 
 @dataclass(frozen=True)
@@ -51,22 +53,20 @@ class Settings:
 
     def origins(self) -> dict[str, str]:
         """Where each variable that is not at its default was set."""
-        found = {**self.values, **self.exported}
-        return {name: found[name].origin for name in found if found[name].origin != DEFAULT}
+        every = {**self.values, **self.exported}
+        return {name: found.origin for name, found in every.items() if found.origin != DEFAULT}
 
     def with_origins(self, known: Mapping[str, str]) -> "Settings":
         """A copy with these origins. In a container, every value comes from the environment."""
-        exported = {
-            name: Assignment(self.environ[name], origin)
-            for name, origin in known.items()
-            if name in self.environ and name not in self.values
-        }
-        values = {
-            name: replace(found, origin=known[name])
-            for name, found in self.values.items()
-            if name in known and found.origin != DEFAULT
-        }
-        return replace(self, values={**self.values, **values}, exported=exported or self.exported)
+        values = dict(self.values)
+        exported = {}
+        for name, origin in known.items():
+            if name in values:
+                if values[name].origin != DEFAULT:
+                    values[name] = replace(values[name], origin=origin)
+            elif name in self.environ:
+                exported[name] = Assignment(self.environ[name], origin)
+        return replace(self, values=values, exported=exported or self.exported)
 
     def describe(self, setting: Setting[T]) -> str:
         """The setting and its origin, for a message."""
@@ -86,7 +86,9 @@ def masked(name: str, value: str) -> str:
     if _is_secret(name) and value:
         return MASK
     setting = SETTINGS.get(name)
-    return value if setting and (setting is declared.LEG or setting.kind.is_path) else redact(value)
+    if setting and (setting is declared.LEG or setting.kind.is_path):
+        return value
+    return redact(value)
 
 
 def load(
@@ -105,32 +107,31 @@ def load(
     `also_search` is the folder whose env file has named `home` as the project.
     """
     redact.add_environment(environ)
+    configured = configured or {}
+    flags = flags or {}
     process = {name: Assignment(value, ENVIRONMENT) for name, value in environ.items() if value}
-    layered = dict(configured or {})
-    named = {**layered, **process, **(flags or {})}.get(declared.ENV_FILES.name)
-    names = [*declared.ENV_FILES.kind.parse(named.value if named else ""), *env_flags]
-    layered |= process
-    for path in (
-        path for name in names for path in envfile.find(name, (also_search or home, home), start)
-    ):
-        visible = {**environ, **{name: found.value for name, found in layered.items()}}
-        for name, found in envfile.evaluate(path, home, visible).items():
-            if name not in process or (found.extends and not name.startswith("JAXCI_")):
-                layered[name] = found
-    for name, found in (configured or {}).items():
-        layered[name] = layered[name] if layered[name].value else found
+    layered = {**configured, **process}
+    named = {**layered, **flags}.get(declared.ENV_FILES.name)
+    env_files = [*declared.ENV_FILES.kind.parse(named.value if named else ""), *env_flags]
+    for env_file in env_files:
+        for path in envfile.find(env_file, (also_search or home, home), start):
+            assigned = envfile.evaluate(path, home, _environment(environ, layered))
+            layered |= _not_overruled(assigned, process)
+    # An empty value counts as unset, so the project's own shows through it.
+    layered |= {name: found for name, found in configured.items() if not layered[name].value}
     layered = {name: found for name, found in layered.items() if found.value}
-    layered |= flags or {}
+    layered |= flags
     if env_flags:
-        layered[declared.ENV_FILES.name] = Assignment(",".join(names), "--env")
+        layered[declared.ENV_FILES.name] = Assignment(",".join(env_files), "--env")
 
-    inherited = {**environ, **{name: found.value for name, found in layered.items()}}
+    inherited = _environment(environ, layered)
     redact.add_environment(inherited)
     redact.allow(inherited.get(declared.LEG.name, ""))
     for alias, setting in ALIASES.items():
-        if alias in layered and (setting.name not in layered or _outranks(alias, setting, process)):
+        is_of_later_layer = alias in process and setting.name not in process
+        if alias in layered and (setting.name not in layered or is_of_later_layer):
             layered[setting.name] = layered[alias]
-    values = {name: _settle(s, layered.get(name), home, start) for name, s in SETTINGS.items()}
+    values = {name: _checked(s, layered.get(name), home, start) for name, s in SETTINGS.items()}
     exported = {
         name: found
         for name, found in layered.items()
@@ -141,14 +142,25 @@ def load(
     return Settings(values, exported, inherited, _warnings(layered))
 
 
+def _environment(environ: Mapping[str, str], layered: Mapping[str, Assignment]) -> dict[str, str]:
+    return {**environ, **{name: found.value for name, found in layered.items()}}
+
+
+def _not_overruled(
+    assigned: Mapping[str, Assignment], process: Mapping[str, Assignment]
+) -> dict[str, Assignment]:
+    """The environment wins over a file, unless the line extends a variable that is no setting."""
+    return {
+        name: found
+        for name, found in assigned.items()
+        if name not in process or (found.extends and not name.startswith("JAXCI_"))
+    }
+
+
 def project_dir(start: Path, environ: Mapping[str, str]) -> Path | None:
     """The project as the environment alone names it, which needs no env file evaluated."""
     named = (environ.get(name, "").strip() for name in (declared.PROJECT_DIR.name, *ALIASES))
     return next((_absolute(text, start) for text in named if text), None)
-
-
-def _outranks(alias: str, setting: Setting[T], process: Mapping[str, Assignment]) -> bool:
-    return alias in process and setting.name not in process
 
 
 def _is_secret(name: str) -> bool:
@@ -159,7 +171,8 @@ def _absolute(text: str, base: Path) -> Path:
     return (base / os.path.expanduser(text)).resolve()  # noqa: PTH111 (Path's raises on ~nobody)
 
 
-def _settle(setting: Setting[T], found: Assignment | None, home: Path, start: Path) -> Assignment:
+def _checked(setting: Setting[T], found: Assignment | None, home: Path, start: Path) -> Assignment:
+    """The value or the default, with a path made absolute. Raises if the setting cannot take it."""
     if not found or not found.value.strip():
         is_cache = setting is declared.CACHE_DIR
         default = platformdirs.user_cache_dir("jaxci") if is_cache else setting.default
@@ -188,13 +201,12 @@ def _warnings(layered: Mapping[str, Assignment]) -> list[str]:
             continue
         if name in ignored.REASONS:
             without_effect[ignored.REASONS[name]].append(name)
-        else:
-            short = [known.removeprefix("JAXCI_") for known in SETTINGS]
-            nearest = did_you_mean(name[6:].upper(), short)
-            if nearest.rpartition(" ")[2].removesuffix("?") not in SETTINGS:
-                nearest = nearest.replace("mean ", "mean JAXCI_")
-            advice = nearest or "`nox -s settings` lists them."
-            warnings.append(f"{found.origin}: {name} is not a setting. {advice}")
+            continue
+        meant = nearest(name.upper().removeprefix("JAXCI_"), _BY_SHORT_NAME)
+        advice = (
+            f"Did you mean {_BY_SHORT_NAME[meant]}?" if meant else "`nox -s settings` lists them."
+        )
+        warnings.append(f"{found.origin}: {name} is not a setting. {advice}")
     for reason, names in without_effect.items():
         verb = "has" if len(names) == 1 else "have"
         warnings.append(f"{', '.join(sorted(names))} {verb} no effect here: {reason}")
