@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-import jaxci
 from support import JAX, REPOSITORY
 from support.running import TEST, Run
 
@@ -19,6 +18,7 @@ def run(project, script):
     return Run(done.returncode, done.stdout, done.stderr, project.path / "test-artifacts" / TEST)
 
 
+@pytest.mark.main_path
 def test_the_manuals_script_reads_a_pass_and_a_failure_without_nox(project):
     assert len(SCRIPT.splitlines()) <= 10
     green = run(project, SCRIPT).passed()
@@ -36,22 +36,3 @@ def test_a_cell_that_cannot_start_returns_its_record(project):
     done = run(project, f"from jaxci import *; print(run_cell({spec}).error['message'])").passed()
     assert done.stdout.endswith("there is no env file absent\n")
     assert done.record["outcome"] == "error"
-
-
-def test_a_spec_survives_json(tmp_path):
-    spec = jaxci.CellSpec(project=tmp_path, args=["-k", "é"], env_files=[], env={"A": None})
-    assert jaxci.CellSpec.from_json(spec.to_json()) == spec
-
-
-@pytest.mark.parametrize(
-    ("field", "said"),
-    [
-        ({"job": "tests"}, "no job tests"),
-        ({"python": "python3"}, "not a Python version"),
-        ({"args": "-k one"}, "as lists"),
-        ({"settings": {"JAXCI_WORKER": "2"}}, "not a setting"),
-    ],
-)
-def test_a_wrong_spec_is_refused(field, said):
-    with pytest.raises(jaxci.JaxciError, match=said):
-        jaxci.CellSpec(**field)

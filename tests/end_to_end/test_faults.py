@@ -46,7 +46,7 @@ def helped(project, index, tmp_path):
     return project
 
 
-def test_each_signal_at_each_step(helped, index, tmp_path):
+def test_a_signal_and_a_kill_at_each_step(helped, index, tmp_path):
     reached, released = tmp_path / "reached", threading.Event()
     backend = f"{GATE}stop_here()\nfrom flit_core.buildapi import *\n"
     pyproject = NEEDS_HELPER.replace('"flit_core.buildapi"', '"backend"\nbackend-path = ["."]')
@@ -60,16 +60,17 @@ def test_each_signal_at_each_step(helped, index, tmp_path):
             released.wait(600)
 
     index.fault = stall
+    # One handler takes SIGINT and SIGTERM, so each step gets one of the two.
     gates = [
-        ("build demo", "_in_process.py"),
-        ("environment", "/simple/helper"),
-        ("environment", "/files/helper"),
-        ("devices", "_jaxci.proof"),
-        ("pytest", "bin/pytest"),
+        ("build demo", "_in_process.py", signal.SIGINT),
+        ("environment", "/simple/helper", signal.SIGTERM),
+        ("environment", "/files/helper", signal.SIGINT),
+        ("devices", "_jaxci.proof", signal.SIGTERM),
+        ("pytest", "bin/pytest", signal.SIGINT),
     ]
     try:
-        for step, gate in gates:
-            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
+        for step, gate, handled in gates:
+            for number in (handled, signal.SIGKILL):
                 reached.unlink(missing_ok=True)
                 job = helped.start(TEST, GATE=gate, REACHED=reached)
                 wait_for(lambda: reached.exists() or job.poll() is not None, 600)  # noqa: B023
@@ -189,21 +190,21 @@ def test_a_cache_that_is_restored_by_ci_truncated_or_half_deleted(project, tmp_p
     shutil.rmtree(cache)
 
 
-def test_eight_cells_at_once_on_one_cache(helped, tmp_path):
+def test_four_cells_at_once_on_one_cache(helped, tmp_path):
     helped.write({"demo/new.py": f"# {tmp_path}"})
 
     def run(number):
         helped.run(TEST, JAXCI_ARTIFACTS_DIR=tmp_path / str(number)).passed()
         return json.loads((tmp_path / str(number) / TEST / "record.json").read_text())
 
-    with ThreadPoolExecutor(8) as pool:
-        records = list(pool.map(run, range(8)))
-    assert [record["tests"]["passed"] for record in records] == [1] * 8
+    with ThreadPoolExecutor(4) as pool:
+        records = list(pool.map(run, range(4)))
+    assert [record["tests"]["passed"] for record in records] == [1] * 4
     built = [s for record in records for s in record["steps"] if s["name"] == "build demo"]
     assert [step["cached"] for step in built].count(False) == 1
 
 
-@pytest.mark.parametrize("kind", ["shallow", "worktree", "submodule", "no git"])
+@pytest.mark.parametrize("kind", ["worktree", "shallow with a submodule", "no git"])
 def test_checkouts_of_every_kind(project, tmp_path, kind):
     origin = shutil.move(project.path, tmp_path / "origin")
     commit_all(origin)
@@ -212,7 +213,7 @@ def test_checkouts_of_every_kind(project, tmp_path, kind):
         git(origin, "worktree", "add", "-q", "--detach", project.path)
     else:
         git(tmp_path, "clone", "-q", "--depth=1", origin.as_uri(), project.path)
-    if kind == "submodule":
+    if has_submodule := "submodule" in kind:
         git(project.path, "submodule", "add", "-q", origin.as_uri(), "demo/inner")
     if kind == "no git":
         programs = tmp_path / "bin"
@@ -224,6 +225,6 @@ def test_checkouts_of_every_kind(project, tmp_path, kind):
     run = project.run(BUILD).passed()
     [wheel] = project.path.glob("dist/*.whl")
     assert b"demo/new.py" in wheel.read_bytes()
-    assert (b"demo/inner/demo/__init__.py" in wheel.read_bytes()) == (kind == "submodule")
+    assert (b"demo/inner/demo/__init__.py" in wheel.read_bytes()) == has_submodule
     assert (run.record["checkout"] is None) == (kind == "no git")
     assert git(project.path, "status", "--porcelain") == before

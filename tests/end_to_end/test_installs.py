@@ -56,16 +56,27 @@ def clone(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(params=["wheel", "git"])
-def command(request, clone, tmp_path):
-    if request.param == "git":
-        return [install_oldest(tmp_path / "venv", f"jaxci @ git+{clone.as_uri()}") / "jaxci"]
+@pytest.fixture(scope="module")
+def from_wheel(clone, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
     # By way of the sdist, so that both are shown to be complete.
-    uv("build", "--out-dir", tmp_path, clone)
-    return [install(tmp_path / "venv", next(tmp_path.glob("*.whl"))) / "jaxci"]
+    uv("build", "--out-dir", folder, clone)
+    return install_oldest(folder / "venv", next(folder.glob("*.whl")))
 
 
-def test_in_an_empty_folder_and_in_optax(command, empty, shared_cache):
+def test_a_git_url_installs_the_same_as_the_wheel(from_wheel, clone, tmp_path):
+    def package_beside(programs):
+        [top] = programs.parent.glob("lib/*/site-packages/jaxci")
+        files = (path for path in top.rglob("*") if path.is_file() and path.suffix != ".pyc")
+        return {path.relative_to(top): path.read_bytes() for path in files}
+
+    from_git = install(tmp_path / "venv", f"jaxci @ git+{clone.as_uri()}")
+    assert package_beside(from_git) == package_beside(from_wheel)
+    assert subprocess.check_output([from_git / "jaxci", "--version"]).startswith(b"jaxci ")
+
+
+def test_in_an_empty_folder_and_in_optax(from_wheel, empty, shared_cache):
+    command = [from_wheel / "jaxci"]
     del empty.env["PYTHONPATH"]
     run = empty.run(TEST, "--env", "presubmit", "tests/test_ffi.py", command=command).passed()
     assert {w["name"]: w["origin"] for w in run.record["wheels"]} == {

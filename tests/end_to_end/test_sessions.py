@@ -1,6 +1,7 @@
 """The names and flags, and the sessions that run no cell."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -40,14 +41,16 @@ def test_the_listing_fits_a_screen_and_v_has_every_cell(project):
     assert ("bazel-3.14t-xpu" in short, "bazel-3.14t-xpu" in whole) == (False, True)
 
 
-@pytest.mark.parametrize("flags", ["--lf", "-k answer", "tests/test_demo.py"])
-def test_pytests_arguments_before_the_separator_get_a_hint(project, flags):
-    argv = [*JAXCI, "-s", TEST, *flags.split()]
-    done = subprocess.run(argv, cwd=project.path, env=project.env, capture_output=True, text=True)
-    assert done.returncode
-    assert f"go after `--`: jaxci -s {TEST} -- {flags}" in done.stderr
+def test_pytests_arguments_before_the_separator_get_a_hint(project):
+    # Nox has one exit status for a flag that it does not know, and one for no session.
+    for flags in ("--lf", "-k answer"):
+        argv = [*JAXCI, "-s", TEST, *flags.split()]
+        done = subprocess.run(argv, cwd=project.path, env=project.env, capture_output=True)
+        assert done.returncode
+        assert f"go after `--`: jaxci -s {TEST} -- {flags}" in done.stderr.decode()
 
 
+@pytest.mark.main_path
 def test_register_in_ones_own_noxfile(project):
     noxfile = """\
         import nox, jaxci
@@ -86,9 +89,12 @@ def test_cells_run_in_parallel_and_share_a_pure_wheel(project):
     assert sorted(record["steps"][0]["cached"] for record in records) == [False, True]
 
 
-@pytest.mark.parametrize("session", ["test", TEST, BUILD, *registry.TOOLS])
-def test_every_session_answers_help(project, session):
-    assert f"usage: jaxci -s {session} --" in project.run(session, "--help").passed().stdout
+@pytest.mark.main_path
+def test_every_session_answers_help(project):
+    sessions = ["test", TEST, BUILD, *registry.TOOLS]
+    argv = [*JAXCI, "-s", *sessions, "--", "--help"]
+    printed = subprocess.check_output(argv, cwd=project.path, env=project.env, text=True)
+    assert re.findall(r"usage: jaxci -s (\S+) --", printed) == sessions
     assert not (project.path / "test-artifacts").exists()
 
 
@@ -96,6 +102,7 @@ def test_a_wrong_flag_gets_a_hint(project):
     project.run(BUILD, "--frsh").failed("--frsh", "--help")
 
 
+@pytest.mark.main_path
 def test_a_dry_run_prints_the_commands_and_changes_nothing(project, tmp_path):
     before = snapshot(project.path)
     cold = project.run(
@@ -113,6 +120,7 @@ def test_a_dry_run_prints_the_commands_and_changes_nothing(project, tmp_path):
     assert "uv pip" not in warm.stdout
 
 
+@pytest.mark.main_path
 def test_settings_as_json(project):
     project.configure("[tool.jaxci]\ntest-retries = 2")
     project.write({"envs/slow.env": "echo noise\n\nJAXCI_TEST_TIMEOUT = 99\nJAXCI_WROKERS=1\n"})
@@ -124,18 +132,9 @@ def test_settings_as_json(project):
     assert "Did you mean JAXCI_WORKERS?" in run.stderr
 
 
-@pytest.mark.parametrize("name", ["JAXCI_PROJECT_DIR", "JAXCI_JAX_GIT_DIR"])
-def test_the_project_can_be_elsewhere(project, name):
-    project.write(
-        {"sub/pyproject.toml": "[tool.jaxci]\nmax-crashes = 7", "envs/sub.env": f"{name}=sub"}
-    )
-    for run in (
-        project.run("settings", "--json", **{name: "sub"}),
-        project.run("settings", "--json", "--env", "sub"),
-    ):
-        shown = json.loads(run.passed().stdout)
-        assert shown["JAXCI_PROJECT_DIR"]["value"] == str(project.path / "sub")
-        assert shown["JAXCI_MAX_CRASHES"]["value"] == "7"
+def test_an_env_file_that_sources_itself(project):
+    project.write({"a.env": "OK=1\n\nsource a.env\n"})
+    project.run("settings", "--env", "a.env").failed("a.env:3: files source each other more than")
 
 
 def test_doctor_names_what_can_run(project):

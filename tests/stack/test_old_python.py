@@ -15,12 +15,13 @@ def start(*argv, **env):
     return subprocess.run(command, env=clean_environment() | env, capture_output=True, text=True)
 
 
-def test_nox_finds_a_newer_python_or_says_what_it_needs(tmp_path):
+def test_nox_finds_a_newer_python_or_says_what_it_needs(tmp_path, shared_cache):
     refused = start(REPOSITORY / "ci/nox", "--version", PATH=str(tmp_path))
     assert "needs Python 3.11 or later, and this is 3.6." in refused.stderr
     (tmp_path / "python3.11").symlink_to(shutil.which("false"))
     (tmp_path / "python3.12").symlink_to(sys.executable)
-    found = start(REPOSITORY / "ci/nox", "--version", PATH=f"{tmp_path}:{os.environ['PATH']}")
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "JAXCI_CACHE_DIR": str(shared_cache)}
+    found = start(REPOSITORY / "ci/nox", "--version", **env)
     assert found.returncode == 0, found.stderr
 
 

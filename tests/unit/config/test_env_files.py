@@ -119,7 +119,6 @@ def test_files_as_people_save_them(load, save):
         ("just-some words", "command not found"),
         ("export A=$(false)", "exit status 1"),
         ("source missing.env", "no such file"),
-        ("source a.env", "deep"),
         ("fi", "syntax error"),
         ("exit 0", "ended the file"),
     ],

@@ -1,7 +1,9 @@
+import os
+
 import msgspec
 import pytest
 
-from jaxci.config import declared
+from jaxci.config import declared, loader
 from jaxci.config.projects import discovery, requirements
 from jaxci.config.projects.project import ProjectConfig
 from jaxci.system.errors import ProjectError
@@ -48,6 +50,17 @@ def test_a_subfolder_belongs_to_the_nearest_project_of_its_repository(tmp_path, 
     load(files=inner)
     found = [discovery.enclosing(tmp_path / name) for name in ("a/b", "c/d", "e")]
     assert found == [tmp_path, tmp_path / "c", tmp_path / "e"]
+
+
+@pytest.mark.parametrize("name", ["JAXCI_PROJECT_DIR", "JAXCI_JAX_GIT_DIR"])
+def test_the_project_can_be_elsewhere(tmp_path, load, monkeypatch, name):
+    sub = {"sub/pyproject.toml": "[tool.jaxci]\nmax-crashes = 7", "envs/sub.env": f"{name}=sub"}
+    load(files=sub)
+    monkeypatch.chdir(tmp_path)
+    for env_files, environ in ([], {name: "sub"}), (["sub"], {"PATH": os.environ["PATH"]}):
+        project, settings = loader.load(tmp_path, env_files, environ=environ)
+        assert project.home == settings[declared.PROJECT_DIR] == tmp_path / "sub"
+        assert settings[declared.MAX_CRASHES] == 7
 
 
 def test_pythons_from_setup_py(load):
