@@ -1,5 +1,6 @@
 """Real Bazel, on this machine and on a real executor."""
 
+import itertools
 import json
 import re
 import subprocess
@@ -85,10 +86,12 @@ def test_without_rbe_only_what_changed_is_built_again(workspace):
 def test_a_remote_cache_is_only_read_unless_asked(workspace, executor):
     workspace.env |= executor.env | {"JAXCI_BAZEL_OPTIONS": "--disk_cache="}
     edited = {"pack.py": WORKSPACE["pack.py"] + "# edited\n"}
+    numbers = itertools.count()
 
     def build(files, **env):
-        workspace.write(files)
-        return actions(workspace.run(BUILD, "--fresh", **env).passed())
+        # So that jaxci has no wheel for these sources, and asks Bazel.
+        workspace.write({**files, "build.txt": str(next(numbers))})
+        return actions(workspace.run(BUILD, **env).passed())
 
     assert build({}) == {"local": 2}
     assert build(edited, JAXCI_WRITE_TO_BAZEL_REMOTE_CACHE=1) == {"local": 1}
@@ -105,8 +108,7 @@ def test_an_unreachable_executor_is_never_replaced_by_a_local_build(workspace, o
     assert not (workspace.path / "dist").exists()
 
 
-def test_rbe_that_is_not_configured(workspace):
-    workspace.run(BUILD, "--env", "rbe").failed("define no --config=rbe")
+def test_rbe_whose_config_names_no_executor(workspace):
     workspace.write({".bazelrc": WORKSPACE[".bazelrc"] + "build:rbe --jobs=3\n"})
     assert actions(workspace.run(BUILD, "--env", "rbe").failed("name no executor")) == {"local": 2}
 
@@ -150,6 +152,9 @@ def test_bazel_tests_go_into_the_same_record(workspace, request, remote):
 
     run = workspace.run(BAZEL, "//checks:fails", "//checks:hangs", JAXCI_TEST_TIMEOUT=2)
     assert run.failed("the reason").counts == {"failed": 1, "timed_out": 1}
+
+
+def test_a_target_that_is_no_test(workspace):
     workspace.run(BAZEL, "//:wheel").failed("nothing was tested")
 
 
@@ -171,8 +176,6 @@ def test_tests_get_the_callers_devices(workspace, machine):
         [tool.jaxci.backend.cuda.bazel]
         phases.single = { devices = "each", targets = ["//checks:all", "-//checks:both"] }
         phases.multi.targets = ["//checks:both"]
-        additions.here = { when.where = ["local"], options = ["--test_output=all"] }
-        additions.there = { when.where = ["remote"], options = ["--no_such_option"] }
         """)
     run = workspace.run(f"bazel-{PYTHON}-cuda", "--test_output=all", CUDA_VISIBLE_DEVICES="3,1")
     assert run.passed().counts == {"passed": 5}

@@ -1,7 +1,6 @@
 """Mutual TLS: the certificates and the key as Bazel wants them, in a private folder."""
 
 import os
-import shutil
 from pathlib import Path
 
 from jaxci.config import Settings, declared
@@ -33,15 +32,14 @@ def tls_options(settings: Settings, private: Path, runner: Runner) -> list[str]:
 
 def _pem(setting: Setting[str], settings: Settings, marker: str) -> str:
     value = settings[setting]
-    if not kinds.is_pem(value) and not os.access(value, os.R_OK):
+    if kinds.is_pem(value):
+        # Secret stores often keep the text on one line.
+        text = value.replace("\\n", "\n")
+    elif os.access(value, os.R_OK):
+        text = files.read_text(Path(value), SettingsError)
+    else:
         # Not shown, since it may be a mangled key.
         raise SettingsError(f"{setting.name} is neither PEM text nor the path of a readable file")
-    # Secret stores often keep the text on one line.
-    text = (
-        value.replace("\\n", "\n")
-        if kinds.is_pem(value)
-        else files.read_text(Path(value), SettingsError)
-    )
     if setting.secret:
         redact.add(text)
     if marker not in text:
@@ -55,10 +53,9 @@ def _as_pkcs8(key: str, private: Path, runner: Runner) -> str:
         raise SettingsError("JAXCI_RBE_KEY has a passphrase", hint=f"`{_CONVERT}` removes it.")
     if "-----BEGIN PRIVATE KEY-----" in key:
         return key
-    openssl = shutil.which("openssl", path=runner.environ.get("PATH"))
-    argv = [*_CONVERT.split()[1:-1], str(_write(private / "given.pem", key))]
-    converted = runner.query(Command([openssl, *argv], private)) if openssl else None
-    if not converted or converted.status:
+    given = _write(private / "given.pem", key)
+    converted = runner.query(Command([*_CONVERT.split()[:-1], given], private))
+    if converted.status:
         raise SettingsError(
             "JAXCI_RBE_KEY is not in PKCS#8 form, and openssl is missing or could not convert it",
             hint=f"`{_CONVERT}` prints it in that form.",
@@ -68,6 +65,6 @@ def _as_pkcs8(key: str, private: Path, runner: Runner) -> str:
 
 
 def _write(path: Path, text: str) -> Path:
-    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-        file.write(text)
+    path.touch(mode=0o600, exist_ok=False)
+    path.write_text(text)
     return path

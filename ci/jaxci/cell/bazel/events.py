@@ -40,9 +40,9 @@ class BuildEvents:
     def counts(self, name: str) -> BazelRecord:
         """Where the actions ran, by runner: Bazel itself counts a disk hit as remote."""
         runners = Counter({k: n for k, n in self.runners.items() if k not in _NOT_ACTIONS})
-        remote, hits, disk = (
-            runners.pop(k, 0) for k in ("remote", "remote cache hit", "disk cache hit")
-        )
+        remote = runners.pop("remote", 0)
+        hits = runners.pop("remote cache hit", 0)
+        disk = runners.pop("disk cache hit", 0)
         return BazelRecord(name, remote, hits, disk, runners.total())
 
 
@@ -52,8 +52,9 @@ def read(paths: Iterable[Path]) -> BuildEvents:
         events.commands += 1
         with path.open("rb") as file:
             # The last line is cut short when Bazel is interrupted.
-            for line in (line for line in file if line.endswith(b"\n")):
-                _take(events, json.loads(line))
+            for line in file:
+                if line.endswith(b"\n"):
+                    _take(events, json.loads(line))
     return events
 
 

@@ -32,10 +32,6 @@ def fill(words: Iterable[str], values: Mapping[str, str]) -> list[str]:
     return [re.sub(r"\{(\w+)\}", lambda m: values.get(m[1], m[0]), word) for word in words]
 
 
-def uses_own_rbe(settings: Settings) -> bool:
-    return settings[declared.RBE] and not settings[declared.RBE_ENDPOINT]
-
-
 def configs(
     table: BazelConfig,
     settings: Settings,
@@ -48,21 +44,21 @@ def configs(
     def is_defined(option: str) -> bool:
         return not option.startswith("--config=") or option.partition("=")[2] in defined
 
-    if uses_own_rbe(settings):
+    if settings[declared.RBE] and not settings[declared.RBE_ENDPOINT]:
         wanted = fill(table.rbe_options, values)
-        for option in (option for option in wanted if not is_defined(option)):
+        if lacking := [option for option in wanted if not is_defined(option)]:
             raise SettingsError(
-                f"RBE is on, and the project's Bazel files define no {option}",
+                f"RBE is on, and the project's Bazel files define no {lacking[0]}",
                 hint="Set JAXCI_RBE_ENDPOINT, or `rbe-options` under [tool.jaxci.bazel].",
             )
     else:
-        pushes = settings[declared.WRITE_TO_REMOTE_CACHE]
-        cache = table.cache_push_options if pushes else table.cache_options
-        wanted = fill(
-            [*table.local_options, *([] if settings[declared.RBE_ENDPOINT] else cache)], values
-        )
+        wanted = fill(table.local_options, values)
+        if not settings[declared.RBE_ENDPOINT]:
+            pushes = settings[declared.WRITE_TO_REMOTE_CACHE]
+            wanted += fill(table.cache_push_options if pushes else table.cache_options, values)
     wanted += fill([*table.options, *more], values)
-    wanted += ["--config=bzlmod"] if settings[declared.ENABLE_BZLMOD] else []
+    if settings[declared.ENABLE_BZLMOD]:
+        wanted.append("--config=bzlmod")
     # A profile serves forks and older checkouts too, which lack some of these.
     return [option for option in wanted if is_defined(option) or not table.lenient]
 
@@ -88,10 +84,13 @@ def remote(settings: Settings, disk_cache: Path) -> list[str]:
     if endpoint:
         instance = settings[declared.RBE_INSTANCE]
         options += [f"--remote_cache={endpoint}", f"--remote_instance_name={instance}"]
-        options += [f"--remote_executor={endpoint}", f"--jobs={_REMOTE_JOBS}"] if rbe else []
+        if rbe:
+            options += [f"--remote_executor={endpoint}", f"--jobs={_REMOTE_JOBS}"]
     options += [f"--remote_upload_local_results={uploads}", "--remote_download_toplevel"]
     options += settings[declared.BAZEL_OPTIONS]
-    return options + (["--noremote_local_fallback"] if rbe else [])
+    if rbe:
+        options.append("--noremote_local_fallback")
+    return options
 
 
 def override_xla(folder: Path) -> list[str]:

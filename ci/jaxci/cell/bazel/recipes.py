@@ -42,7 +42,8 @@ class WheelRequest:
 
 def jax(request: WheelRequest, settings: Settings) -> Command:
     """The command that builds a wheel with a JAX checkout's `build/build.py`."""
-    kind, commit = settings[declared.ARTIFACT_TYPE], request.checkout and request.checkout.commit
+    kind = settings[declared.ARTIFACT_TYPE]
+    commit = request.checkout and request.checkout.commit
     stamp = {"TYPE": kind}
     if kind == "default" and request.checkout and commit:
         authored = datetime.fromtimestamp(request.checkout.authored, UTC).strftime("%Y-%m-%d")
@@ -53,7 +54,8 @@ def jax(request: WheelRequest, settings: Settings) -> Command:
     if suffix := version_stamp.release_candidate(settings) + (vendor or ""):
         stamp["VERSION_SUFFIX"] = suffix
     bazel_options = [*request.configs, *(f"--repo_env=ML_WHEEL_{k}={v}" for k, v in stamp.items())]
-    bazel_options += [f"--//jaxlib/tools:jaxlib_git_hash={commit}"] if commit else []
+    if commit:
+        bazel_options.append(f"--//jaxlib/tools:jaxlib_git_hash={commit}")
     more = [f"--local_xla_path={request.xla}"] if request.xla else []
     # build.py reads this variable too, and would use it against JAXCI_XLA_TRACK=pinned.
     return Command(

@@ -29,15 +29,15 @@ def options(folder: Path) -> list[str]:
     return [f"--run_under={shlex.quote(str(folder / 'run'))}", f"--sandbox_add_mount_pair={folder}"]
 
 
-def write(folder: Path, devices: Sequence[Mapping[str, str | None]], jobs: int) -> None:
-    """Writes the script, and a slot for each job. The slots take the devices in turn."""
+def write(folder: Path, slots: Sequence[Mapping[str, str | None]]) -> None:
+    """Writes the script, and the variables of each test that can run at once."""
     files.remove_tree(folder)
     folder.mkdir(parents=True)
     (folder / "run").write_text(_SCRIPT)
     (folder / "run").chmod(0o755)
-    for number in range(jobs):
+    for number, variables in enumerate(slots):
         lines = (
             f"unset {name}\n" if value is None else f"export {name}={shlex.quote(value)}\n"
-            for name, value in devices[number % len(devices)].items()
+            for name, value in variables.items()
         )
         (folder / f"slot{number:05}").write_text("".join(lines))

@@ -34,10 +34,8 @@ def results(attempts: Iterable[TestAttempt]) -> dict[str, Case]:
 def _cases(attempt: TestAttempt) -> Iterator[Case]:
     listed: list[Case] = []
     with suppress(KeyError, OSError, ElementTree.ParseError, ValueError):
-        listed = [
-            _case(attempt.label, e)
-            for e in ElementTree.parse(attempt.outputs["test.xml"]).iter("testcase")
-        ]
+        elements = ElementTree.parse(attempt.outputs["test.xml"]).iter("testcase")
+        listed = [_case(attempt.label, element) for element in elements]
     # For a test that writes no XML, Bazel makes up a file with one case, named for the target.
     name = attempt.label.lstrip("@/:").replace(":", "/")
     if len(listed) == 1 and listed[0].id.startswith(f"{attempt.label}::{name}"):
@@ -55,15 +53,14 @@ def _cases(attempt: TestAttempt) -> Iterator[Case]:
 
 def _case(label: str, element: ElementTree.Element) -> Case:
     names = (element.get("classname", "").removeprefix("__main__."), element.get("name", ""))
-    case_id, seconds = "::".join([label, *filter(None, names)]), float(element.get("time") or 0)
+    case_id = "::".join([label, *filter(None, names)])
+    seconds = float(element.get("time") or 0)
     for child in element:
         if child.tag in ("failure", "error", "skipped"):
             outcome: CaseOutcome = "skipped" if child.tag == "skipped" else "failed"
             output = (child.text or "")[-_LONGEST_OUTPUT:]
             return Case(case_id, outcome, seconds, child.get("message", "")[:1000], output)
     # absl and GoogleTest mark a skip with an attribute.
-    skipped = element.get("status") == "notrun" or element.get("result") in (
-        "skipped",
-        "suppressed",
-    )
-    return Case(case_id, "skipped" if skipped else "passed", seconds)
+    if element.get("status") == "notrun" or element.get("result") in ("skipped", "suppressed"):
+        return Case(case_id, "skipped", seconds)
+    return Case(case_id, "passed", seconds)

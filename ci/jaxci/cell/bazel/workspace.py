@@ -14,7 +14,7 @@ from jaxci.cell.sources.tree import Tree
 from jaxci.config import Project
 from jaxci.config.backends.schema import BazelConfig
 from jaxci.results.record import SourceRecord
-from jaxci.system import Cache, Runner, files
+from jaxci.system import files
 from . import options
 from .client import BazelClient
 
@@ -38,7 +38,8 @@ class Workspace:
     @cached_property
     def xla(self) -> Source | None:
         found = xla.obtain(self.client.context)
-        self.overrides += [found.record] if found else []
+        if found:
+            self.overrides.append(found.record)
         return found
 
     @property
@@ -57,33 +58,25 @@ class Workspace:
 
     @contextmanager
     def opened(self, folder: str) -> Iterator[tuple[Path, Path]]:
-        """`folder` within the clean copy, and the place for Bazel's state."""
-        context = self.client.context
-        with _synchronised(self.tree, context.cache, context.runner) as (root, state):
-            personal = self.project.home / folder / _PERSONAL
-            if personal.is_file() and not context.runner.dry_run:
-                shutil.copyfile(personal, root / folder / _PERSONAL)
-            yield root / folder, state / files.digest(folder)[:8]
+        """`folder` within the clean copy, and the place for Bazel's state, for one run at a time.
 
-
-@contextmanager
-def _synchronised(tree: Tree, cache: Cache, runner: Runner) -> Iterator[tuple[Path, Path]]:
-    """The copy's root, and a folder beside it for the build's state. One run has it at a time.
-
-    Only what has changed is written, so that Bazel's work stays valid.
-    """
-    entry = cache.entry("workspaces", tree.root)
-    top = entry.path / "source"
-    root = tree.place_in(top)
-    with entry.locked():
-        runner.journal.action(f"bring {root} up to date with {tree.root}")
-        if not runner.dry_run:
-            if cache.is_stale(entry.path):
-                (entry.path / "files.json").unlink(missing_ok=True)
-            _update(tree, root, entry.path / "files.json")
-            files.remove_tree(top / ".git")
-            tree.copy_history(top, runner)
-        yield root, entry.path / "state"
+        Only what has changed is written, so that Bazel's work stays valid.
+        """
+        cache, runner = self.client.context.cache, self.client.context.runner
+        entry = cache.entry("workspaces", self.tree.root)
+        top, listing = entry.path / "source", entry.path / "files.json"
+        root = self.tree.place_in(top)
+        with entry.locked():
+            runner.journal.action(f"bring {root} up to date with {self.tree.root}")
+            if not runner.dry_run:
+                if cache.is_stale(entry.path):
+                    listing.unlink(missing_ok=True)
+                _update(self.tree, root, listing)
+                files.remove_tree(top / ".git")
+                self.tree.copy_history(top, runner)
+                if (personal := self.project.home / folder / _PERSONAL).is_file():
+                    shutil.copyfile(personal, root / folder / _PERSONAL)
+            yield root / folder, entry.path / "state" / files.digest(folder)[:8]
 
 
 def _update(tree: Tree, root: Path, listing: Path) -> None:
