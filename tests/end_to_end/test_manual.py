@@ -7,15 +7,16 @@ import json
 import re
 import shlex
 import shutil
+import sys
+
+import pytest
 
 from support import JAX, manual
 from support.running import JAXCI, TEST, commit_all, without_network
 from support.wheels import make_wheel
 
-# test_installs.py and .ci/run run these. The last stands for any arguments.
-# The other two have test files of their own.
-ELSEWHERE = r"^\./ci/nox|…|-s (watch|bisect)"
-OF_JAX = r"^(\w+=\S+ )*jaxci -s (build|bazel|test)(?!.*--changed)"
+# test_installs.py and .ci/run run the first. The other two have test files of their own.
+ELSEWHERE = r"^\./ci/nox|-s (watch|bisect)"
 NEEDS_MORE = r"cuda|rocm|tpu|xpu|docker|_SRC_REF|-s (images|init|perf|sources|clean)|--index"
 # These need a second process or a server, which the tests of their own sessions have.
 REFUSALS = {
@@ -23,10 +24,11 @@ REFUSALS = {
     "--failed": "no failed pytest test",
     "--index": "nothing to publish",
 }
-COMMANDS = [command for command in manual.commands() if not re.search(ELSEWHERE, command)]
+FIRST_TWO = manual.commands(manual.README)[:2]
+NOX = [sys.executable, "-P", "-m", "nox"]
 
 
-def run(workspace, command, *, rehearse):
+def run(workspace, command, *, rehearse, program=JAXCI):
     words = shlex.split(command)
     env = dict(word.split("=", 1) for word in words[: words.index("-s") - 1])
     session, *rest = words[words.index("-s") + 1 :]
@@ -34,11 +36,21 @@ def run(workspace, command, *, rehearse):
         (rest[: rest.index("--")], rest[rest.index("--") + 1 :]) if "--" in rest else (rest, [])
     )
     # The manual's hosts are made up, and must not be asked.
-    program = [*without_network(), *JAXCI] if rehearse else JAXCI
+    program = [*without_network(), *program] if rehearse else program
     done = workspace.run(session, *args, *["--dry-run"] * rehearse, command=program, nox=nox, **env)
     said = next((said for mark, said in REFUSALS.items() if mark in command), "")
     is_right = said in done.stderr if said else done.status == 0
     return [] if is_right else [f"{command}\n{done.stderr}"]
+
+
+@pytest.mark.main_path
+def test_the_two_that_the_readme_starts_with(project):
+    assert FIRST_TWO == ["jaxci -s test", "jaxci -s init"]
+    project.run("test").passed()
+    record = json.loads((project.path / "test-artifacts" / TEST / "record.json").read_text())
+    assert record["tests"]["passed"] == 1
+    project.run("init").passed()
+    assert (project.path / ".github/workflows/jaxci.yml").is_file()
 
 
 def test_those_for_a_library(project, tmp_path):
@@ -57,7 +69,10 @@ def test_those_for_a_library(project, tmp_path):
     folder = project.run(TEST).passed().folder
     for name in ("artifacts/job", "last-night/job", "path/to"):
         shutil.copytree(folder, project.path / name)
-    own = [command for command in COMMANDS if not re.search(OF_JAX, command)]
+    pages = [page for page in manual.PAGES if page not in (manual.WALKTHROUGHS, manual.JAX_GUIDE)]
+    already_run = [*FIRST_TWO, f"jaxci -s {TEST}"]
+    own = [command for command in manual.commands(*pages) if command not in already_run]
+    own = [command for command in own if not re.search(ELSEWHERE, command)]
     # A lone shard's record would fail a later report.
     own.sort(key=lambda command: "--shard" in command)
     assert len(own) > 20
@@ -76,7 +91,15 @@ def test_those_for_a_jax_checkout(empty):
     for name in ("jax", "jaxlib", "jax-cuda12-plugin", "jax-cuda12-pjrt"):
         make_wheel(empty.path / "dist", name, JAX)
     commit_all(empty.path)
-    own = [command for command in COMMANDS if re.search(OF_JAX, command)]
+
+    [noxfile] = re.findall(r"(?s)```python\n(.*?)```", manual.JAX_GUIDE.read_text())
+    assert noxfile in manual.README.read_text()
+    empty.write({"noxfile.py": noxfile})
+    own = manual.commands(manual.JAX_GUIDE)
     assert len(own) > 15
-    wrong = [problem for command in own for problem in run(empty, command, rehearse=True)]
+    assert "nox -s test-3.12-rocm" in own
+    wrong = []
+    for command in own:
+        program = NOX if command.startswith("nox ") else JAXCI
+        wrong += run(empty, command, rehearse="-s settings" not in command, program=program)
     assert not wrong, "\n".join(wrong)

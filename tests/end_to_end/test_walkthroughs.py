@@ -1,4 +1,4 @@
-"""Follows each walk-through of the manual, with the files and commands that its page shows.
+"""Follows each walk-through of the manual, with the files and commands that it shows.
 
 A `console` block has commands after `$ `, each followed by lines that it must print. Any other
 block that starts with `# PATH` is that file, and one with `# add to PATH` is added to that file.
@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from support import JAX, REPOSITORY, machines
+from support import JAX, REPOSITORY, machines, manual
 from support.running import SETUPTOOLS, TEST, Workspace, clean_environment, commit_all, git, write
 from support.wheels import published, unpack
 
@@ -25,17 +25,18 @@ pytestmark = pytest.mark.xdist_group("walkthroughs")
 
 
 class Reader:
-    """Works through a page, section by section, as if in one terminal."""
+    """Works through the walk-through with this title, step by step, as if in one terminal."""
 
-    def __init__(self, name, folder, env):
-        text = (REPOSITORY / f"docs/walkthrough-{name}.md").read_text()
+    def __init__(self, title, folder, env):
+        parts = manual.WALKTHROUGHS.read_text().split("\n## ")
+        [text] = [part for part in parts if part.startswith(f"{title}\n")]
         self.folder, self.env = folder, dict(env)
         self.sections = [
-            re.findall(r"(?ms)^```(\w+)\n(.*?)^```$", section) for section in text.split("\n## ")
+            re.findall(r"(?ms)^```(\w+)\n(.*?)^```$", section) for section in text.split("\n### ")
         ]
 
     def follow(self, number, *statuses):
-        """Section 0 is the page's opening. `statuses` has the exit status of each command."""
+        """Section 0 is the introduction. `statuses` has the exit status of each command."""
         found = []
         for language, text in self.sections[number]:
             if language == "console":
@@ -82,7 +83,7 @@ def record_in(folder, session):
 
 @pytest.fixture(scope="module")
 def path(tmp_path_factory):
-    """A PATH with the `jaxci` command, which is installed as the first walk-through says."""
+    """A PATH with the `jaxci` command, which is installed as the page says."""
     tools = tmp_path_factory.mktemp("tools")
     path = f"{tools / 'bin'}:{Path(find_uv_bin()).parent}:{os.environ['PATH']}"
     env = clean_environment() | {
@@ -92,7 +93,7 @@ def path(tmp_path_factory):
         "UV_PYTHON": sys.executable,
         "UV_CONSTRAINT": str(REPOSITORY / "ci/requirements.txt"),
     }
-    Reader("library", REPOSITORY, env).follow(1, 0)
+    Reader("Install jaxci", REPOSITORY, env).follow(0, 0)
     assert shutil.which("jaxci", path=path) == str(tools / "bin/jaxci")
     return path
 
@@ -106,18 +107,19 @@ def here(empty, path):
 
 def test_a_library_from_install_to_a_green_workflow(here):
     git(here.path, "init", "-q")
-    reader = Reader("library", here.path, here.env)
-    reader.follow(2, 0, 0)
+    reader = Reader("A library author", here.path, here.env)
+    reader.follow(0)
+    reader.follow(1, 0, 0)
     assert (
         "the tests imported jax, jaxlib, softy from the venv"
         in record_in(here.path, TEST)["proved"]
     )
     assert (here.path / "test-artifacts" / TEST / "junit.xml").is_file()
 
-    [table] = reader.follow(3, 0)
+    [table] = reader.follow(2, 0)
     assert len([line for line in table.splitlines() if "ubuntu" in line]) == 3
 
-    reader.follow(4, 0, 0, 0, 0)
+    reader.follow(3, 0, 0, 0, 0)
     [built] = record_in(here.path, "build-3.12-cpu/build-3.12-cpu")["wheels"]
     for x64 in "01":
         tested = record_in(here.path, f"{TEST}-enable-x64-{x64}/{TEST}")
@@ -125,7 +127,7 @@ def test_a_library_from_install_to_a_green_workflow(here):
         assert tested["settings"]["JAXCI_ENABLE_X64"]["value"] == x64
 
     # GitHub is out of reach, so the workflow is only compared with what was rehearsed.
-    reader.follow(5)
+    reader.follow(4)
     caller = (here.path / ".github/workflows/test.yml").read_text()
     called = (REPOSITORY / re.search(r"uses: OWNER/jaxci/(\S+)@COMMIT", caller)[1]).read_text()
     for line in ("workflow_call:", "default: presubmit", "session: matrix", "name: report"):
@@ -150,7 +152,7 @@ def upstream(tmp_path, shared_cache):
 
 def test_a_jax_contributor_from_a_red_job_to_a_fix(here, upstream, tmp_path):
     git(here.path, "clone", "-q", upstream, ".")
-    reader = Reader("jax", here.path, here.env)
+    reader = Reader("A JAX contributor", here.path, here.env)
     reader.follow(0)
     commit_all(here.path)
 
@@ -175,7 +177,7 @@ def test_a_jax_contributor_from_a_red_job_to_a_fix(here, upstream, tmp_path):
     assert git(here.path, "diff") == ""
 
     reader.follow(3, 0, 0, 1)
-    only_failed, _ = reader.follow(4, 0, 0)
+    [only_failed] = reader.follow(4, 0)
     assert "2 passed" not in only_failed
     assert record_in(here.path, TEST)["settings"]["JAXCI_ENABLE_X64"]["value"] == "1"
 
@@ -198,7 +200,7 @@ def test_a_plugin_vendor_from_a_checkout_to_a_tested_wheel(here, machine, tmp_pa
     pyproject = SETUPTOOLS.replace('["demo"]', '["acme_pjrt"]').replace("demo", "acme-pjrt")
     here.write({"pyproject.toml": pyproject, "setup.py": SETUP, "plugin.c": PJRT})
     here.configure('[project.entry-points.jax_plugins]\nacme = "acme_pjrt"')
-    reader = Reader("plugin", here.path, here.env | {"FAKE_DEVICES": "2"})
+    reader = Reader("A plugin vendor", here.path, here.env | {"FAKE_DEVICES": "2"})
     reader.follow(0)
     commit_all(here.path)
     reader.follow(1)
