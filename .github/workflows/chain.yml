@@ -1,4 +1,5 @@
-# From pinned sources to wheels, images, training gates, a verdict and a release. See docs/ci.md.
+# From pinned sources to wheels, images, training gates, a verdict and a release.
+# See docs/releases.md.
 name: Nightly chain
 
 on:

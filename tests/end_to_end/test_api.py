@@ -9,7 +9,7 @@ import pytest
 from support import JAX, REPOSITORY
 from support.running import TEST, Run
 
-[SCRIPT] = re.findall(r"(?s)```python\n(.*?)```", (REPOSITORY / "docs/api.md").read_text())
+[SCRIPT] = re.findall(r"(?s)```python\n(.*?)```", (REPOSITORY / "docs/sessions.md").read_text())
 
 
 def run(project, script):

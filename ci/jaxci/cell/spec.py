@@ -1,4 +1,4 @@
-"""`CellSpec`, which is all that is asked of a cell. docs/api.md describes it for users."""
+"""`CellSpec`, which is all that is asked of a cell. docs/sessions.md describes it for users."""
 
 import json
 import os

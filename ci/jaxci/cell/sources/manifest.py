@@ -14,7 +14,7 @@ from jaxci.system import ProjectError, SourceError, files, tables
 from . import yamltext
 
 FILE = "file://"
-_HINT = "docs/sources.md has the format."
+_HINT = "docs/releases.md has the format."
 
 
 class ManifestEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

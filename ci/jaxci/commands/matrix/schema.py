@@ -1,4 +1,4 @@
-"""What `[tool.jaxci.matrix]` declares, and the rows that come of it. See docs/ci.md."""
+"""What `[tool.jaxci.matrix]` declares, and the rows that come of it. See docs/configuration.md."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace

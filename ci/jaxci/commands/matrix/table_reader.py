@@ -165,7 +165,7 @@ class TableReader:
     def _advice(self, key: str) -> str:
         known = [*_OWN_KEYS, *_CELL_AXES, *self.named, *SETTINGS]
         if key in known:
-            return "It belongs in another table: see docs/ci.md."
+            return "It belongs in another table: see docs/configuration.md."
         return did_you_mean(key, known) or f"An axis is declared under [{WHERE}.axis.{key}]."
 
 

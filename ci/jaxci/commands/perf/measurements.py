@@ -1,6 +1,6 @@
 """What one run measured, or several on average: a result and a baseline are the same kind of file.
 
-Users keep these, so a field is never removed or given a new meaning. docs/perf.md has the format.
+Users keep these, so a field is never removed or given a new meaning. See docs/records.md.
 """
 
 import json

@@ -1,5 +1,5 @@
-"""Training workloads: the bundled ones, with the project's tables laid over them. docs/perf.md
-describes each key."""
+"""Training workloads: the bundled ones, with the project's tables laid over them.
+docs/configuration.md describes each key."""
 
 import math
 import re
@@ -117,7 +117,7 @@ def _named_tables(found: object, where: str) -> dict[str, Table]:
         raise ProjectError(f"{where} must be a table")
     for name, table in found.items():
         if not isinstance(table, dict):
-            raise ProjectError(f"{where}.{name} must be a table", hint="See docs/perf.md.")
+            raise ProjectError(f"{where}.{name} must be a table", hint="See docs/configuration.md.")
         if not _NAME.fullmatch(name):
             raise ProjectError(
                 f"{where} cannot have the name {name!r}",

@@ -45,7 +45,7 @@ def choose(legs: Sequence[Leg], folders: Sequence[Path]) -> list[Upload]:
         if is_nightly and not Version(found.version).is_prerelease:
             raise PublishError(
                 f"{name} is a nightly, and would use up the version of a release",
-                hint="Have its build add `.devDATE` from JAXCI_BUILD_DATE: see docs/publishing.md.",
+                hint="Have its build add `.devDATE` from JAXCI_BUILD_DATE: see docs/releases.md.",
             )
         is_dirty = any(source.dirty for source in maker.record.sources)
         uploads.append(Upload(found, tested[name][sha256], is_dirty))

@@ -1,4 +1,4 @@
-"""What a backend's TOML declares. docs/backends.md describes each key."""
+"""What a backend's TOML declares. docs/configuration.md describes each key."""
 
 from typing import Annotated, Any, Literal
 
@@ -101,7 +101,7 @@ class BazelAddition(Declaration, frozen=True):
 
 
 class BazelConfig(Declaration, frozen=True):
-    """`[tool.jaxci.bazel]`, with a backend's `bazel` table laid over it. See docs/bazel.md."""
+    """`[tool.jaxci.bazel]`, with a backend's `bazel` laid over it. See docs/configuration.md."""
 
     workspace: str = "."
     startup_options: list[str] = []

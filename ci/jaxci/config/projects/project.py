@@ -1,4 +1,4 @@
-"""What `[tool.jaxci]` declares, and the project that it belongs to. See docs/projects.md."""
+"""What `[tool.jaxci]` declares, and the project that it belongs to. See docs/configuration.md."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -23,7 +23,7 @@ NO_SUITE = "default"
 
 
 class Suite(Declaration, frozen=True):
-    """`[tool.jaxci.suite.NAME]`, less its settings. See docs/suites.md."""
+    """`[tool.jaxci.suite.NAME]`, less its settings. See docs/configuration.md."""
 
     tests: list[str] | None = None
     test_requires: list[str] | None = None

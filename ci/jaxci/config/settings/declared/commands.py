@@ -31,7 +31,7 @@ BUILD_DATE = declare(
 IMAGE_LINKS = declare(
     "JAXCI_IMAGE_LINKS",
     kinds.LIST,
-    "The links of the [chain](images.md) to build. Default: `base`, `jax` and the project's own.",
+    "The [images](releases.md#build-images) to build. Default: `base`, `jax` and your own.",
 )
 IMAGE_BACKEND = declare(
     "JAXCI_IMAGE_BACKEND", kinds.TEXT, "The backend that they are for.", default="cpu"

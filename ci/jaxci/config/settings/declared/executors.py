@@ -40,7 +40,7 @@ HALT = declare(
         f"{_WHEN.expected} (also yes and no)",
         lambda text: _WHEN.parse(_SPELLINGS.get(text.lower(), text)),
     ),
-    "When a cell [waits for `connect`](reproducing.md#halting-a-job).",
+    "When a cell [waits for `connect`](debugging.md#open-a-shell-in-a-ci-job).",
     default="never",
 )
 HALT_WAIT = declare(

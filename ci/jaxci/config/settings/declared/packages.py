@@ -22,7 +22,7 @@ INSTALLER = declare(
 RESOLUTION = declare(
     "JAXCI_RESOLUTION",
     choice("auto", "highest", "oldest", "locked"),
-    "[Which versions](dependencies.md#which-versions) are installed. `auto` follows a lock file, "
+    "[Which versions](wheels.md#which-versions) are installed. `auto` follows a lock file, "
     "or else takes the newest.",
 )
 AS_OF = declare(
@@ -48,7 +48,7 @@ JAX_FROM = declare(
 JAXLIB_FROM = declare(
     "JAXCI_JAXLIB_FROM",
     _ORIGIN,
-    "Where `jaxlib` comes from. See [`auto`](bazel.md#when-jaxlib-is-built).",
+    "Where `jaxlib` comes from. See [`auto`](jax.md#when-jaxlib-is-built).",
 )
 PLUGIN_FROM = declare(
     "JAXCI_PLUGIN_FROM",
@@ -96,7 +96,7 @@ PINS_FROM = declare(
 MANIFEST = declare(
     "JAXCI_MANIFEST",
     optional(kinds.PATH),
-    "The [manifest](sources.md) that pins each repository, and lists its patches.",
+    "The [manifest](releases.md#pin-sources) that pins each repository, and lists its patches.",
 )
 SRC_REFS = {
     package: declare(

@@ -5,18 +5,20 @@ from jaxci.config.settings.kinds import optional
 from jaxci.config.settings.setting import declare
 
 SUITE = declare(
-    "JAXCI_SUITE", kinds.TEXT, "The [suite](suites.md) to run, as `--suite` chooses it."
+    "JAXCI_SUITE",
+    kinds.TEXT,
+    "The [suite](configuration.md#suites) to run, as `--suite` chooses it.",
 )
 PROCESSES = declare(
     "JAXCI_PROCESSES",
     kinds.COUNT,
-    "Runs the tests, or the command, in [this many processes](suites.md#several-processes).",
+    "Runs the tests, or the command, in [this many processes](testing.md#several-processes).",
     default="1",
 )
 CHANGED = declare(
     "JAXCI_CHANGED",
     kinds.SWITCH,
-    "Runs [only the test files that a change can reach](changed.md), as `--changed` does.",
+    "Runs [only the affected test files](testing.md#running-only-what-changed), like `--changed`.",
 )
 WORKERS = declare(
     "JAXCI_WORKERS", kinds.COUNT, "Pytest workers. 0 leaves it to [jaxci](testing.md#workers)."
