@@ -53,11 +53,11 @@ def _place(case: Case, project: Path) -> tuple[str, int]:
     """The test's file as its repository names it, and its line. A bundled test has neither."""
     name, *names = case.id.partition("[")[0].split("::")
     above = [project, *project.parents]
-    top = next((folder for folder in above if (folder / ".git").exists()), project)
+    top = files.repository_of(project) or project
     # Pytest's root is above the project where its configuration is.
     for folder in above[: above.index(top) + 1]:
         with suppress(OSError, ValueError):
-            source = (folder / name).read_text(errors="replace")
+            source = files.decode((folder / name).read_bytes(), errors="replace")
             return str((folder / name).relative_to(top)), case.line or _line_of(names, source)
     return "", 0
 

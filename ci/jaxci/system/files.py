@@ -61,6 +61,11 @@ def read_end(path: Path, limit: int) -> str:
     return ""
 
 
+def repository_of(folder: Path) -> Path | None:
+    """The nearest folder, from this one up, that has a `.git`."""
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
+
+
 def matches(name: str, *patterns: str) -> bool:
     """Whether `name` fits one of these shell patterns."""
     return any(fnmatchcase(name, pattern) for pattern in patterns)

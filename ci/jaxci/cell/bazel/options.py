@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jaxci.config import Settings, declared
 from jaxci.config.backends.schema import BazelConfig
-from jaxci.system import SettingsError
+from jaxci.system import SettingsError, files
 
 # Remote actions take no core here, and Bazel's default is one job for each.
 _REMOTE_JOBS = 200
@@ -68,7 +68,7 @@ def defined_configs(workspace: Path, startup: Iterable[str]) -> set[str]:
     pending += [workspace / o.partition("=")[2] for o in startup if o.startswith("--bazelrc=")]
     names: set[str] = set()
     for path in pending:
-        text = path.read_text(errors="replace") if path.is_file() else ""
+        text = files.read_or_empty(path)
         names.update(re.findall(r"(?m)^\s*\w+:([\w-]+)", text))
         imports = re.findall(r"(?m)^\s*(?:try-)?import\s+(\S+)", text)
         found = (workspace / name.replace("%workspace%/", "") for name in imports)

@@ -33,21 +33,18 @@ def query(
     stdin: Path | None = None,
 ) -> Finished:
     # In a CI container the checkout often belongs to another user. Its code is run anyway.
-    git = ["git", "--no-optional-locks", "-c", f"safe.directory={_top(folder) or folder}", *argv]
+    top = files.repository_of(folder) or folder
+    git = ["git", "--no-optional-locks", "-c", f"safe.directory={top}", *argv]
     variables = {**dict.fromkeys(LOCATING_VARIABLES), **(env or {})}
     return runner.query(Command(git, folder, variables, stdin=stdin), timeout=600)
 
 
 def ask(runner: Runner, folder: Path, *argv: str) -> str | None:
     """What git prints, or None where it fails or is not installed."""
-    if not _top(folder):
+    if not files.repository_of(folder):
         return None
     finished = query(runner, folder, *argv)
     return finished.stdout if finished.status == 0 else None
-
-
-def _top(folder: Path) -> Path | None:
-    return next((path for path in (folder, *folder.parents) if (path / ".git").exists()), None)
 
 
 def commit_of(runner: Runner, folder: Path, name: str) -> str:

@@ -15,7 +15,7 @@ from urllib.parse import quote, unquote, urlsplit
 from jaxci.cell.venvs import indexes
 from jaxci.config import Project
 from jaxci.executors.container import passthrough
-from jaxci.system import SettingsError
+from jaxci.system import SettingsError, files
 
 _LARGEST_SECRET = 500 << 10
 # A file system in memory, which each step gets anew.
@@ -98,7 +98,7 @@ class _Translator:
         # pip's own file has been read on this side, and names this machine's paths.
         if not path.is_file() or name == "PIP_CONFIG_FILE":
             return ""
-        text = path.read_text(encoding="utf-8", errors="replace")
+        text = files.read_or_empty(path)
         return self.files.setdefault(text, f"{_FILES}/jaxci-{len(self.files)}")
 
 

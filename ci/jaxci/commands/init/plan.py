@@ -9,7 +9,7 @@ from jaxci.cell.venvs import lock_files, uv_project
 from jaxci.commands.matrix import checkout
 from jaxci.config import Project
 from jaxci.config.projects import discovery, requirements
-from jaxci.system import ProjectError, Runner, console, tables
+from jaxci.system import ProjectError, Runner, console, files, tables
 from . import groups, workflow
 
 
@@ -25,7 +25,7 @@ class InitPlan:
 def make(project: Project, jaxci: str, runner: Runner) -> InitPlan:
     """`jaxci` is where the workflow finds it, if the user has said."""
     home = project.home
-    top = checkout.repository_of(home)
+    top = files.repository_of(home) or home
     if not discovery.holds_project(home):
         hint = "Run it in the folder that has the pyproject.toml or setup.py."
         raise ProjectError(f"{home} holds no project", hint=hint)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from jaxci.cell.sources import git
 from jaxci.cell.venvs.request import local_path
-from jaxci.system import Runner, bundled
+from jaxci.system import Runner, bundled, files
 
 PATH = Path(".github/workflows")
 SPELLING = re.compile(r"([\w.-]+/[\w.-]+)@([\w./-]+)")
@@ -27,7 +27,7 @@ def text(name: str, jaxci: str, branch: str, folder: Path) -> str:
 
 
 def texts(top: Path) -> dict[Path, str]:
-    return {path: path.read_text(errors="replace") for path in sorted((top / PATH).glob("*.y*ml"))}
+    return {path: files.read_or_empty(path) for path in sorted((top / PATH).glob("*.y*ml"))}
 
 
 def existing(top: Path, folder: Path) -> Path | None:

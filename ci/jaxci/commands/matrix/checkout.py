@@ -47,14 +47,10 @@ def needs_history(project: Project) -> bool:
 
 def needs_submodules(project: Project) -> bool:
     """Whether there is one that native code could be built from, or that lies in a package."""
-    top = repository_of(project.home)
+    top = files.repository_of(project.home) or project.home
     names = re.findall(r"(?m)^\s*path\s*=\s*(.*\S)", files.read_end(top / ".gitmodules", _LONGEST))
     names = [name for name in names if _NOT_BUILT.isdisjoint(Path(name).parts)]
     if not names or project.profile.uses_bundled_suite:
         return False
     folders = (top / folder for name in names for folder in Path(name).parents)
     return not is_pure(project) or any((f / "__init__.py").is_file() for f in folders)
-
-
-def repository_of(folder: Path) -> Path:
-    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
