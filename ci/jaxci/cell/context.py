@@ -42,8 +42,11 @@ class Context:
     def cleaning_cache(self) -> Iterator[None]:
         """Removes what killed runs and full disks leave, and keeps the cache under its limit."""
         cache = self.cache
+        if self.runner.dry_run:
+            yield
+            return
         cache.sweep()
-        if cache.fresh and not self.runner.dry_run:
+        if cache.fresh:
             bytecode.drop_all(cache.root / "bytecode")
         ended_well = False
         try:
@@ -51,9 +54,8 @@ class Context:
             ended_well = True
         finally:
             with suppress(OSError):
-                if not self.runner.dry_run:
-                    # Looking at every file would slow a quick rerun.
-                    if not ended_well or shutil.disk_usage(cache.root).free < _NEARLY_FULL:
-                        bytecode.drop_truncated(cache.root / "bytecode")
-                    if limit := self.settings[declared.CACHE_LIMIT]:
-                        eviction.enforce(cache, limit)
+                # Looking at every file would slow a quick rerun.
+                if not ended_well or shutil.disk_usage(cache.root).free < _NEARLY_FULL:
+                    bytecode.drop_truncated(cache.root / "bytecode")
+                if limit := self.settings[declared.CACHE_LIMIT]:
+                    eviction.enforce(cache, limit)

@@ -24,6 +24,10 @@ class LocalWheels:
     """The folder of each of the project's own that a build backend makes."""
 
     @property
+    def names(self) -> set[str]:
+        return {wheel.name for wheel in self.wheels}
+
+    @property
     def own_wheels(self) -> list[Wheel]:
         return [wheel for wheel in self.wheels if wheel.name in self.own]
 

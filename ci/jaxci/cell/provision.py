@@ -6,7 +6,6 @@ JAX's origins → local wheels → pins → venv
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from jaxci.config import Backend, Project, Settings, declared
@@ -17,7 +16,7 @@ from jaxci.system import Runner, SettingsError, console
 from .bazel.client import BazelClient
 from .bazel.workspace import Workspace
 from .context import Context
-from .dependencies import consistency, jax_set, needs, origins
+from .dependencies import consistency, jax_set, locking, needs, origins, preferences
 from .dependencies.dependencies import Dependencies
 from .dependencies.jax_set import JaxPackage
 from .dependencies.jax_solver import JaxSolver, Solution
@@ -32,7 +31,7 @@ from .venvs.resolver import Resolver
 from .wheels.audit import Auditor
 from .wheels.build_plan import BuildPlanner
 from .wheels.buildenv import BuildEnvironment
-from .wheels.collector import Builders, NativeTools, WheelCollector
+from .wheels.collector import Builders, WheelCollector
 from .wheels.native import NativeBuilder
 from .wheels.pep517 import Pep517Builder
 
@@ -63,10 +62,9 @@ def choose_installer(python: str, folder: Path, settings: Settings, runner: Runn
     uv = uv_project.find_uv(runner.environ)
     interpreter = interpreters.require(python, runner, preferred=settings[declared.PYTHON], uv=uv)
     configured = indexes.configured(runner.environ, folder)
-    as_of = moment.isoformat() if (moment := settings[declared.AS_OF]) else ""
-    if settings[declared.INSTALLER] == "virtualenv":
-        return PipInstaller(uv, interpreter, configured, runner, as_of, "virtualenv")
-    return Installer(uv, interpreter, configured, runner, as_of)
+    moment = settings[declared.AS_OF]
+    kind = PipInstaller if settings[declared.INSTALLER] == PipInstaller.name else Installer
+    return kind(uv, interpreter, configured, runner.environ, moment.isoformat() if moment else "")
 
 
 class Provision:
@@ -98,12 +96,14 @@ class Provision:
         self.solver = JaxSolver(session, members, self._resolver)
         self._bazel = BazelClient(context)
         self._xla: list[SourceRecord] = []
-        self._early = Dependencies(project, settings, self.solver, needs.before_building(project))
+        lock = locking.of_cell(project, self._resolver, settings, needs.before_building(project))
+        preferred = preferences.of_cell(settings, lock, members)
+        self._early_solver = replace(self.solver, preferred=preferred.pins)
         self._collector = WheelCollector(
             project,
             self._builders(installer, with_sdists),
-            self._early.solver,
-            [*self._early.preferences.for_builds.values()],
+            self._early_solver,
+            [*preferred.for_builds.values()],
             jax.record if jax else None,
             context,
         )
@@ -113,7 +113,7 @@ class Provision:
         is_released = all(member.origin == "release" for member in self.solver.members)
         # Which release a JAX checkout takes shows only in its wheel.
         if is_released and not self._of_jax.profile.has_jax_sources:
-            self._early.solver.require_wheels(requirements.limits_on_jax(self.project))
+            self._early_solver.require_wheels(requirements.limits_on_jax(self.project))
 
     def collect(self) -> LocalWheels:
         """Builds or picks, and audits, every wheel that does not come from an index."""
@@ -133,11 +133,44 @@ class Provision:
             )
         with self._journal.step("resolve") as step:
             asked = self._resolver.asked
-            solution = self._solve(self._dependencies(found, self.solver), found)
+            solution = self._solve(self.dependencies(found, TestRequirements()))
             self._made = replace(self._made, wheels=self.solver.wheel_records(solution))
             step.cached = self._resolver.asked == asked
             step.detail = ", ".join(f"{each.name} {each.version}" for each in self._made.wheels)
         return solution.wheels, jax_set.at_versions(self.solver.members, solution.pins)
+
+    def requirements(self, found: LocalWheels, stated: list[str] | None = None) -> TestRequirements:
+        """The `stated` ones or else the tests', and those for the backend."""
+        backend = self._backend
+        extra = needs.backend_extra(found.own_wheels, backend, self.solver.names, self._interpreter)
+        if extra.note:
+            self._journal.note(extra.note)
+        return needs.of_tests(self.project, found, backend, extra, stated)
+
+    def dependencies(
+        self, found: LocalWheels, wanted: TestRequirements, tools: Sequence[str] = ()
+    ) -> Dependencies:
+        project, settings, members = self.project, self._context.settings, self.solver.members
+        wanted = needs.with_implied(wanted, project, found, self._interpreter)
+        lock = locking.of_cell(project, self._resolver, settings, wanted)
+        preferred = preferences.of_cell(settings, lock, members)
+        solver = replace(self.solver, preferred=preferred.pins)
+        return Dependencies(
+            project, settings, solver, members, found, wanted, tools, lock, preferred.commits
+        )
+
+    def resolve(self, dependencies: Dependencies) -> Solution:
+        """What the tests' venv is to hold."""
+        solution = self._solve(dependencies)
+        consistency.check_python(solution.wheels, self._interpreter)
+        pins = [pin for pin in solution.remote_pins if pin.name not in self._resolver.installed]
+        self._made = replace(
+            self._made,
+            wheels=self.solver.wheel_records(solution),
+            direct_urls={pin.name: pin.direct for pin in pins if pin.direct},
+            publishers={pin.name: pin.publisher for pin in pins if pin.publisher},
+        )
+        return solution
 
     @contextmanager
     def install(
@@ -153,18 +186,13 @@ class Provision:
         It also gets `requires`, or else the tests' requirements. Its commands may import from
         `checkout`, or else from the project's repository.
         """
-        python, backend = self._interpreter, self._backend
-        extra = needs.backend_extra(found.own_wheels, backend, self.solver.names, python)
-        if extra.note:
-            self._journal.note(extra.note)
-        wanted = needs.of_tests(self.project, found, backend, extra, requires)
+        python = self._interpreter
+        wanted = self.requirements(found, requires)
         with ExitStack() as held:
             with self._journal.step("environment") as step:
                 asked = self._resolver.asked
-                dependencies = self._dependencies(found, self.solver, wanted)
-                solution = self._solve(dependencies, found, tools)
-                consistency.check_python(solution.wheels, python)
-                self._made = self._with_solution(solution)
+                dependencies = self.dependencies(found, wanted, tools)
+                solution = self.resolve(dependencies)
                 pins, options = solution.pins.values(), wanted.index_options
                 plan = self._venvs.plan(self.project.root, pins, solution.wheels, files, options)
                 venv = held.enter_context(self._venvs.use(plan))
@@ -179,7 +207,7 @@ class Provision:
                 self._tested(found, solution),
                 self._made,
                 wanted.stated,
-                partial(dependencies.offers, found.own_wheels),
+                dependencies.offers,
                 found.tree,
                 f"{python.version} {python.name}",
             )
@@ -189,8 +217,9 @@ class Provision:
         self, found: LocalWheels, wheel: Wheel
     ) -> Iterator[tuple[Venv, Mapping[str, str | None]]]:
         """A venv with `wheel` and its dependencies alone, and the variables for using it."""
-        without_plugins = replace(self.solver, members=self.solver.members[:2])
-        solution = self._solve(self._dependencies(found, without_plugins), found)
+        dependencies = self.dependencies(found, TestRequirements())
+        without_plugins = replace(dependencies.solver, members=self.solver.members[:2])
+        solution = self._solve(replace(dependencies, solver=without_plugins))
         local = [(each, ()) for each in solution.wheels]
         request = Request([wheel.name], solution.exact_requirements, local, for_project=True)
         pins = self._resolver.resolve(request)
@@ -214,49 +243,26 @@ class Provision:
         planner = BuildPlanner(
             self._interpreter, installer.project, environment, with_sdists, is_release
         )
-        own = for_jax = self._native_tools(project, self._backend)
+        own = for_jax = self._native_builder(project, self._backend)
         if self._of_jax is not project:
             backend = self._of_jax.backend(self._backend.name, settings, "build")
-            for_jax = self._native_tools(self._of_jax, backend)
-        return Builders(planner, Pep517Builder(self._venvs), own, for_jax)
+            for_jax = self._native_builder(self._of_jax, backend)
+        auditor = Auditor(self._backend.vendor_libraries, self._context.cache, runner)
+        return Builders(planner, Pep517Builder(self._venvs), own, for_jax, auditor)
 
-    def _native_tools(self, project: Project, backend: Backend) -> NativeTools:
-        cache, runner = self._context.cache, self._context.runner
+    def _native_builder(self, project: Project, backend: Backend) -> NativeBuilder:
         workspace = Workspace(project, self._interpreter.name, self._bazel, self._xla)
-        ceilings = {plugin.name: backend.audit_ceiling for plugin in self.solver.members[2:]}
-        libraries = self._backend.vendor_libraries
-        return NativeTools(
-            NativeBuilder(workspace, backend, self._interpreter),
-            Auditor(project.config.audit, libraries, cache, runner, ceilings),
-        )
+        return NativeBuilder(workspace, backend, self._interpreter, self._context)
 
-    def _dependencies(
-        self, found: LocalWheels, solver: JaxSolver, wanted: TestRequirements | None = None
-    ) -> Dependencies:
-        wanted = wanted or TestRequirements()
-        wanted = needs.with_implied(wanted, self.project, found, self._interpreter)
-        return Dependencies(self.project, self._context.settings, solver, wanted)
-
-    def _solve(
-        self, dependencies: Dependencies, found: LocalWheels, tools: Sequence[str] = ()
-    ) -> Solution:
+    def _solve(self, dependencies: Dependencies) -> Solution:
         """Builds the folders that uv lists, and asks again with their wheels' requirements."""
         built: list[Wheel] = []
         while True:
-            answer = dependencies.solve(found, tools, built)
-            latest = [self._collector.build_required(folder) for folder in answer.folders]
+            solution, folders = dependencies.solve(built)
+            latest = [self._collector.build_required(folder) for folder in folders]
             if latest == built:
-                return dependencies.completed(answer.solution, found, tools)
+                return dependencies.completed(solution)
             built = latest
-
-    def _with_solution(self, solution: Solution) -> Provenance:
-        pins = [pin for pin in solution.remote_pins if pin.name not in self._resolver.installed]
-        return replace(
-            self._made,
-            wheels=self.solver.wheel_records(solution),
-            direct_urls={pin.name: pin.direct for pin in pins if pin.direct},
-            publishers={pin.name: pin.publisher for pin in pins if pin.publisher},
-        )
 
     def _tested(self, found: LocalWheels, solution: Solution) -> Sequence[str]:
         """A project with no wheel of its own is about those of its workspace."""

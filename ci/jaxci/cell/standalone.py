@@ -41,8 +41,10 @@ def check(stages: Provision, found: LocalWheels, context: Context) -> Claims:
                 "Add what it lacks to its `dependencies`, or to the files of its sdist and wheel.",
             )
             step.detail = f"{', '.join(names) or 'nothing to import'}, with no test requirements"
-        proved += [f"{wheel.name} builds from its sdist"] if wheel.sdist else []
-        proved += [f"{wheel.name} imports with its own dependencies alone"] if names else []
+        if wheel.sdist:
+            proved.append(f"{wheel.name} builds from its sdist")
+        if names:
+            proved.append(f"{wheel.name} imports with its own dependencies alone")
     return Claims(proved, [])
 
 

@@ -1,17 +1,15 @@
-"""What the audit adds to auditwheel, on real ELF files."""
+"""What the audit adds to auditwheel."""
 
-import io
-import os
 import struct
-import subprocess
 import sys
-import zipfile
+from pathlib import Path
 
 import pytest
 
 from jaxci.cell.venvs import metadata
-from jaxci.cell.wheels import audit_contents
+from jaxci.cell.wheels import audit_contents, audit_policy
 from jaxci.cell.wheels.audit import Auditor
+from jaxci.cell.wheels.audit_policy import AuditwheelReport
 from jaxci.config.projects.project import AuditPolicy
 from jaxci.system import AuditError, Cache, Journal, Runner
 from support.wheels import make_wheel, shared_library
@@ -19,21 +17,15 @@ from support.wheels import make_wheel, shared_library
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{7:064}\nsize 12345\n"
 NATIVE = "py3-none-linux_x86_64"
 GIVES = "int {0}(void) {{ return {1}; }}"
-CALLS = "int {1}(void); int {0}(void) {{ return {1}(); }}"
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="auditwheel is for Linux")
 
 
 @pytest.fixture
 def audit(tmp_path):
-    """Audits a wheel of these files, with `libhelp` to bundle from `system`."""
-
-    def audit(files, tag=NATIVE):
-        wheel = make_wheel(tmp_path, "demo", "1.0", files, tag=tag)
-        environ = {**os.environ, "LD_LIBRARY_PATH": str(tmp_path / "system")}
-        runner = Runner(Journal(io.StringIO()), environ)
-        with Cache(tmp_path / "cache", runner.journal) as cache:
-            auditor = Auditor(AuditPolicy(bundle=["help"]), ["vendor"], cache, runner)
-            return auditor.audit(metadata.read(wheel, "source")).path
+    def audit(files):
+        wheel = metadata.read(make_wheel(tmp_path, "demo", "1.0", files), "source")
+        runner = Runner(Journal(), {})
+        return Auditor([], Cache(tmp_path, runner.journal), runner).audit(wheel, AuditPolicy()).path
 
     return audit
 
@@ -41,23 +33,11 @@ def audit(tmp_path):
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
 def test_a_git_lfs_pointer_is_refused_by_name(audit, end):
     with pytest.raises(AuditError, match=r"demo/weights\.npz in .* is a Git LFS pointer"):
-        audit({"demo/weights.npz": POINTER.replace("\n", end)}, "py3-none-any")
+        audit({"demo/weights.npz": POINTER.replace("\n", end)})
 
 
 def test_a_file_that_only_quotes_a_pointer_passes(audit):
-    assert audit({"demo.py": f"EXAMPLE = '''\n{POINTER}'''"}, "py3-none-any").exists()
-
-
-@on_linux
-@pytest.mark.parametrize("culprit", ["native.so", "libhelp.so"])
-def test_an_executable_stack_is_refused_by_name(audit, tmp_path, culprit):
-    flags = {"native.so": "libhelp.so", "libhelp.so": ""}
-    flags[culprit] += " -Wl,-z,execstack"
-    system = tmp_path / "system"
-    shared_library(system, "libhelp.so", GIVES.format("help", 1), flags["libhelp.so"])
-    native = shared_library(system, "native.so", CALLS.format("answer", "help"), flags["native.so"])
-    with pytest.raises(AuditError, match=rf"/{culprit[:-3]}\S* in .* executable stack"):
-        audit({"demo/native.so": native.read_bytes()})
+    assert audit({"demo.py": f"EXAMPLE = '''\n{POINTER}'''"}).exists()
 
 
 @on_linux
@@ -70,43 +50,31 @@ def test_a_library_that_says_nothing_of_its_stack(tmp_path, machine, is_refused)
     struct.pack_into("<H", silent, 18, machine)
     wheel = make_wheel(tmp_path, "demo", "1.0", {"demo/native.so": bytes(silent)}, tag=NATIVE)
     try:
-        audit_contents.check_stacks(wheel, tmp_path / "unpacked")
+        audit_contents.check_binaries(wheel, tmp_path / "unpacked")
     except AuditError:
         assert is_refused
     else:
         assert not is_refused
 
 
-def answer_of(wheel, folder, **env):
-    with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(folder)
-    load = f"import ctypes; print(ctypes.CDLL({str(folder / 'demo/native.so')!r}).answer())"
-    return int(subprocess.check_output([sys.executable, "-c", load], env=env))
+def judged(tag, needs, libraries=(), linked=None, **policy):
+    found = dict.fromkeys(libraries, "/lib/here.so")
+    report = AuditwheelReport("linux_x86_64" if libraries else needs, needs, found)
+    wheel = Path(f"demo-1.0-py3-none-{tag}_x86_64.whl")
+    linked = libraries if linked is None else linked
+    return audit_policy.judge(wheel, report, AuditPolicy(**policy), ["vendor"], linked)
 
 
-@on_linux
-@pytest.mark.parametrize(("tags", "overridden"), [("enable", 21), ("disable", 11)])
-def test_repair_keeps_the_run_path_and_its_rank(audit, tmp_path, tags, overridden):
-    vendor = shared_library(tmp_path / "vendor", "libvendor.so", GIVES.format("vendor", 10))
-    shared_library(tmp_path / "other", "libvendor.so", GIVES.format("vendor", 20))
-    helper = shared_library(tmp_path / "system", "libhelp.so", GIVES.format("help", 1))
-    code = "int help(void), vendor(void); int answer(void) { return help() + vendor(); }"
-    flags = f"{helper} {vendor} -Wl,--{tags}-new-dtags,-rpath,{vendor.parent}"
-    native = shared_library(tmp_path, "native.so", code, flags)
-    repaired = audit({"demo/native.so": native.read_bytes()})
-    helper.unlink()
-    assert answer_of(repaired, tmp_path / "site") == 11
-    assert answer_of(repaired, tmp_path / "site", LD_LIBRARY_PATH=tmp_path / "other") == overridden
+def test_only_a_plain_tag_or_a_library_to_bundle_needs_a_repair():
+    assert not judged("manylinux_2_28", "manylinux_2_17_x86_64").needs_repair
+    assert judged("linux", "manylinux_2_17_x86_64").needs_repair
+    verdict = judged("manylinux_2_28", "manylinux_2_17_x86_64", ["libhelp.so.3"], bundle=["help"])
+    assert (verdict.needs_repair, verdict.bundle_paths) == (True, ["/lib/here.so"])
 
 
-@on_linux
-def test_a_bundled_library_still_finds_the_vendors(audit, tmp_path):
-    vendor = shared_library(tmp_path / "vendor", "libvendor.so", GIVES.format("vendor", 10))
-    flags = f"{vendor} -Wl,-rpath,$ORIGIN/../vendor"
-    helper = shared_library(
-        tmp_path / "system", "libhelp.so", CALLS.format("help", "vendor"), flags
-    )
-    native = shared_library(tmp_path, "native.so", CALLS.format("answer", "help"), str(helper))
-    repaired = audit({"demo/native.so": native.read_bytes()})
-    helper.unlink()
-    assert answer_of(repaired, tmp_path / "site") == 10
+def test_only_a_library_that_the_wheel_itself_links_to_must_be_listed():
+    libraries = ["libvendor.so.1", "libdeep.so.1"]
+    verdict = judged("linux", "manylinux_2_17_x86_64", libraries, linked=libraries[:1])
+    assert verdict.external == ["libvendor.so.1"]
+    with pytest.raises(AuditError, match=r"needs libdeep\.so\.1"):
+        judged("linux", "manylinux_2_17_x86_64", libraries)

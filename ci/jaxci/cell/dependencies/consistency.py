@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping, Sequence
 
 from packaging.metadata import parse_email
-from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from jaxci.cell.venvs import metadata
 from jaxci.cell.venvs.environments import Venv
 from jaxci.cell.venvs.interpreters import Interpreter
 from jaxci.cell.venvs.request import Wheel, name_in
@@ -16,6 +16,7 @@ from jaxci.system import BuildError
 from .jax_set import JaxPackage
 
 _HINT = "Take them all from one release, or build them all from one checkout."
+_OF_EXTRA = re.compile(r"\bextra\s*==")
 
 
 def check_releases(members: Sequence[JaxPackage], versions: Mapping[str, str]) -> None:
@@ -74,14 +75,12 @@ def check_installed(
                 f"{name} {versions[name]} has no extra {min(lacking)}",
                 hint="Check JAXCI_JAX_PYPI_EXTRAS, or choose another JAXCI_JAX_VERSION.",
             )
-        for line in fields.get("requires_dist", ()):
-            needed = name_in(line)
-            # An extra's pins are the resolver's matter, and jax has hundreds of them.
-            if needed not in names or re.search(r"\bextra\s*==", line):
-                continue
-            requirement = Requirement(line)
-            applies = not requirement.marker or requirement.marker.evaluate(interpreter.markers())
-            if applies and not allows(requirement.specifier, versions[needed]):
+        # An extra's pins are the resolver's matter, and jax has hundreds of them.
+        always = [line for line in fields.get("requires_dist", ()) if not _OF_EXTRA.search(line)]
+        for requirement in metadata.parsed(always):
+            needed = name_in(requirement.name)
+            is_checked = needed in names and interpreter.needs(requirement)
+            if is_checked and not allows(requirement.specifier, versions[needed]):
                 raise BuildError(
                     f"{name} {versions[name]} needs {needed}{requirement.specifier}, "
                     f"and this cell has {needed} {versions[needed]}",

@@ -29,9 +29,12 @@ class JaxPackage:
     origin: str
     """source, release, nightly, prebuilt or installed."""
     index: str
-    prerelease: bool
     follows_jaxlib: bool
     runtime: str = ""
+
+    @property
+    def prerelease(self) -> bool:
+        return self.origin == "nightly"
 
     @property
     def requirement(self) -> str:
@@ -45,10 +48,12 @@ def of_cell(
     origins = origins or from_settings(project, settings).with_auto_as("release")
     jax_from, jaxlib_from, plugin_from = origins
     jax = with_extras("jax", [*backend.jax_extras, *settings[declared.JAX_PYPI_EXTRAS]])
-    jaxlib, version = "jaxlib", settings[declared.JAX_VERSION]
+    jaxlib = "jaxlib"
+    version = settings[declared.JAX_VERSION]
     if version and not (project.profile.has_jax_sources and jax_from == "source"):
         jax += f"=={version}"
-        jaxlib += f"<={version}" if Version(version) < FIRST_TO_REQUIRE_JAXLIB else ""
+        if Version(version) < FIRST_TO_REQUIRE_JAXLIB:
+            jaxlib += f"<={version}"
     # Such as libtpu, which is never built here.
     others_from = "installed" if plugin_from == "installed" else "release"
     members = [
@@ -75,7 +80,8 @@ def with_installed(
     if len(others) == len(members):
         return members, {}
     with context.journal.unless_dry_run(InstallError):
-        python, named = InstalledPython(interpreter, context.runner), []
+        python = InstalledPython(interpreter, context.runner)
+        named = []
         for member in members:
             name = member.name if member.name in others else python.name_like(member.name)
             named.append(replace(member, name=name))
@@ -96,18 +102,17 @@ def _member(package: BackendPackage, origin: str, settings: Settings) -> JaxPack
     name = canonicalize_name(parsed.name)
     if origin == "installed":
         specifier = str(parsed.specifier) if name == "jax" else ""
-        return JaxPackage(name, frozenset(), specifier, origin, "", False, package.follows_jaxlib)
+        return JaxPackage(name, frozenset(), specifier, origin, "", package.follows_jaxlib)
     index = package.index
     if origin == "nightly" and not index:
         index = nightly_index(settings)
     if origin == "release" and package.prerelease:
         origin = "nightly"
     specifier = f" @ {parsed.url}" if parsed.url else str(parsed.specifier)
-    extras, is_nightly = frozenset(parsed.extras), origin == "nightly"
     # What is built here is built against the runtime that is here.
     runtime = "" if origin == "source" else package.runtime
-    follows = package.follows_jaxlib
-    return JaxPackage(name, extras, specifier, origin, index, is_nightly, follows, runtime)
+    extras = frozenset(parsed.extras)
+    return JaxPackage(name, extras, specifier, origin, index, package.follows_jaxlib, runtime)
 
 
 def nightly_index(settings: Settings) -> str:

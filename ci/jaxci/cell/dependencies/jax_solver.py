@@ -44,6 +44,11 @@ class Solution:
     """The local wheels that were given, and those fetched apart from the user's index."""
 
     @property
+    def versions(self) -> dict[str, str]:
+        local = {wheel.name: wheel.version for wheel in self.wheels}
+        return {name: pin.version for name, pin in self.pins.items()} | local
+
+    @property
     def remote_pins(self) -> list[Pin]:
         local = {wheel.name for wheel in self.wheels}
         return [pin for name, pin in self.pins.items() if name not in local]
@@ -88,7 +93,8 @@ class JaxSolver:
         for member in self.members:
             if member.name not in records and (pin := solution.pins.get(member.name)):
                 origin = "installed" if pin.name in self.resolver.installed else "release"
-                filename, sha256 = pin.wheel.filename if pin.wheel else "", sha256_of(pin.wheel)
+                filename = pin.wheel.filename if pin.wheel else ""
+                sha256 = sha256_of(pin.wheel)
                 records[pin.name] = WheelRecord(pin.name, pin.version, origin, sha256, filename)
         return list(records.values())
 
@@ -176,40 +182,30 @@ class JaxSolver:
         given = {wheel.name: wheel for wheel in wanted.wheels}
         followers = [member.name for member in self.members if member.follows_jaxlib]
         tied = [name for name in ("jax", *followers) if name not in given]
-        limits: dict[str, str] = {}
-        # A local wheel of the set decides the release of the others.
-        anchor = next((given[name] for name in followers if name in given), None)
-        if anchor and anchor.sha256:
-            limits = dict.fromkeys(tied, f"=={Version(anchor.version).base_version}.*")
-        plugins = [name for name in tied if name not in ("jax", "jaxlib")] if unfit else []
+        release = release_of([given[name] for name in followers if name in given])
         for _ in range(_ROUNDS):
-            for name in plugins:
-                parts = [limits.get(name), *(f"!={version}" for version in unfit)]
-                limits[name] = ",".join(filter(None, parts))
-            apart = [m for m in self.members if (m.index or m.prerelease) and m.name not in given]
-            local = given | {m.name: self._fetch(m, limits.get(m.name, "")) for m in apart}
-            bounds = [name + limit for name, limit in limits.items() if name not in local]
-            pins = self.resolve(self._request(local, wanted, bounds))
-            versions = {name: pin.version for name, pin in pins.items()}
-            versions |= {name: wheel.version for name, wheel in local.items()}
-            releases = {name: Version(versions[name]).release for name in followers if pins}
-            oldest = min(releases.values(), default=())
-            ahead = [name for name in releases if releases[name] > oldest and name not in given]
-            if not ahead:
-                return Solution(pins, list(local.values()))
-            # Just above the release and its post-releases: 0.12.0.1 is another release.
-            ceiling = "<" + ".".join(map(str, (*oldest, 1)))
-            limits = dict.fromkeys(tied, ceiling)
+            solution = self._within(wanted, limits_on(tied, release, unfit))
+            # A cold dry run gets no pins.
+            if not solution.pins:
+                return solution
+            release = step_back({name: solution.versions[name] for name in followers}, given)
+            if not release:
+                return solution
         raise NoSolutionError(f"none of the last {_ROUNDS} releases has all of them")
 
+    def _within(self, wanted: Wanted, limits: Mapping[str, str]) -> Solution:
+        local = {wheel.name: wheel for wheel in wanted.wheels}
+        for member in self.members:
+            if member.name not in local and (member.index or member.prerelease):
+                local[member.name] = self._fetch(member, limits.get(member.name, ""))
+        bounds = [name + limit for name, limit in limits.items() if name not in local]
+        return Solution(self.resolve(self._request(local, wanted, bounds)), list(local.values()))
+
     def _request(self, local: Mapping[str, Wheel], wanted: Wanted, bounds: list[str]) -> Request:
-        extras = {*wanted.extras}
-        members = {member.name: member for member in self.members}
-        wheels = [
-            (wheel, members[name].extras if name in members else extras & {*wheel.extras})
-            for name, wheel in local.items()
-        ]
-        remote = [member for name, member in members.items() if name not in local]
+        extras = {name: {*wanted.extras} & {*wheel.extras} for name, wheel in local.items()}
+        extras |= {member.name: {*member.extras} for member in self.members}
+        wheels = [(wheel, extras[name]) for name, wheel in local.items()]
+        remote = [member for member in self.members if member.name not in local]
         base = wanted.request
         lines = [with_extras(w.name, chosen) for w, chosen in wheels if w.name not in base.folders]
         lines += [member.requirement for member in remote]
@@ -242,3 +238,32 @@ class JaxSolver:
         if not path.exists():
             return metadata.placeholder(path.parent, member.name, member.origin)
         return metadata.read(path, member.origin, sha256)
+
+
+def release_of(local: Sequence[Wheel]) -> str:
+    """A local wheel of jaxlib or a plugin decides the release of the others, as a specifier."""
+    if local and local[0].sha256:
+        return f"=={Version(local[0].version).base_version}.*"
+    return ""
+
+
+def limits_on(names: Sequence[str], release: str, unfit: Sequence[str]) -> dict[str, str]:
+    """The specifier that keeps each to `release`, and a plugin off the `unfit` versions."""
+    limits = {}
+    for name in names:
+        parts = [release] if release else []
+        if name not in ("jax", "jaxlib"):
+            parts += [f"!={version}" for version in unfit]
+        if parts:
+            limits[name] = ",".join(parts)
+    return limits
+
+
+def step_back(versions: Mapping[str, str], fixed: Collection[str]) -> str:
+    """A specifier for the oldest of these releases, if one that is not `fixed` is ahead of it."""
+    releases = {name: Version(version).release for name, version in versions.items()}
+    oldest = min(releases.values(), default=())
+    if all(releases[name] == oldest for name in releases if name not in fixed):
+        return ""
+    # Just above the release and its post-releases: 0.12.0.1 is another release.
+    return "<" + ".".join(map(str, (*oldest, 1)))

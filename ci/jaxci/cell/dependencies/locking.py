@@ -10,7 +10,8 @@ from jaxci.cell.venvs import lock_files
 from jaxci.cell.venvs.lock_files import Locked, LockReader
 from jaxci.cell.venvs.request import Pin
 from jaxci.cell.venvs.resolver import Pins, Resolver
-from jaxci.config import Settings, declared
+from jaxci.config import Project, Settings, declared
+from jaxci.config.projects.requirements import TestRequirements
 from jaxci.system import InstallError, Journal, SettingsError
 from .jax_solver import Solution
 
@@ -46,24 +47,24 @@ class Locking:
         name, locked = self.reader.path.name, self.locked.pins
         is_fresh = not self.is_uvs or self.reader.is_fresh(may_download=self.is_strict)
         if not is_fresh:
-            self._object(f"{name} is out of date", "; the pins that still fit are kept")
+            self._complain(f"{name} is out of date", "; the pins that still fit are kept")
         if self.locked.problem:
-            self._object(f"{name} does not suit this cell: {self.locked.problem}")
+            self._complain(f"{name} does not suit this cell: {self.locked.problem}")
         if not self.is_uvs and (lacking := sorted({*needed} - locked.keys() - {*own})):
-            self._object(f"{name} lacks {_some(lacking)}, which the project depends on")
+            self._complain(f"{name} lacks {_some(lacking)}, which the project depends on")
         local = {w.name: Pin(w.name, w.version) for w in solution.wheels if w.sha256}
         found = {name: pin for name, pin in (solution.pins | local).items() if name not in own}
         moved = _moved(found, locked)
         if moved:
-            self._object(f"despite {name}, this cell needs {_some([*moved.values()])}")
+            self._complain(f"despite {name}, this cell needs {_some([*moved.values()])}")
         pins = dict(solution.pins)
         for each in found.keys() & locked.keys() - moved.keys() - local.keys():
             # The project may since have given it another source.
-            if is_fresh or _url(pins[each]) == _url(locked[each]):
+            if is_fresh or pins[each].url == locked[each].url:
                 pins[each] = pins[each].checked_by(locked[each])
         return pins
 
-    def _object(self, problem: str, outcome: str = "") -> None:
+    def _complain(self, problem: str, outcome: str = "") -> None:
         if self.is_strict:
             raise InstallError(
                 problem,
@@ -74,8 +75,11 @@ class Locking:
 
 
 def of_cell(
-    resolver: Resolver, settings: Settings, extras: Collection[str], groups: Collection[str]
+    project: Project, resolver: Resolver, settings: Settings, needs: TestRequirements
 ) -> Locking | None:
+    if project.root != resolver.installer.project.folder:
+        return None
+    extras, groups = needs.all_extras, needs.groups
     mode, runner = settings[declared.RESOLUTION], resolver.runner
     is_strict = mode == "locked" and not settings[declared.PINS_FROM]
     path = lock_files.find(resolver.installer.project, [*extras, *groups])
@@ -109,10 +113,6 @@ def _moved(found: Mapping[str, Pin], locked: Mapping[str, Pin]) -> dict[str, str
         elif ours.commit != theirs.commit:
             moved[name] = f"{name} at another commit"
     return moved
-
-
-def _url(pin: Pin) -> str:
-    return pin.file.url if pin.file else ""
 
 
 def _some(items: Sequence[str]) -> str:

@@ -6,13 +6,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from jaxci.cell.installation import LocalWheels
 from jaxci.cell.venvs import metadata
 from jaxci.cell.venvs.interpreters import Interpreter
-from jaxci.cell.venvs.request import Wheel, name_in
+from jaxci.cell.venvs.request import Wheel
 from jaxci.config import Backend, Project
 from jaxci.config.projects import requirements
 from jaxci.config.projects.requirements import TestRequirements
@@ -46,9 +45,11 @@ def backend_extra(
         return BackendExtra(
             note=f"the project's extra {extra} is left out, since it is for {min(other)}"
         )
-    local, lines = {wheel.name for wheel in own}, []
+    local = {wheel.name for wheel in own}
+    lines = []
     for requirement in added:
-        name, requirement.marker = canonicalize_name(requirement.name), None
+        name = canonicalize_name(requirement.name)
+        requirement.marker = None
         if name in jax_set:
             requirement.extras = set()
         if name not in local:
@@ -93,11 +94,7 @@ def with_implied(
     lines = [*needs.lines, *requirements.of_jax_extra(project)]
     all_lines = [*lines, *needs.in_groups]
     stated = metadata.requirements_of(found.own_wheels, needs.extras, all_lines, interpreter)
-    return replace(needs, lines=lines, extras=needs.extras | extras_of(found.own, stated))
-
-
-def extras_of(names: Collection[str], stated: Sequence[Requirement]) -> set[str]:
-    return {extra for each in stated if name_in(each.name) in names for extra in each.extras}
+    return replace(needs, lines=lines, extras=needs.extras | metadata.extras_of(found.own, stated))
 
 
 def _declared_extras(project: Project) -> set[str]:

@@ -23,21 +23,20 @@ _UNDER_JAX = ("numpy", "scipy", "ml-dtypes")
 _FLOORS = (">=", ">", "~=", "==")
 
 
-def is_wanted(settings: Settings) -> bool:
-    """A replay has its versions from the record."""
-    return settings[declared.RESOLUTION] == "oldest" and not settings[declared.PINS_FROM]
-
-
-def solve(solver: JaxSolver, wanted: Wanted, stated: Sequence[Requirement]) -> Solution:
-    """Like the solver's own solution, with the lowest versions that `stated` allows."""
-    newest, resolver = solver.solve(wanted), solver.resolver
-    if not newest.pins:
+def solve_if_wanted(
+    settings: Settings, solver: JaxSolver, wanted: Wanted, stated: Sequence[Requirement] = ()
+) -> Solution:
+    """The solver's own solution, or under `oldest` one with the lowest that `stated` allows."""
+    newest = solver.solve(wanted)
+    # A replay has its versions from the record.
+    is_wanted = settings[declared.RESOLUTION] == "oldest" and not settings[declared.PINS_FROM]
+    if not (is_wanted and newest.pins):
         return newest
     free = {name for name, pin in newest.pins.items() if not pin.direct and not _is_pytest(name)}
     followers = {member.name for member in solver.members if member.follows_jaxlib}
     lowered = {"jax", *followers, *_UNDER_JAX, *map(_name, filter(_has_floor, stated))} & free
     if unbounded := sorted({*map(_name, stated)} & free - lowered):
-        resolver.runner.journal.note(f"no lower bound is stated for {', '.join(unbounded)}")
+        solver.resolver.runner.journal.note(f"no lower bound is stated for {', '.join(unbounded)}")
 
     def solve_with(direct: Collection[str]) -> Solution:
         request = _request(solver, wanted, newest, stated, direct)
@@ -47,7 +46,8 @@ def solve(solver: JaxSolver, wanted: Wanted, stated: Sequence[Requirement]) -> S
         exact = lowered - followers if "jax" in lowered else lowered
         limits = [str(pins[name]) for name in sorted(exact) if name in pins]
         # The newest of these is the one that was released with that jax.
-        limits += [f"jaxlib<={pins['jax'].version}"] if {"jax", "jaxlib"} <= lowered else []
+        if {"jax", "jaxlib"} <= lowered:
+            limits.append(f"jaxlib<={pins['jax'].version}")
         return solver.solve(wanted.within(limits))
 
     try:
@@ -65,20 +65,15 @@ def _request(
     direct: Collection[str],
 ) -> Request:
     """For the packages in `direct`, JAX first, and with the JAX wheels that are on this machine."""
-    members = {member.name: member for member in solver.members}
     local = {wheel.name for wheel in newest.wheels}
-    lines = [
-        name if name in local else member.name + member.specifier
-        for name, member in members.items()
-        if name in direct or name in local
-    ]
+    lines = []
+    for member in solver.members:
+        if member.name in local:
+            lines.append(member.name)
+        elif member.name in direct:
+            lines.append(member.name + member.specifier)
     lines += [line for line in wanted.request.requirements if line.startswith("-")]
-    lines += [
-        with_extras(each.name, each.extras)
-        + (f" @ {each.url}" if each.url else f"{each.specifier}")
-        for each in stated
-        if _name(each) in direct and _name(each) not in local
-    ]
+    lines += [_without_marker(each) for each in stated if _name(each) in {*direct} - local]
     lines += [name for name in _UNDER_JAX if name in direct]
     # An old release with no wheel for this Python rarely builds on it.
     binary = [name for name in sorted(direct) if newest.pins[name].wheel]
@@ -113,6 +108,11 @@ def _lowest_set(solver: JaxSolver, request: Request, followers: Collection[str])
 
 def _name(requirement: Requirement) -> str:
     return canonicalize_name(requirement.name)
+
+
+def _without_marker(requirement: Requirement) -> str:
+    bound = f" @ {requirement.url}" if requirement.url else str(requirement.specifier)
+    return with_extras(requirement.name, requirement.extras) + bound
 
 
 def _has_floor(requirement: Requirement) -> bool:

@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 
 from jaxci.cell.venvs.request import Pin
 from jaxci.cell.venvs.resolver import Pins
+from jaxci.config import Settings, declared
+from jaxci.results import record
 from jaxci.results.record import Record
 from jaxci.system import RecordError
 from .jax_set import JaxPackage
+from .locking import Locking
 
 _COMMIT = re.compile(r"[0-9a-f]{7,64}")
 _PIN = re.compile(r"[A-Za-z0-9][\w.-]*==\d[\w.+!-]*")
@@ -20,6 +23,14 @@ class Preferences:
     for_builds: Pins = field(default_factory=dict)
     commits: Sequence[Pin] = ()
     """Packages from git, which must be at these commits."""
+
+
+def of_cell(settings: Settings, lock: Locking | None, members: Sequence[JaxPackage]) -> Preferences:
+    if path := settings[declared.PINS_FROM]:
+        return of_record(record.read(path))
+    if lock and lock.is_followed:
+        return of_lock(lock.locked.pins, members, settings[declared.JAX_VERSION])
+    return Preferences()
 
 
 def of_record(run: Record) -> Preferences:

@@ -116,9 +116,9 @@ def drop_truncated(folder: Path) -> None:
 
 
 def date_by_content(site: Path, hashes: Mapping[str, str]) -> None:
-    """Gives each installed module a time made from its hash. With a time made from its hash, an
-    unchanged module keeps its bytecode over a reinstall, and a changed one never does. The files
-    must be private copies, not links into uv's cache."""
+    """Gives each installed module a time made from its hash, so that an unchanged one keeps its
+    bytecode over a reinstall, and a changed one never does. The files must be private copies, not
+    links into uv's cache."""
     for name, content_hash in hashes.items():
         if name.endswith(".py") and content_hash:
             moment = YEAR_1980 + zlib.crc32(content_hash.encode()) % 2**30

@@ -17,7 +17,7 @@ _GIT_SECONDS = 10
 
 def with_state(pin: Pin) -> Pin:
     """The pin with a digest of its file or folder, if that is on this machine."""
-    path = local_path(pin.direct or (pin.file.url if pin.file else ""))
+    path = local_path(pin.direct or pin.url)
     if path and path.is_dir():
         return structs.replace(pin, state=files.digest(uv_project.declarations(path)))
     if not (path and path.is_file()):

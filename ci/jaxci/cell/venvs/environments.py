@@ -2,18 +2,16 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-
-from packaging.utils import canonicalize_name
 
 from jaxci.system import Cache, InstallError, Runner, files
 from . import bytecode, installed, metadata, venv_plan
 from .installed import InstalledPackage
 from .installer import INDEX_HINT, Installer
-from .request import Wheel, as_lines
+from .request import Wheel
 from .venv_plan import VenvPlan
 
 _STAMP = "stamp.json"
@@ -34,9 +32,7 @@ class Venv:
         return {"VIRTUAL_ENV": str(self.path), "PATH": search}
 
     def distributions(self) -> dict[str, Path]:
-        """The `.dist-info` folder of each installed package."""
-        folders = sorted(self.site.glob("*.dist-info"))
-        return {canonicalize_name(path.stem.rpartition("-")[0]): path for path in folders}
+        return metadata.distributions(self.site)
 
     def packages(self) -> dict[str, str]:
         return {name: path.stem.rpartition("-")[2] for name, path in self.distributions().items()}
@@ -117,7 +113,8 @@ class VenvCache:
 
     def _update(self, plan: VenvPlan, venv: Venv, present: Mapping[str, object] | None) -> None:
         """`present` has the hashes of its wheels. With None, it is made anew."""
-        stamp, changed = venv.path.parent / _STAMP, _changed(plan, present)
+        stamp = venv.path.parent / _STAMP
+        changed = _changed(plan, present)
         stamp.unlink(missing_ok=True)
         if present is None:
             files.remove_tree(venv.path.parent)
@@ -139,9 +136,10 @@ class VenvCache:
             runner.journal.note(f"building from source, which can be slow: {', '.join(slow)}")
         runner.run(self.installer.create(venv.path)).check(InstallError, "making a venv")
         with self.cache.scratch("install") as scratch:
-            listing = runner.write(scratch / "pins.txt", as_lines(plan.requirements))
-            finished = runner.run(self.installer.install_pins(venv.path, listing, self.cache.fresh))
-        finished.check(InstallError, "installing packages", INDEX_HINT)
+            installing = self.installer.install_pins(
+                venv.path, plan.requirements, scratch, refresh=self.cache.fresh
+            )
+            installing.run(runner).check(InstallError, "installing packages", INDEX_HINT)
         for name, text in plan.files.items():
             runner.write(venv.site / name, text)
 
@@ -168,11 +166,10 @@ def _stamped_wheels(venv: Venv) -> dict[str, object] | None:
     """The hashes of the wheels in the venv. None if it is unfinished, or has been tampered with."""
     stamp = files.read_json_object(venv.path.parent / _STAMP)
     wheels = stamp.get("wheels")
-    try:
-        intact = isinstance(wheels, dict) and stamp.get("state") == _state(venv, wheels)
-    except (OSError, ValueError, IndexError):
-        return None
-    return wheels if intact and isinstance(wheels, dict) and venv.python.exists() else None
+    with suppress(OSError, ValueError, IndexError):
+        if isinstance(wheels, dict) and stamp.get("state") == _state(venv, wheels):
+            return wheels if venv.python.exists() else None
+    return None
 
 
 def _state(venv: Venv, wheels: Iterable[str]) -> str:

@@ -9,12 +9,12 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote, urljoin
 
 from jaxci.config.projects import requirements
 from jaxci.system import SettingsError, files, tables
 from jaxci.system.redaction import redact, without_logins
+from jaxci.system.tables import Table
 from . import uv_project
 from .request import local_path
 from .uv_project import UvProject
@@ -53,20 +53,61 @@ class Indexes:
 
 def configured(environ: Mapping[str, str], folder: Path) -> Indexes:
     project = uv_project.find(folder, environ)
-    pip, uv_tables = _pip_options(environ), _uv_tables(environ, project)
-    general = [url for table in uv_tables for url in _urls_in(table, environ, explicit=False)]
-    uv_has_index = (
-        any(environ.get(name) for name in UV_INDEX_VARIABLES[:4])
-        or any("no-index" in {*table, *table.get("pip", {})} for table in uv_tables)
-        or general
+    pip = _pip_options(environ)
+    uv_tables = _uv_tables(environ, project)
+    follows_pip = not _has_own_index(environ, uv_tables)
+    uv_env = _for_uv(pip, environ, with_indexes=follows_pip)
+    redact.add_environment(uv_env)
+    no_index = follows_pip and pip.get("no-index", "").lower() in ("1", "true", "yes", "on")
+
+    effective = {**environ, **uv_env}
+    named = [url for name in UV_INDEX_VARIABLES for url in effective.get(name, "").split()]
+    urls = (*named, *_urls_in(uv_tables, environ))
+    pip_constraints = pip.get("constraint", "")
+    constraints = _as_urls(f"{environ.get('UV_CONSTRAINT', '')} {pip_constraints}", folder)
+    overrides = _as_urls(environ.get("UV_OVERRIDE", ""), folder)
+    build_constraints = _as_urls(environ.get("UV_BUILD_CONSTRAINT", ""), folder)
+    fingerprint = [
+        # A renewed token is no reason to resolve again.
+        without_logins(repr([urls, uv_tables, no_index, pip.get("index-url")])),
+        [effective.get(name) for name in _UV_RESOLVER_VARIABLES],
+        [[*with_includes(each).values()] for each in (constraints, overrides, build_constraints)],
+        listings([*urls, *_find_links(effective, pip, uv_tables)], folder),
+    ]
+    searched = (*named, *_urls_in(uv_tables, environ, explicit=False))
+    return Indexes(
+        project,
+        uv_env,
+        no_index,
+        urls,
+        searched,
+        files.digest(fingerprint),
+        constraints,
+        overrides,
+        build_constraints,
+        pip_constraints,
     )
+
+
+def _has_own_index(environ: Mapping[str, str], uv_tables: list[Table]) -> bool:
+    if any(environ.get(name) for name in UV_INDEX_VARIABLES if name != "UV_FIND_LINKS"):
+        return True
+    if any("no-index" in table for table in _with_pip_tables(uv_tables)):
+        return True
+    return bool(_urls_in(uv_tables, environ, explicit=False))
+
+
+def _for_uv(
+    pip: Mapping[str, str], environ: Mapping[str, str], *, with_indexes: bool
+) -> dict[str, str]:
+    """pip's options as those of uv's variables that are not set yet."""
     derived = {
         "SSL_CERT_FILE": pip.get("cert") or environ.get("REQUESTS_CA_BUNDLE"),
         "SSL_CLIENT_CERT": pip.get("client-cert"),
         "UV_INSECURE_HOST": pip.get("trusted-host"),
         "HTTPS_PROXY": pip.get("proxy"),
     }
-    if not uv_has_index:
+    if with_indexes:
         extra = pip.get("extra-index-url")
         derived |= {
             "UV_DEFAULT_INDEX": pip.get("index-url"),
@@ -75,46 +116,22 @@ def configured(environ: Mapping[str, str], folder: Path) -> Indexes:
             # pip's rule for extra indexes, for which those settings were written.
             "UV_INDEX_STRATEGY": extra and "unsafe-best-match",
         }
-    uv_env = {name: value for name, value in derived.items() if value and not environ.get(name)}
-    redact.add_environment(uv_env)
-    no_index = not uv_has_index and pip.get("no-index", "").lower() in ("1", "true", "yes", "on")
+    return {name: value for name, value in derived.items() if value and not environ.get(name)}
 
-    effective = {**environ, **uv_env}
-    urls = [url for name in UV_INDEX_VARIABLES for url in effective.get(name, "").split()]
-    searched = (*urls, *general)
-    urls += [url for table in uv_tables for url in _urls_in(table, environ)]
-    links = [effective.get("UV_FIND_LINKS", ""), pip.get("find-links", "")]
-    links = [link for text in links for link in re.split(r"[\s,]+", text)]
-    links += [link for table in uv_tables for link in _links_in(table)]
 
-    def files_named(*texts: str) -> tuple[str, ...]:
-        names = (name for text in texts for name in text.split())
-        return tuple(
-            name if "://" in name else (project.folder / name).resolve().as_uri() for name in names
-        )
-
-    constraints = files_named(environ.get("UV_CONSTRAINT", ""), pip.get("constraint", ""))
-    overrides = files_named(environ.get("UV_OVERRIDE", ""))
-    for_builds = files_named(environ.get("UV_BUILD_CONSTRAINT", ""))
-    fingerprint = [
-        # A renewed token is no reason to resolve again.
-        without_logins(repr([urls, uv_tables, no_index, pip.get("index-url")])),
-        [effective.get(name) for name in _UV_RESOLVER_VARIABLES],
-        [[*with_includes(named).values()] for named in (constraints, overrides, for_builds)],
-        listings([*urls, *links], project.folder),
-    ]
-    return Indexes(
-        project,
-        uv_env,
-        no_index,
-        tuple(urls),
-        searched,
-        files.digest(fingerprint),
-        constraints,
-        overrides,
-        for_builds,
-        pip.get("constraint", ""),
+def _as_urls(names: str, start: Path) -> tuple[str, ...]:
+    return tuple(
+        name if "://" in name else (start / name).resolve().as_uri() for name in names.split()
     )
+
+
+def _find_links(
+    environ: Mapping[str, str], pip: Mapping[str, str], uv_tables: list[Table]
+) -> list[str]:
+    links = re.split(r"[\s,]+", f"{environ.get('UV_FIND_LINKS', '')} {pip.get('find-links', '')}")
+    for table in _with_pip_tables(uv_tables):
+        links += table.get("find-links", ())
+    return links
 
 
 def listings(locations: Iterable[str], start: Path = Path()) -> list[list[str]]:
@@ -134,18 +151,16 @@ def listings(locations: Iterable[str], start: Path = Path()) -> list[list[str]]:
 
 def with_includes(urls: Iterable[str]) -> dict[str, str]:
     """By its URL, the text of each of these requirement files, and of those that they include."""
-    waiting, texts = list(urls), {}
+    waiting = list(urls)
+    texts: dict[str, str] = {}
     while waiting:
-        path = local_path(url := waiting.pop())
+        url = waiting.pop()
         if url not in texts:
+            path = local_path(url)
             texts[url] = files.read_text(path, SettingsError) if path else without_logins(url)
             for _, name in filter(None, map(requirements.included, texts[url].splitlines())):
                 waiting.append(name if "://" in name else urljoin(url, quote(name)))
     return texts
-
-
-def _links_in(table: dict[str, Any]) -> list[str]:
-    return [*table.get("find-links", ()), *table.get("pip", {}).get("find-links", ())]
 
 
 def is_page_of_links(index: str) -> bool:
@@ -163,30 +178,31 @@ def _config_home(environ: Mapping[str, str]) -> Path:
 
 
 def _pip_options(environ: Mapping[str, str]) -> dict[str, str]:
-    named = environ.get("PIP_CONFIG_FILE", "")
-    system = [Path("/etc/xdg/pip/pip.conf"), Path("/etc/pip.conf")]
-    user = [Path(environ.get("HOME", "/"), ".pip/pip.conf"), _config_home(environ) / "pip/pip.conf"]
-    # As in pip: a named file takes the place of the user's, and /dev/null that of them all.
-    paths = [] if named == "/dev/null" else [*system, *([Path(named)] if named else user)]
     parser = configparser.RawConfigParser(strict=False)
-    for path in filter(Path.is_file, paths):
+    for path in filter(Path.is_file, _pip_configs(environ)):
         try:
             parser.read_string(files.read_text(path, SettingsError), str(path))
         except configparser.Error as error:
             raise SettingsError(f"pip's configuration cannot be read: {error}") from None
-    sections = [parser[name] for name in ("global", "install") if parser.has_section(name)]
-    sections_and_variables = [
-        *(item for section in sections for item in section.items()),
-        *((name[4:], value) for name, value in environ.items() if name.startswith("PIP_")),
-    ]
+    stated: list[tuple[str, str]] = []
+    for section in filter(parser.has_section, ("global", "install")):
+        stated += parser.items(section)
+    stated += [(name[4:], value) for name, value in environ.items() if name.startswith("PIP_")]
     return {
-        name.lower().replace("_", "-"): " ".join(value.split())
-        for name, value in sections_and_variables
-        if value
+        name.lower().replace("_", "-"): " ".join(value.split()) for name, value in stated if value
     }
 
 
-def _uv_tables(environ: Mapping[str, str], project: UvProject) -> list[dict[str, Any]]:
+def _pip_configs(environ: Mapping[str, str]) -> list[Path]:
+    """As in pip: a named file takes the place of the user's, and /dev/null that of them all."""
+    system = [Path("/etc/xdg/pip/pip.conf"), Path("/etc/pip.conf")]
+    if named := environ.get("PIP_CONFIG_FILE"):
+        return [] if named == "/dev/null" else [*system, Path(named)]
+    legacy = Path(environ.get("HOME", "/"), ".pip/pip.conf")
+    return [*system, legacy, _config_home(environ) / "pip/pip.conf"]
+
+
+def _uv_tables(environ: Mapping[str, str], project: UvProject) -> list[Table]:
     if environ.get("UV_NO_CONFIG"):
         return []
     if named := environ.get("UV_CONFIG_FILE"):
@@ -199,16 +215,24 @@ def uv_configs(environ: Mapping[str, str]) -> list[Path]:
     return list(filter(Path.is_file, (_config_home(environ) / "uv/uv.toml", SYSTEM_UV_CONFIG)))
 
 
+def _with_pip_tables(uv_tables: list[Table]) -> list[Table]:
+    return [each for table in uv_tables for each in (table, table.get("pip", {}))]
+
+
 def _urls_in(
-    table: dict[str, Any], environ: Mapping[str, str], *, explicit: bool = True
+    uv_tables: list[Table], environ: Mapping[str, str], *, explicit: bool = True
 ) -> list[str]:
-    urls = [table.get("index-url", ""), *table.get("extra-index-url", [])]
-    for index in table.get("index", []):
-        if index.get("explicit") and not explicit and not index.get("default"):
-            continue
-        prefix = "UV_INDEX_" + str(index.get("name", "")).upper().replace("-", "_")
-        login = ":".join(environ.get(f"{prefix}_{part}", "") for part in ("USERNAME", "PASSWORD"))
-        url = str(index.get("url", ""))
-        urls.append(url if login == ":" else url.replace("://", f"://{login}@", 1))
-    nested = _urls_in(table["pip"], environ) if "pip" in table else []
-    return [*filter(None, urls), *nested]
+    urls = []
+    for table in _with_pip_tables(uv_tables):
+        urls += [table.get("index-url", ""), *table.get("extra-index-url", [])]
+        for index in table.get("index", []):
+            if explicit or index.get("default") or not index.get("explicit"):
+                urls.append(_with_login(index, environ))
+    return [url for url in urls if url]
+
+
+def _with_login(index: Table, environ: Mapping[str, str]) -> str:
+    prefix = "UV_INDEX_" + str(index.get("name", "")).upper().replace("-", "_")
+    login = ":".join(environ.get(f"{prefix}_{part}", "") for part in ("USERNAME", "PASSWORD"))
+    url = str(index.get("url", ""))
+    return url if login == ":" else url.replace("://", f"://{login}@", 1)

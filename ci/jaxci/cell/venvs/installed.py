@@ -9,19 +9,15 @@ import os
 import re
 import zipfile
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from importlib.metadata import Distribution
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
-
 from jaxci.system import Cache, Command, InstallError, Runner, files
 from . import metadata
 from .interpreters import Interpreter
-from .request import Pin, stub_name, write_stub
+from .request import Pin, name_in, stub_name, stub_wheel
 
 _HINT = (
     "Set JAXCI_PYTHON to the Python that has JAX, or unset JAXCI_JAX_FROM to install it from the "
@@ -52,8 +48,8 @@ class InstalledPython:
         finished.check(InstallError, f"asking {interpreter.found_at} for its packages", _HINT)
         self._found: dict[str, Path] = {}
         for folder in filter(None, json.loads(finished.stdout.splitlines()[-1])):
-            for info in sorted(Path(folder).glob("*.dist-info")):
-                self._found.setdefault(canonicalize_name(info.stem.rpartition("-")[0]), info)
+            for name, info in metadata.distributions(Path(folder)).items():
+                self._found.setdefault(name, info)
 
     def name_like(self, name: str) -> str:
         """The installed name of a package. A plugin of any major version will do."""
@@ -70,43 +66,40 @@ class InstalledPython:
         """The installed packages of these `names`, with those that they require."""
         found: dict[str, InstalledPackage] = {}
         # Only jax has extras for other backends. A plugin's are its vendor's libraries.
-        waiting: list[tuple[str, Collection[str] | None]] = [
-            (name, () if name == "jax" else None) for name in names
-        ]
+        waiting = [(name, frozenset[str]() if name == "jax" else None) for name in names]
         seen = set()
         while waiting:
             name, extras = waiting.pop()
-            if name in without or name not in self._found or (key := repr((name, extras))) in seen:
+            if name in without or name not in self._found or (name, extras) in seen:
                 continue
-            seen.add(key)
+            seen.add((name, extras))
+            if name not in found:
+                found[name] = _describe(name, self._found[name], cache)
             distribution = Distribution.at(self._found[name])
-            found[name] = found.get(name) or _describe(name, self._found[name], cache)
-            offered = distribution.metadata.get_all("Provides-Extra", [])
-            for line in distribution.requires or ():
-                with suppress(InvalidRequirement):
-                    needed = Requirement(line)
-                    if self._applies(needed, offered if extras is None else extras):
-                        waiting.append((canonicalize_name(needed.name), sorted(needed.extras)))
+            if extras is None:
+                extras = frozenset(distribution.metadata.get_all("Provides-Extra", []))
+            for needed in metadata.parsed(distribution.requires or ()):
+                if self._interpreter.needs(needed, extras):
+                    waiting.append((name_in(needed.name), frozenset(needed.extras)))
         return dict(sorted(found.items()))
-
-    def _applies(self, requirement: Requirement, extras: Iterable[str]) -> bool:
-        marker, facts = requirement.marker, self._interpreter.markers()
-        return not marker or any(marker.evaluate(facts | {"extra": e}) for e in ("", *extras))
 
 
 def _describe(name: str, info: Path, cache: Cache) -> InstalledPackage:
     distribution, site = Distribution.at(info), info.parent
-    names = metadata.parse_record((distribution.read_text("RECORD") or "").encode())
+    record = distribution.read_text("RECORD") or ""
+    names = metadata.parse_record(record.encode())
     if not names:
         raise InstallError(f"{info} has no RECORD, so its files cannot be told", hint=_HINT)
     tops = {name.partition("/")[0] for name in names} - {"", "..", "__pycache__"}
     libraries = [site / name for name in names if re.search(r"\.so(\.[\d.]+)?$", name)]
     stats = [(path.stat().st_size, path.stat().st_mtime) for path in libraries if path.exists()]
-    digest, version = files.digest([names, stats]), distribution.version
+    # Stored records have this digest, and a replay compares it.
+    digest = files.digest([record.splitlines(), stats])
+    version = distribution.version
     entry = cache.entry("stubs", [info, digest])
     stub = entry.path / stub_name(name, version)
     if not cache.journal.dry_run:
-        entry.ensure(lambda folder: write_stub(folder, name, version))
+        entry.ensure(lambda folder: (folder / stub.name).write_bytes(stub_wheel(name, version)))
     entries = tuple(site / top for top in sorted(tops) if (site / top).exists())
     return InstalledPackage(name, version, entries, digest, stub)
 

@@ -9,12 +9,13 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging import tags
+from packaging.requirements import Requirement
 from python_discovery import PythonInfo, get_interpreter
 
 from jaxci.system import Command, InterpreterError, Runner
@@ -55,6 +56,11 @@ class Interpreter:
             "implementation_version": self.version,
         }
 
+    def needs(self, requirement: Requirement, extras: Iterable[str] = ()) -> bool:
+        """Whether its marker holds for this Python, with none or one of these extras."""
+        marker, facts = requirement.marker, self.markers()
+        return not marker or any(marker.evaluate(facts | {"extra": e}) for e in ("", *extras))
+
 
 def canonical(name: str) -> str:
     """The usual spelling of a version: 3.14t for 3.14-ft and 3.14-nogil."""
@@ -85,8 +91,8 @@ def _interpreter(info: PythonInfo | None, found_at: str = "") -> Interpreter | N
     if not info or info.implementation != "CPython":
         return None
     base = Path(info.system_executable or info.executable).resolve()
-    facts = info.version_str, info.free_threaded, info.sysconfig_platform or "", info.version
-    return Interpreter(base, *facts, found_at or info.executable)
+    platform, name = info.sysconfig_platform or "", found_at or info.executable
+    return Interpreter(base, info.version_str, info.free_threaded, platform, info.version, name)
 
 
 def require(name: str, runner: Runner, *, preferred: str, uv: Path) -> Interpreter:

@@ -10,12 +10,11 @@ from urllib.parse import urlsplit
 import msgspec
 import tomli_w
 from packaging.markers import Marker, default_environment
-from packaging.utils import canonicalize_name
 
 from jaxci.system import Command, InstallError, ProjectError, files, tables
 from jaxci.system.tables import Table
-from . import pylock
-from .indexes import PYPI, UV_INDEX_VARIABLES
+from . import poetry_lock, pylock
+from .indexes import UV_INDEX_VARIABLES
 from .request import Pin, Request, name_in
 from .resolver import Resolver
 from .uv_project import UvProject
@@ -40,10 +39,12 @@ class Locked(msgspec.Struct):
 def find(project: UvProject, chosen: Collection[str] = ()) -> Path | None:
     """A `pylock.NAME.toml` counts if it is named for a `chosen` group or extra, or is alone."""
     named = sorted(project.folder.glob("pylock.?*.toml"))
-    own = [path for path in named if path.name.split(".")[1] in chosen]
-    own += [project.folder / "pylock.toml", project.folder / "poetry.lock"]
-    own += named if len(named) == 1 else []
-    return next(filter(Path.is_file, [project.root / "uv.lock", *own]), None)
+    candidates = [project.root / "uv.lock"]
+    candidates += [path for path in named if path.name.split(".")[1] in chosen]
+    candidates += [project.folder / "pylock.toml", project.folder / "poetry.lock"]
+    if len(named) == 1:
+        candidates += named
+    return next(filter(Path.is_file, candidates), None)
 
 
 class LockReader:
@@ -91,15 +92,16 @@ class LockReader:
             # First without this machine's indexes, since uv would lock again for a mirror.
             argv = ["lock", "--check", "--offline", f"--config-file={config}"]
             isolated = self._uv(argv, without=UV_INDEX_VARIABLES)
-            usual = self._uv(["lock", "--check", *([] if may_download else ["--offline"])])
+            network = [] if may_download else ["--offline"]
+            usual = self._uv(["lock", "--check", *network])
             return any(self._runner.run(command).status == 0 for command in (isolated, usual))
 
     def _uv(self, argv: Sequence[str], without: Iterable[str] = ()) -> Command:
         installer = self._installer
         env = {k: v for k, v in installer.indexes.uv_env.items() if not k.startswith("UV_")}
-        unset = {*without, "UV_FROZEN", "UV_LOCKED"} & self._runner.environ.keys()
+        unset = installer.unsetting(*without, "UV_FROZEN", "UV_LOCKED")
         argv = [str(installer.uv), *argv, f"--python={installer.interpreter.executable}"]
-        return Command(argv, installer.project.folder, {**env, **dict.fromkeys(unset)})
+        return Command(argv, installer.project.folder, {**env, **unset})
 
     def _of_uv(self, extras: Collection[str], groups: Collection[str]) -> Locked:
         chosen = [*(f"--extra={name}" for name in extras), *(f"--group={name}" for name in groups)]
@@ -126,60 +128,27 @@ class LockReader:
             lock = Pylock.from_dict(table)
         except PylockValidationError as error:
             raise ValueError(error) from None
-        all_extras, defaults = {*(lock.extras or ())}, {*(lock.default_groups or ())}
-        all_groups = {*(lock.dependency_groups or ()), *defaults}
-        extras, groups = all_extras & {*extras}, all_groups & {*groups} | defaults
+        all_extras = {*(lock.extras or ())}
+        default_groups = {*(lock.default_groups or ())}
+        all_groups = {*(lock.dependency_groups or ()), *default_groups}
+        extras = all_extras.intersection(extras)
+        groups = all_groups.intersection(groups) | default_groups
         packages = self._applying(table["packages"], all_extras, all_groups)
         locked = self._locked(packages + self._applying(table["packages"], extras, groups))
         tags = self._installer.interpreter.tags()
+        selecting = lock.select(
+            environment=self._facts, tags=tags, extras=extras, dependency_groups=groups
+        )
         try:
-            [
-                *lock.select(
-                    environment=self._facts, tags=tags, extras=extras, dependency_groups=groups
-                )
-            ]
+            list(selecting)
         except PylockSelectError as error:
             locked.problem = str(error)
         return locked
 
     def _of_poetry(self, extras: Collection[str], groups: Collection[str]) -> Locked:
         table = tables.read(self.path, _LARGEST)
-        packages = []
-        for wanted in ({*table.get("extras", ()), *extras}, extras):
-            for package in table["package"]:
-                markers = package.get("markers", {})
-                if isinstance(markers, dict):
-                    markers = [markers.get(group, "") for group in package.get("groups", ["main"])]
-                if self._any_holds([markers] if isinstance(markers, str) else markers, wanted):
-                    packages.append(package)
-        return self._locked([self._from_poetry(package) for package in packages])
-
-    def _any_holds(self, markers: Iterable[str], extras: Collection[str]) -> bool:
-        choices = [self._facts | {"extra": extra} for extra in extras or [""]]
-        return any(not text or any(map(Marker(text).evaluate, choices)) for text in markers)
-
-    def _from_poetry(self, package: Table) -> Table:
-        """The entry that a pylock would have."""
-        name, source = str(canonicalize_name(package["name"])), package.get("source", {})
-        kind, url = source.get("type", ""), source.get("url", "")
-        entry: Table = {"name": name, "version": package["version"]}
-        inside = {key: source[key] for key in source.keys() & {"subdirectory"}}
-        if kind == "git":
-            revision = source.get("reference", "").removesuffix("HEAD")
-            commit = {"commit-id": source["resolved_reference"], "requested-revision": revision}
-            return entry | {"vcs": {"type": "git", "url": url, **commit, **inside}}
-        if kind == "directory":
-            return entry | {"directory": {"path": url}}
-        listed = [
-            {"url": file["file"], "hashes": dict([file["hash"].split(":")])}
-            for file in package.get("files", ())
-        ]
-        if kind in ("url", "file"):
-            place = {"url" if kind == "url" else "path": url, **inside}
-            return entry | {"archive": place | {"hashes": listed[0]["hashes"] if listed else {}}}
-        entry["wheels"] = [file for file in listed if file["url"].endswith(".whl")]
-        entry["sdist"] = next((file for file in listed if file not in entry["wheels"]), None)
-        return entry | {"index": url or PYPI}
+        everything = poetry_lock.entries(table, self._facts, {*table.get("extras", ()), *extras})
+        return self._locked([*everything, *poetry_lock.entries(table, self._facts, extras)])
 
     def _applying(
         self, packages: Iterable[Table], extras: Iterable[str] = (), groups: Iterable[str] = ()
@@ -193,12 +162,12 @@ class LockReader:
 
     def _locked(self, packages: Sequence[Table]) -> Locked:
         """A later entry replaces an earlier one of the same name."""
-        installer, locked = self._installer, Locked()
+        installer = self._installer
         by_name = {package["name"]: package for package in packages}
-        folder = installer.project.folder
         known = {_place(url) for url in installer.indexes.searched}
-        for pin in pylock.pins(by_name.values(), folder, installer.interpreter):
-            origin = pin.index or (pin.file.url if pin.file else "")
+        locked = Locked()
+        for pin in pylock.pins(by_name.values(), installer.project.folder, installer.interpreter):
+            origin = pin.index or pin.url
             is_public = urlsplit(origin).hostname in _PYPI_HOSTS or _place(origin) in known
             if pin.direct or not is_public:
                 locked.private.add(pin.name)

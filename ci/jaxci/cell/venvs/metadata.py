@@ -6,18 +6,18 @@ import hashlib
 import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from packaging.metadata import parse_email
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.tags import Tag
-from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from jaxci.system import BuildError, files
 from .interpreters import Interpreter
-from .request import Wheel
+from .request import Wheel, name_in
 
 _SHARED_LIBRARY = re.compile(r"\.so(\.\d+)*$")
 
@@ -48,25 +48,39 @@ def requirements_of(
     wheels: Iterable[Wheel], extras: Iterable[str], lines: Iterable[str], interpreter: Interpreter
 ) -> list[Requirement]:
     """The requirements among `lines`, and those of the wheels with these extras."""
-    wanted, facts = {"", *extras}, interpreter.markers()
     by_name = {wheel.name: wheel for wheel in wheels}
-    stated = []
-    for line in (*lines, *(line for wheel in by_name.values() for line in wheel.requires)):
-        # The others are options and URLs.
-        with suppress(InvalidRequirement):
-            stated.append(Requirement(line))
+    stated = parsed(lines)
+    for wheel in by_name.values():
+        stated += parsed(wheel.requires)
+    wanted = {*extras}
     while True:
-        found = [
-            each
-            for each in stated
-            if not each.marker
-            or any(each.marker.evaluate(facts | {"extra": extra}) for extra in wanted)
-        ]
+        found = [each for each in stated if interpreter.needs(each, wanted)]
         # One extra can include another, by the project's own name.
-        more = {e for each in found if canonicalize_name(each.name) in by_name for e in each.extras}
+        more = extras_of(by_name, found)
         if more <= wanted:
             return found
         wanted |= more
+
+
+def parsed(lines: Iterable[str]) -> list[Requirement]:
+    """Passes over options and URLs."""
+    found = []
+    for line in lines:
+        with suppress(InvalidRequirement):
+            found.append(Requirement(line))
+    return found
+
+
+def extras_of(names: Collection[str], stated: Iterable[Requirement]) -> set[str]:
+    """The extras that these requirements ask of those packages."""
+    return {extra for each in stated if name_in(each.name) in names for extra in each.extras}
+
+
+def distributions(site: Path) -> dict[str, Path]:
+    """The `.dist-info` folder of each package that is installed there."""
+    return {
+        name_in(path.stem.rpartition("-")[0]): path for path in sorted(site.glob("*.dist-info"))
+    }
 
 
 def tags(path: Path) -> frozenset[Tag]:

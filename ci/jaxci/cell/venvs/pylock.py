@@ -51,7 +51,9 @@ def of_preferences(preferred: Iterable[Pin]) -> str:
             vcs |= {"requested-revision": pin.revision} if pin.revision else {}
             packages.append({"name": pin.name, "vcs": vcs})
         elif not pin.direct:
-            packages.append({"name": pin.name, "version": pin.version})
+            entry = {"name": pin.name, "version": pin.version}
+            packages.append(entry)
             # For a package with an explicit index, uv takes only the entry that names that.
-            packages += [packages[-1] | {"index": pin.index}] if pin.index else []
+            if pin.index:
+                packages.append(entry | {"index": pin.index})
     return tomli_w.dumps({"lock-version": "1.0", "created-by": "jaxci", "packages": packages})

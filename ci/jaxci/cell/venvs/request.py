@@ -1,5 +1,6 @@
 """What a resolver is asked, and what it answers."""
 
+import io
 import re
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
@@ -68,6 +69,10 @@ class Pin(msgspec.Struct, frozen=True):
         return self.wheel or self.sdist
 
     @property
+    def url(self) -> str:
+        return self.file.url if self.file else ""
+
+    @property
     def needs_build(self) -> bool:
         return not (self.wheel or self.direct.endswith(".whl"))
 
@@ -98,7 +103,8 @@ class Pin(msgspec.Struct, frozen=True):
             return str(self)
         url = self.direct or self.file.url
         if self.file.sha256:
-            url += f"{'&' if '#' in url else '#'}sha256={self.file.sha256}"
+            separator = "&" if "#" in url else "#"
+            url += f"{separator}sha256={self.file.sha256}"
         return f"{self.name} @ {url}"
 
     def checked_by(self, locked: "Pin") -> "Pin":
@@ -170,20 +176,17 @@ def local_path(url: str) -> Path | None:
     return Path(unquote(urlsplit(url).path)) if url.startswith("file:") else None
 
 
-def write_stub(
-    folder: Path, name: str, version: str, requires: Iterable[str] = (), extras: Iterable[str] = ()
-) -> Path:
+def stub_wheel(name: str, version: str, extras: Iterable[str] = ()) -> bytes:
     """A wheel with nothing but the metadata that a resolver needs."""
-    path = folder / stub_name(name, version)
-    info = path.name.replace("-py3-none-any.whl", ".dist-info")
+    info = stub_name(name, version).replace("-py3-none-any.whl", ".dist-info")
     fields = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
     fields += [f"Provides-Extra: {extra}" for extra in extras]
-    fields += [f"Requires-Dist: {line}" for line in requires]
-    with zipfile.ZipFile(path, "w") as archive:
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
         archive.writestr(f"{info}/METADATA", as_lines(fields))
         archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
         archive.writestr(f"{info}/RECORD", "")
-    return path
+    return content.getvalue()
 
 
 def stub_name(name: str, version: str) -> str:

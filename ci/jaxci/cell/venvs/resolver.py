@@ -2,6 +2,7 @@
 
 import json
 import re
+import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -11,18 +12,19 @@ import msgspec
 
 from jaxci.system import Cache, InstallError, NoSolutionError, Runner, files
 from jaxci.system.redaction import without_logins
-from . import direct_urls, download
+from . import direct_urls, download, pylock
 from .indexes import is_page_of_links, listings
 from .installed import InstalledPackage
-from .installer import Installer
-from .request import Download, Pin, Request, local_path
+from .installer import ANSWER, INDEX_HINT, Installer
+from .request import Download, Pin, Request, local_path, name_in
 
 Pins = dict[str, Pin]
 _PINS = "pins.json"
 # Raised when a pin gets a field that an older entry would silently lack.
 _FORMAT = 3
 _LINKS = re.compile(r"--find-links (.+)")
-_NEEDS_JAX = re.compile(r"jax(lib)?(?![\w.-])")
+# uv's exit status when its answer is "no". It exits with 2 when it could not get one.
+_NO_SOLUTION = 1
 
 
 @dataclass
@@ -34,27 +36,14 @@ class Resolver:
     """A request for jax or jaxlib gets these, and no other versions of them."""
     asked: int = 0
     """How often the cache had no answer."""
-    _only_shown: set[Path] = field(default_factory=set)
 
     def resolve(self, request: Request) -> Pins:
         """Everything to install, the request's own wheels included. A cold dry run gets nothing."""
-        needs_jax = any(map(_NEEDS_JAX.match, request.requirements))
+        needs_jax = any(name_in(line) in ("jax", "jaxlib") for line in request.requirements)
         if self.installed and needs_jax and request.dependencies and not request.pins_jax:
             stubs = [str(package.pin) for package in self.installed.values()]
             request = replace(request, constraints=[*request.constraints, *stubs])
-        return self._resolve(request)
-
-    def _resolve(self, request: Request) -> Pins:
-        interpreter, indexes = self.installer.interpreter, self.installer.indexes
-        links = [found[1] for line in request.requirements if (found := _LINKS.match(line))]
-        key = [
-            without_logins(json.dumps(request.key(), sort_keys=True, default=str)),
-            (interpreter.version, interpreter.free_threaded, interpreter.platform),
-            (indexes.fingerprint, listings([request.index, *links])),
-            self.installer.as_of,
-            _FORMAT,
-        ]
-        entry = self.cache.entry("resolutions", key)
+        entry = self.cache.entry("resolutions", self._key(request))
         stale = entry.is_whole() and any(map(self._has_changed, _read(entry.path)))
         # A stub's file is as new as its entry, which the key names.
         apart = {*(wheel.name for wheel, _ in request.wheels), *self.installed}
@@ -68,12 +57,20 @@ class Resolver:
             pins = [pin if pin.name in apart else direct_urls.with_state(pin) for pin in pins]
             self.runner.write(folder / _PINS, msgspec.json.encode(pins).decode())
 
-        if entry.path in self._only_shown or (
-            not entry.ensure(make, stale=stale) and self.runner.dry_run
-        ):
-            self._only_shown.add(entry.path)
+        if not entry.ensure(make, stale=stale) and self.runner.dry_run:
             return {}
         return {pin.name: pin for pin in _read(entry.path)}
+
+    def _key(self, request: Request) -> object:
+        interpreter = self.installer.interpreter
+        links = [found[1] for line in request.requirements if (found := _LINKS.match(line))]
+        return [
+            without_logins(json.dumps(request.key(), sort_keys=True, default=str)),
+            (interpreter.version, interpreter.free_threaded, interpreter.platform),
+            (self.installer.indexes.fingerprint, listings([request.index, *links])),
+            self.installer.as_of,
+            _FORMAT,
+        ]
 
     def _keeping(self, request: Request, scratch: Path, *, refresh: bool) -> list[Pin]:
         """First with the preferred versions as constraints, since uv may pass over a preference."""
@@ -86,21 +83,37 @@ class Resolver:
         return self._ask(request, scratch, refresh=refresh)
 
     def _ask(self, request: Request, scratch: Path, *, refresh: bool) -> list[Pin]:
-        # Only asking tells whether a URL is an index, or a flat listing of wheels.
-        other: Request | None = replace(request, is_flat=True)
         if request.index and is_page_of_links(request.index):
-            request, other = replace(request, is_flat=True), None
-        elif not request.index:
-            # pip takes a release's files from all its indexes, and uv from the first that has any.
-            has_extra = "UV_EXTRA_INDEX_URL" in self.installer.indexes.uv_env
-            other = replace(request, default_index_first=True) if has_extra else None
+            request = replace(request, is_flat=True)
         try:
-            return self.installer.resolve(request, scratch, refresh=refresh)
+            return self._compile(request, scratch, refresh=refresh)
         except NoSolutionError:
-            if other:
+            if other := self._second_try(request):
                 with suppress(InstallError):
-                    return self.installer.resolve(other, scratch, refresh=refresh)
+                    return self._compile(other, scratch, refresh=refresh)
             raise
+
+    def _second_try(self, request: Request) -> Request | None:
+        if request.index:
+            # Only asking tells whether a URL is an index, or a flat listing of wheels.
+            return None if request.is_flat else replace(request, is_flat=True)
+        # pip takes a release's files from all its indexes, and uv from the first that has any.
+        if "UV_EXTRA_INDEX_URL" in self.installer.indexes.uv_env:
+            return replace(request, default_index_first=True)
+        return None
+
+    def _compile(self, request: Request, scratch: Path, *, refresh: bool) -> list[Pin]:
+        """Raises NoSolutionError when the index has no answer, and InstallError when it fails."""
+        compiling = self.installer.compile(request, scratch, refresh=refresh)
+        # uv prints its answer too, which `capture` keeps out of the log.
+        finished = compiling.run(self.runner, capture=True)
+        if finished.status == _NO_SOLUTION:
+            raise NoSolutionError("uv could not meet the requirements", output=finished.tail)
+        finished.check(InstallError, "resolving the requirements", INDEX_HINT)
+        if self.runner.dry_run:
+            return []
+        packages = tomllib.loads((scratch / ANSWER).read_text("utf-8")).get("packages", [])
+        return pylock.pins(packages, scratch, self.installer.interpreter)
 
     def _has_changed(self, pin: Pin) -> bool:
         if pin.state and pin.state != direct_urls.with_state(pin).state:

@@ -37,19 +37,23 @@ class UvProject:
             indexes = {index.get("name"): index for index in _own_settings(folder).get("index", ())}
             for name, stated in tables.at(_tool_uv(folder), "sources").items():
                 name = str(canonicalize_name(name))
-                found[name] = []
-                for source in stated if isinstance(stated, list) else [stated]:
-                    source = dict(source)
-                    condition = source.pop("extra", "") or source.pop("group", "")
-                    if source.pop("workspace", False):
-                        source["path"] = self.members.get(name, self.folder)
-                    if "path" in source:
-                        source["path"] = str(folder / source["path"])
-                    if source.get("index") in indexes:
-                        source["declared"] = indexes[source["index"]]
-                    if not condition or canonicalize_name(condition) in chosen:
-                        found[name].append(source)
+                listed = stated if isinstance(stated, list) else [stated]
+                found[name] = [
+                    self._anchored(source, name, folder, indexes)
+                    for source in listed
+                    if _applies(source, chosen)
+                ]
         return found
+
+    def _anchored(self, stated: Table, name: str, folder: Path, indexes: Table) -> Table:
+        source = {key: stated[key] for key in stated if key not in ("extra", "group", "workspace")}
+        if stated.get("workspace"):
+            source["path"] = self.members.get(name, self.folder)
+        if "path" in source:
+            source["path"] = str(folder / source["path"])
+        if source.get("index") in indexes:
+            source["declared"] = indexes[source["index"]]
+        return source
 
     @property
     def state(self) -> object:
@@ -98,6 +102,11 @@ def declarations(folder: Path) -> object:
 def is_package(folder: Path) -> bool:
     """Of any other project, uv installs only the dependencies."""
     return _tool_uv(folder).get("package") is not False
+
+
+def _applies(source: Table, chosen: Collection[str]) -> bool:
+    condition = source.get("extra") or source.get("group")
+    return not condition or canonicalize_name(condition) in chosen
 
 
 def _tool_uv(folder: Path) -> Table:

@@ -23,11 +23,15 @@ def check_lfs_pointers(wheel: Path) -> None:
                 )
 
 
-def check_stacks(wheel: Path, scratch: Path) -> None:
-    """From 2.41 on, glibc does not load a library that asks for an executable stack."""
-    from auditwheel.elfutils import elf_file_filter
+def check_binaries(wheel: Path, scratch: Path) -> set[str]:
+    """Returns the libraries that they link to. From 2.41 on, glibc does not load a library that
+    asks for an executable stack."""
+    from auditwheel.elfutils import elf_file_filter, elf_read_dt_needed
 
-    for path, binary in elf_file_filter(unpack(wheel, scratch)):
+    with metadata.opened(wheel) as archive:
+        archive.extractall(scratch)
+    linked = set()
+    for path, binary in elf_file_filter(filter(Path.is_file, sorted(scratch.rglob("*")))):
         if _has_executable_stack(binary):
             raise AuditError(
                 f"{path.relative_to(scratch)} in {wheel.name} asks for an executable stack, "
@@ -35,12 +39,10 @@ def check_stacks(wheel: Path, scratch: Path) -> None:
                 hint="Link it with -Wl,-z,noexecstack. The usual cause is an assembly file "
                 "without a .note.GNU-stack section.",
             )
-
-
-def unpack(wheel: Path, scratch: Path) -> list[Path]:
-    with metadata.opened(wheel) as archive:
-        archive.extractall(scratch)
-    return sorted(path for path in scratch.rglob("*") if path.is_file())
+        # A static program has no such section, which auditwheel's reader takes for an error.
+        if binary.get_section_by_name(".dynamic"):
+            linked.update(elf_read_dt_needed(path))
+    return linked
 
 
 def _has_executable_stack(binary: Any) -> bool:

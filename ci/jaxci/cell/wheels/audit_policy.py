@@ -1,7 +1,7 @@
 """Judges a native wheel from auditwheel's report. Nothing here runs a process."""
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -11,6 +11,7 @@ import msgspec
 from jaxci.cell.venvs import metadata
 from jaxci.config.projects.project import AuditPolicy
 from jaxci.system import AuditError
+from jaxci.system.tables import Table
 
 _LEGACY_LEVELS = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
 
@@ -20,7 +21,6 @@ _MPI = "libmpi"
 
 class Upgrade(msgspec.Struct):
     libs_to_eliminate: list[str] = []
-    blacklisted_symbols: dict[str, list[str]] = {}
 
 
 class AuditwheelReport(msgspec.Struct):
@@ -33,30 +33,12 @@ class AuditwheelReport(msgspec.Struct):
     policy_upgrades: dict[str, Upgrade] = {}
 
 
-class _Abi3Result(msgspec.Struct):
-    non_abi3_symbols: list[str]
-    future_abi3_objects: dict[str, str]
-
-
-class _Abi3Library(msgspec.Struct):
-    name: str
-    result: _Abi3Result
-
-
-class _Abi3Wheel(msgspec.Struct):
-    wheel: list[_Abi3Library] = []
-
-
-class Abi3Report(msgspec.Struct):
-    """The output of `abi3audit --report`."""
-
-    specs: dict[str, _Abi3Wheel]
-
-
 @dataclass(frozen=True)
 class AuditVerdict:
     external: list[str]
     bundle: list[str]
+    bundle_paths: list[str]
+    """Where those are on this machine."""
     needs_repair: bool
 
 
@@ -81,7 +63,7 @@ def judge(
     report: AuditwheelReport,
     policy: AuditPolicy,
     vendor_libraries: Collection[str],
-    linked_directly: Callable[[], Collection[str]],
+    linked_directly: Collection[str],
 ) -> AuditVerdict:
     platforms = sorted({tag.platform for tag in metadata.tags(wheel)})
     claimed = min(filter(None, map(level, platforms)), default=None)
@@ -96,7 +78,7 @@ def judge(
             f"{wheel.name} needs CPU extensions that its tag does not promise",
             hint="Build it without -march=native and the like.",
         )
-    check_ceiling(wheel, report.sym_tag, policy)
+    _check_ceiling(wheel, report.sym_tag, policy)
 
     outside = _outside_libraries(report, claimed or needed)
     bundle = [name for name in outside if is_listed(name, policy.bundle)]
@@ -104,26 +86,38 @@ def judge(
     external = [name for name in outside if name not in bundle and is_listed(name, allowed)]
     unlisted = {*outside} - {*bundle, *external}
     # Where a vendor's library is installed, auditwheel also reports what that one needs.
-    if unlisted and (stray := sorted(unlisted.intersection(linked_directly()))):
-        raise unlisted_error(wheel, stray)
-    return AuditVerdict(external, bundle, bool(bundle) or bool(needed and not claimed))
+    if stray := sorted(unlisted.intersection(linked_directly)):
+        raise _unlisted_error(wheel, stray)
+    needs_tag = bool(needed and not claimed)
+    paths = [path for name in bundle if (path := report.external_libs.get(name))]
+    return AuditVerdict(external, bundle, paths, needs_repair=bool(bundle) or needs_tag)
 
 
-def check_stable_abi(wheel: Path, report: Abi3Report) -> None:
-    for library in (library for found in report.specs.values() for library in found.wheel):
-        later = library.result.future_abi3_objects.items()
-        wrong = [
-            f"{name}, which is not in the stable ABI" for name in library.result.non_abi3_symbols
-        ]
-        wrong += [f"{name}, which is stable only from Python {since}" for name, since in later]
+def judge_repair(built: Path, repaired: Path, added: Iterable[str], policy: AuditPolicy) -> None:
+    """`added` are the files that the repair has put into the wheel."""
+    grafted = [Path(name).name for name in sorted(added) if ".libs/lib" in name]
+    if stray := [name for name in grafted if not is_listed(name, policy.bundle)]:
+        raise _unlisted_error(built, stray)
+    platforms = [tag.platform for tag in metadata.tags(repaired)]
+    oldest = min(platforms, key=lambda platform: level(platform) or (99, 0))
+    _check_ceiling(repaired, oldest, policy)
+
+
+def check_stable_abi(wheel: Path, report: Table) -> None:
+    """`report` is the output of `abi3audit --report`."""
+    for library in (each for spec in report["specs"].values() for each in spec.get("wheel", ())):
+        result = library["result"]
+        wrong = [f"{name}, which is not in the stable ABI" for name in result["non_abi3_symbols"]]
+        for name, since in result["future_abi3_objects"].items():
+            wrong.append(f"{name}, which is stable only from Python {since}")
         if said := "; ".join(sorted(wrong)[:5]):
             raise AuditError(
-                f"{wheel.name} is tagged abi3, and {library.name} uses {said}",
+                f"{wheel.name} is tagged abi3, and {library['name']} uses {said}",
                 hint="Compile it with Py_LIMITED_API, raise the tag's Python, or drop `abi3`.",
             )
 
 
-def check_ceiling(wheel: Path, needs: str, policy: AuditPolicy) -> None:
+def _check_ceiling(wheel: Path, needs: str, policy: AuditPolicy) -> None:
     ceiling, needed = level(policy.ceiling), level(needs)
     if ceiling and (needed is None or needed > ceiling):
         raise AuditError(
@@ -132,7 +126,7 @@ def check_ceiling(wheel: Path, needs: str, policy: AuditPolicy) -> None:
         )
 
 
-def unlisted_error(wheel: Path, libraries: Iterable[str]) -> AuditError:
+def _unlisted_error(wheel: Path, libraries: Iterable[str]) -> AuditError:
     return AuditError(
         f"{wheel.name} needs {', '.join(libraries)}, which its users may not have",
         hint="Under [tool.jaxci.audit], list each as `bundle` to ship it in the wheel, or as "

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from msgspec import structs
 from packaging.utils import canonicalize_name
 
 from jaxci.cell.context import Context
@@ -31,20 +32,13 @@ _LONG_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class NativeTools:
-    """One repository's way to build native wheels, and its policy for them."""
-
-    native: NativeBuilder
-    auditor: Auditor
-
-
-@dataclass(frozen=True)
 class Builders:
     planner: BuildPlanner
     pep517: Pep517Builder
-    own: NativeTools
-    jax: NativeTools
+    own: NativeBuilder
+    jax: NativeBuilder
     """For the JAX set. It is the project's own, unless JAX's sources come from elsewhere."""
+    auditor: Auditor
 
 
 class WheelCollector:
@@ -74,13 +68,13 @@ class WheelCollector:
         members, wanted = self._solver.members, self._plan()
         self._record_tree()
         for member in wanted.of_jax_set:
-            tools = self._tools_for(member.name)
+            maker = self._maker_of(member.name)
             if member.origin == "source":
-                self._add(self._build_member(member.name), tools)
+                self._add(self._build_member(member.name), maker)
             elif member.name in self._names.values():
                 self._add(self._pick(member.name), self._builders.own)
             else:
-                self._add(self._pick(member.name), tools)
+                self._add(self._pick(member.name), maker)
         for source in wanted.to_build:
             for wheel in self._build_own(source):
                 self._add(wheel, self._builders.own)
@@ -102,7 +96,7 @@ class WheelCollector:
         if folder not in self._required:
             name = static_name(discovery.read_pyproject(folder)) or folder.name
             wheel = self._build(BuildSource(name, self._read(folder)))
-            self._required[folder] = self._builders.own.auditor.audit(wheel)
+            self._required[folder] = self._audit(wheel, self._builders.own)
         return self._required[folder]
 
     def _plan(self) -> plan.WheelPlan:
@@ -120,7 +114,7 @@ class WheelCollector:
     def _tree(self) -> Tree:
         project = self._project
         if project.root == project.home or project.profile.jax_pin:
-            return self._builders.own.native.workspace.tree
+            return self._builders.own.workspace.tree
         return self._read(project.root)
 
     def _read(self, root: Path) -> Tree:
@@ -139,10 +133,18 @@ class WheelCollector:
             described.kind = profile.kind
         self.sources.insert(0, described)
 
-    def _add(self, wheel: Wheel, tools: NativeTools) -> None:
+    def _add(self, wheel: Wheel, maker: NativeBuilder) -> None:
         if any(other.name == wheel.name for other in self._wheels):
             raise ProjectError(f"this cell would get two {wheel.name} wheels")
-        self._wheels.append(replace(tools.auditor.audit(wheel), sdist=wheel.sdist))
+        self._wheels.append(replace(self._audit(wheel, maker), sdist=wheel.sdist))
+
+    def _audit(self, wheel: Wheel, maker: NativeBuilder) -> Wheel:
+        """By the policy of the repository that makes it. A plugin has its backend's ceiling."""
+        policy = maker.workspace.project.config.audit
+        is_plugin = wheel.name in self._solver.names - {"jax", "jaxlib"}
+        if is_plugin and maker.backend.audit_ceiling:
+            policy = structs.replace(policy, ceiling=maker.backend.audit_ceiling)
+        return self._builders.auditor.audit(wheel, policy)
 
     def _pick(self, name: str) -> Wheel:
         with self._journal.step(f"pick {name}") as step:
@@ -153,17 +155,17 @@ class WheelCollector:
             step.detail = wheel.path.name
             return wheel
 
-    def _tools_for(self, name: str) -> NativeTools:
+    def _maker_of(self, name: str) -> NativeBuilder:
         """A plugin's own repository builds it, even where JAX's sources could."""
         own = self._builders.own
-        return own if own.native.can_build(name) else self._builders.jax
+        return own if own.can_build(name) else self._builders.jax
 
     def _build_member(self, name: str) -> Wheel:
-        workspace = self._builders.jax.native.workspace
+        workspace = self._builders.jax.workspace
         if name != "jax":
             if self._project.profile.uses_bundled_suite and len(self.sources) == 1:
                 self.sources.append(tree.describe(workspace.tree.root.name, workspace.tree))
-            return self._tools_for(name).native.build_member(name)
+            return self._maker_of(name).build_member(name)
         if not workspace.project.profile.has_jax_sources:
             return self._build(BuildSource("jax", self._jax_sdist()))
         source = workspace.project.wheel_sources[0]
@@ -172,7 +174,7 @@ class WheelCollector:
 
     def _build_own(self, source: WheelSource) -> list[Wheel]:
         if not source.is_pep517:
-            return self._builders.own.native.build_own(source, self._tree.only(source.inputs))
+            return self._builders.own.build_own(source, self._tree.only(source.inputs))
         self._require_buildable(source.path)
         name = self._names[source.path] or (self._project.root / source.path).resolve().name
         env = version_stamp.for_any_build(self._settings)
@@ -238,8 +240,7 @@ class WheelCollector:
         solver = replace(self._solver, members=others)
         wanted = Wanted([wheel for wheel in self._wheels if wheel.name in names])
         wanted = wanted.within(self._jax.constraints or requirements.limits_on_jax(self._project))
-        is_oldest = oldest.is_wanted(self._settings)
-        solution = oldest.solve(solver, wanted, ()) if is_oldest else solver.solve(wanted)
+        solution = oldest.solve_if_wanted(self._settings, solver, wanted)
         pins = [pin for pin in solution.remote_pins if pin.name in names]
         installed = {name: each.version for name, each in solver.resolver.installed.items()}
         self._jax = BuildJax(pins, solution.wheels, installed)

@@ -17,7 +17,6 @@ from . import buildenv, ccache, wheel_cache
 from .build_plan import BuildPlan, BuildSource
 
 _JSON = "answer.json"
-_SCRIPTS = ("pyproject.toml", "setup.py")
 _ASK_BACKEND = (
     "import build, json, pathlib, sys; "
     "builder = build.ProjectBuilder(sys.argv[1]); "
@@ -36,7 +35,7 @@ class Pep517Builder:
     def pyproject(self, source: BuildSource) -> str:
         """Its text. Empty for a project that has only a setup.py."""
         if isinstance(source.files, Sdist):
-            return self._scripts_of(source.files).get("pyproject.toml", "")
+            return source.files.read_top(["pyproject.toml"]).get("pyproject.toml", "")
         folder = source.files.root / source.path
         if (folder / "pyproject.toml").is_file():
             return (folder / "pyproject.toml").read_text("utf-8-sig", "replace")
@@ -69,14 +68,6 @@ class Pep517Builder:
         )
         return replace(wheel, sdist=next(wheel.path.parent.glob("*.tar.gz"), None)), is_cached
 
-    def _scripts_of(self, sdist: Sdist) -> dict[str, str]:
-        """Kept, since finding them means unpacking the whole archive."""
-        if self._runner.dry_run:
-            return sdist.read_top(_SCRIPTS)
-        entry = self._cache.entry("build-scripts", sdist.digest)
-        entry.ensure(lambda to: files.write_json(to / _JSON, sdist.read_top(_SCRIPTS)))
-        return dict(json.loads((entry.path / _JSON).read_bytes()))
-
     def _make(self, plan: BuildPlan, folder: Path) -> None:
         with self._prepared(plan) as (python, project):
             argv = [*python.argv, "-m", "build", *plan.flags, "--outdir", folder, project]
@@ -103,7 +94,8 @@ class Pep517Builder:
             self._cache.scratch("build", place) as scratch,
             self._venvs.use(self._venvs.plan("build", plan.pins, plan.wheels)) as venv,
         ):
-            copy, compilers = scratch / "source", {}
+            copy = scratch / "source"
+            compilers = {}
             if not self._runner.dry_run:
                 self._venvs.forget_bytecode(scratch)
                 source.copy_to(copy, self._cache)

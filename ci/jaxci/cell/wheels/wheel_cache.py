@@ -17,18 +17,20 @@ def build_once(
     # Whether a wheel suits every Python shows only once it is built, so cells take turns.
     with shared.locked("turn"):
         if not cache.fresh and shared.is_whole():
-            entry, cached = shared, True
-        elif not (cached := entry.ensure(make)):
-            if cache.journal.dry_run:
-                return [metadata.placeholder(entry.path, name, "source")], False
-            if all(map(metadata.suits_any_python, _wheels(entry))):
-                shared.ensure(lambda to: _link(list(entry.hashes()), to))
-    wheels = [metadata.read(path, "source", sha256) for path, sha256 in _wheels(entry).items()]
-    return wheels, cached
+            return _read(shared), True
+        if entry.ensure(make):
+            return _read(entry), True
+        if cache.journal.dry_run:
+            return [metadata.placeholder(entry.path, name, "source")], False
+        wheels = _read(entry)
+        if all(metadata.suits_any_python(wheel.path) for wheel in wheels):
+            shared.ensure(lambda to: _link(list(entry.hashes()), to))
+        return wheels, False
 
 
-def _wheels(entry: Entry) -> dict[Path, str]:
-    return {path: sha256 for path, sha256 in entry.hashes().items() if path.suffix == ".whl"}
+def _read(entry: Entry) -> list[Wheel]:
+    hashes = entry.hashes()
+    return [metadata.read(path, "source", hashes[path]) for path in hashes if path.suffix == ".whl"]
 
 
 def _link(paths: list[Path], folder: Path) -> None:

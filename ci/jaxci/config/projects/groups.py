@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import dependency_groups
 from packaging.utils import canonicalize_name
@@ -62,7 +61,9 @@ def standard(project: Project) -> Table:
     groups: Table = {canonicalize_name(name): lines for name, lines in stated.items()}
     older = tables.at(project.pyproject, "tool", "uv").get("dev-dependencies", [])
     older = tables.convert(older, list[str], "tool.uv.dev-dependencies")
-    return groups | {"dev": [*groups.get("dev", ()), *older]} if older else groups
+    if older:
+        groups["dev"] = [*groups.get("dev", ()), *older]
+    return groups
 
 
 def _of_poetry(project: Project) -> dict[str, Table]:
@@ -79,16 +80,12 @@ def _of_poetry(project: Project) -> dict[str, Table]:
 def _poetry_lines(groups: dict[str, Table], name: str, root: Path) -> list[str]:
     from poetry.core.factory import Factory
 
-    def line(package: str, constraint: Any) -> str:
-        return Factory.create_dependency(package, constraint, root_dir=root).to_pep_508()
-
-    included = map(canonicalize_name, groups[name].get("include-groups", ()))
-    return [
-        *(each for other in included for each in _poetry_lines(groups, other, root)),
-        *(
-            line(package, constraint)
-            for package, stated in tables.at(groups[name], "dependencies").items()
-            if package != "python"
-            for constraint in (stated if isinstance(stated, list) else [stated])
-        ),
-    ]
+    found = []
+    for other in groups[name].get("include-groups", ()):
+        found += _poetry_lines(groups, canonicalize_name(other), root)
+    for package, stated in tables.at(groups[name], "dependencies").items():
+        if package != "python":
+            for constraint in stated if isinstance(stated, list) else [stated]:
+                dependency = Factory.create_dependency(package, constraint, root_dir=root)
+                found.append(dependency.to_pep_508())
+    return found

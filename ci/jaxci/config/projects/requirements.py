@@ -87,16 +87,16 @@ def _about_jax(lines: Iterable[object]) -> list[str]:
 
 
 def customary(project: Project, extras_offered: Collection[str]) -> list[str]:
-    known, by_default = groups.names(project), groups.defaults(project)
+    known = groups.names(project)
     for names in _CUSTOMARY_NAMES:
-        paths = (pattern.format(name) for name in names for pattern in _FILE_PATTERNS)
-        if lines := [
-            *(f"--group {name}" for name in names if name in known),
-            *(f".[{name}]" for name in names if name in extras_offered),
-            *(f"-r {path}" for path in paths if (project.root / path).is_file()),
-        ]:
+        paths = [pattern.format(name) for name in names for pattern in _FILE_PATTERNS]
+        lines = [f"--group {name}" for name in names if name in known]
+        lines += [f".[{name}]" for name in names if name in extras_offered]
+        lines += [f"-r {path}" for path in paths if (project.root / path).is_file()]
+        if lines:
             break
-    return list(dict.fromkeys([*lines, *(f"--group {name}" for name in by_default)]))
+    lines += [f"--group {name}" for name in groups.defaults(project)]
+    return list(dict.fromkeys(lines))
 
 
 def included(line: str) -> tuple[bool, str] | None:
@@ -116,10 +116,11 @@ def _add(
     """Flattens includes, so that a change in any of them is a change of the resolver's input."""
     for line in filter(None, (_COMMENT.sub("", line).strip() for line in lines)):
         if line.startswith("--group "):
-            name = canonicalize_name(line.split()[1])
+            name: str = canonicalize_name(line.split()[1])
             of_poetry = groups.of_poetry(project, name)
             found.groups.append(name)
-            found.groups_for_uv += [name] if name in groups.standard(project) else []
+            if name in groups.standard(project):
+                found.groups_for_uv.append(name)
             found.in_groups += groups.lines(project, name)
             _add(found, into, of_poetry, project, folder, depth)
         elif local := _LOCAL.fullmatch(line):
@@ -135,7 +136,8 @@ def _add(
         elif links := _LINKS.fullmatch(line):
             into.append(f"--find-links {(folder / links[1]).resolve().as_uri()}")
         elif (include := included(line)) and "://" not in line:
-            is_constraints, path = include[0], folder / include[1]
+            is_constraints, name = include
+            path = folder / name
             if depth >= _DEEPEST_INCLUDE:
                 raise ProjectError(f"{path}: requirement files include each other in a circle")
             text = files.read_text(path, ProjectError).replace("\\\n", " ")
