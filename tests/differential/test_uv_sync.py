@@ -2,9 +2,7 @@
 
 import os
 import random
-import re
 import subprocess
-from pathlib import Path
 
 import pytest
 import tomli_w
@@ -14,7 +12,8 @@ from jaxci.cell.venvs import interpreters
 from jaxci.system import Journal, Runner
 from support import PYTHON
 from support.index import serving
-from support.running import TEST, commit_all, git, snapshot, write
+from support.resolving import LOCKED, install, resolve, use_empty_jax, venv_of
+from support.running import commit_all, git, snapshot, write
 from support.wheels import make_wheel
 
 SEEDS = range(int(os.environ.get("SELFTEST_PROJECTS", "24")))
@@ -164,20 +163,20 @@ def test_a_cell_has_uvs_packages(empty, tmp_path, seed):
         argv = [find_uv_bin(), *args, "--python", python]
         subprocess.run(argv, cwd=drawn.folder, env=env, check=True)
 
-    def install(*args):
-        process = empty.start(TEST, *args, nox=["--install-only"], cwd=drawn.folder)
-        return empty.finish(process, "")
-
+    # The project's packages are the matter, so only a few get the index's JAX beside them.
+    if seed % 6:
+        use_empty_jax(empty, tmp_path / "jax")
     with serving(tmp_path / "public") as public, serving(tmp_path / "private") as private:
         drawn = Drawn(seed, empty.path, tmp_path / "outside", public, private)
         if drawn.lock != "none":
             uv("lock")
         drawn.move_on()
         before = snapshot(empty.path)
-        run = install().passed()
-        ours = installed(Path(re.search("the venv is (.*)", run.stdout)[1]))
+        run = install(empty, cwd=drawn.folder).passed()
+        ours = installed(venv_of(run))
         assert ("uv.lock is out of date" in run.stdout) == (drawn.lock == "stale")
-        assert (install("--env", "locked").status == 0) == (drawn.lock == "fresh")
+        strict = resolve(empty, cwd=drawn.folder, **LOCKED)
+        assert (strict.status == 0) == (drawn.lock == "fresh")
         after = snapshot(empty.path)
         assert {path: after[path] for path in after if "test-artifacts" not in path.parts} == before
         uv("sync", "--no-editable", "--no-default-groups", "--group=test", "--extra=test")

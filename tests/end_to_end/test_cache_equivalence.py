@@ -2,16 +2,15 @@
 
 import json
 import os
+import random
 import shutil
 import signal
-import tempfile
-from pathlib import Path
+from contextlib import suppress
 
 import pytest
-from hypothesis import HealthCheck, Phase, seed, settings, strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
-from support.running import BUILD, PYPROJECT, TEST, Workspace, commit_all, git, wait_for, write
+from support.resolving import build
+from support.running import PYPROJECT, TEST, Workspace, commit_all, git, wait_for, write
 from support.wheels import make_wheel
 
 PROJECT = {
@@ -111,16 +110,15 @@ BACKENDS = {
     },
 }
 STEPS = ("stage", "generate", "archive")
-EDITED = ("project/demo/__init__.py", "project/tests/helper.py", "folder/folder.py")
+OWN = ("demo", "folder", "branch", "linked", "jaxci-test-linked")
 
 
-class Runs(RuleBasedStateMachine):
+class Runs:
     """Each change counts up, so that every one of them shows in what the test sees."""
 
-    def __init__(self, parent, backend):
-        super().__init__()
-        self.top = top = Path(tempfile.mkdtemp(dir=parent))
-        self.count, self.project = 0, Workspace(top / "project", top / "used")
+    def __init__(self, top, backend, seed, shared_cache):
+        self.top, self.draw, self.count = top, random.Random(f"{backend} {seed}"), 0
+        self.project, self.shared_cache = Workspace(top / "project", shared_cache), shared_cache
         for name in ("folder", "branch"):
             files = {"pyproject.toml": PYPROJECT.replace("demo", name), f"{name}.py": "VALUE = 0\n"}
             write(top / name, files)
@@ -134,93 +132,123 @@ class Runs(RuleBasedStateMachine):
         table = f'[project]\nname = "demo"\ndynamic = ["version"]\ndependencies = {requires}'
         self.project.configure(table)
         commit_all(self.project.path)
+        self.version = "10"
         git(self.project.path, "tag", "v10")
         git(self.project.path, "tag", "-am", "git describes the commit by this one", "deployed")
         write(top, {"outer.txt": "-c inner.txt", "inner.txt": ""})
-        self.rebuild_linked_wheel("1.0")
+        self.linked, self.linked_version = {}, "1.1"
+        for version in ("1.0", "1.1"):
+            self.rebuild_linked_wheel(version)
         self.project.env |= {
             "SEEN": str(top / "seen.json"),
             "PIP_FIND_LINKS": str(top / "links"),
             "PIP_CONSTRAINT": str(top / "outer.txt"),
+            "flavour": "",
         }
+
+    def changes(self):
+        """Pairs of one change to the project and one to its dependencies, so that neither
+        hides a stale result of the other."""
+        own = [
+            lambda: self.edit_keeping_size_and_time("project/tests/helper.py"),
+            self.change_the_build_and_then_a_module,
+            self.tag,
+            self.interrupt_a_run_after_an_edit,
+        ]
+        others = [
+            lambda: self.edit_keeping_size_and_time("folder/folder.py"),
+            self.move_the_branch,
+            lambda: self.rebuild_linked_wheel(self.linked_version),
+            self.constrain,
+        ]
+        self.draw.shuffle(own)
+        self.draw.shuffle(others)
+        # Every build sees a variable, so that change comes alone. It comes first, since the last
+        # run is to show what the others have left.
+        return [[self.set_a_variable], *zip(others, own, strict=True)]
 
     def next_value(self):
         self.count += 1
         return f"VALUE = {self.count % 10}\n"
 
-    @rule(name=st.sampled_from(EDITED))
     def edit_keeping_size_and_time(self, name):
         was = (self.top / name).stat()
         write(self.top, {name: self.next_value()})
         os.utime(self.top / name, ns=(was.st_atime_ns, was.st_mtime_ns))
 
-    @rule(steps=st.sets(st.sampled_from(STEPS), min_size=1))
-    def change_the_build_and_then_a_module(self, steps):
+    def change_the_build_and_then_a_module(self):
+        steps = {"generate", self.draw.choice(STEPS)}
         self.project.write({"tools/steps.txt": " ".join(sorted(steps))})
-        self.project.run(BUILD).passed()
-        write(self.top, {EDITED[0]: self.next_value()})
+        build(self.project).passed()
+        self.edit_keeping_size_and_time("project/demo/__init__.py")
 
-    @rule()
     def tag(self):
-        self.next_value()
-        git(self.project.path, "tag", f"v{10 + self.count}")
+        self.version = "11"
+        git(self.project.path, "tag", "v11")
 
-    @rule(value=st.sampled_from(["", "sweet", "sour"]))
-    def set_a_variable(self, value):
-        self.project.env["flavour"] = value
+    def set_a_variable(self):
+        self.project.env["flavour"] = "sweet"
 
-    @rule()
     def move_the_branch(self):
-        write(self.top, {"branch/branch.py": self.next_value() + f"# {self.count}"})
+        write(self.top, {"branch/branch.py": self.next_value()})
         commit_all(self.top / "branch")
 
-    @rule(version=st.sampled_from(["1.0", "1.1"]))
     def rebuild_linked_wheel(self, version):
-        make_wheel(
-            self.top / "links", "jaxci-test-linked", version, {"linked.py": self.next_value()}
-        )
+        self.linked[version] = text = self.next_value()
+        make_wheel(self.top / "links", "jaxci-test-linked", version, {"linked.py": text})
 
-    @rule(bound=st.sampled_from(["<1.1", "<2"]))
-    def constrain(self, bound):
-        write(self.top, {"inner.txt": f"jaxci-test-linked{bound}"})
+    def constrain(self):
+        self.linked_version = "1.0"
+        write(self.top, {"inner.txt": "jaxci-test-linked<1.1"})
 
-    @rule(
-        step=st.sampled_from(["build demo", "environment", "pytest"]),
-        number=st.sampled_from([signal.SIGTERM, signal.SIGKILL]),
-    )
-    def interrupt_a_run_after_an_edit(self, step, number):
-        write(self.top, {EDITED[0]: self.next_value()})
+    def interrupt_a_run_after_an_edit(self):
+        step = self.draw.choice(["build demo", "environment", "pytest"])
+        self.project.write({"demo/__init__.py": self.next_value()})
         log = self.project.path / "test-artifacts" / TEST / "log.txt"
         log.write_text("")
         process = self.project.start(TEST)
         wait_for(lambda: f"=== {step}\n" in log.read_text() or process.poll() is not None)
-        process.send_signal(number)
+        process.send_signal(self.draw.choice([signal.SIGTERM, signal.SIGKILL]))
         self.project.finish(process, TEST)
+
+    def expected(self):
+        """What the test must see, by the files as they are."""
+        names = ("project/demo/__init__.py", "project/tests/helper.py")
+        names += ("folder/folder.py", "branch/branch.py")
+        texts = [(self.top / name).read_text() for name in names]
+        seen = [int(text.split()[-1]) for text in (*texts, self.linked[self.linked_version])]
+        demo, steps = texts[0], (self.project.path / "tools/steps.txt").read_text()
+        seen.append(demo.replace("VALUE", "STAGED") if "stage" in steps else "")
+        seen.append(f"# {self.project.env['flavour']}\n{demo}")
+        return [*seen, demo] if "archive" in steps else seen
 
     def observe(self, cache):
         (self.top / "seen.json").unlink(missing_ok=True)
         run = self.project.run(TEST, JAXCI_CACHE_DIR=cache)
         assert run.counts, run
         seen = json.loads((self.top / "seen.json").read_text())
-        return seen, run.status, run.counts, run.record["wheels"], run.record["packages"]
+        assert (seen, run.wheel("demo")["version"]) == (self.expected(), self.version)
+        assert run.counts == {"failed" if seen[0] == 3 else "passed": 1}
+        return run.status, run.record["wheels"], run.record["packages"]
 
-    @invariant()
-    def a_used_cache_equals_an_empty_one(self):
-        shutil.rmtree(self.top / "empty", ignore_errors=True)
-        assert self.observe(self.top / "used") == self.observe(self.top / "empty")
+    def empty_cache(self):
+        """It has nothing but the bytecode of the index's packages, which takes long to compile."""
+        for folder in self.shared_cache.glob("*/bytecode/*/shared/*-*"):
+            if not folder.name.startswith(OWN):
+                copy = self.top / "empty" / folder.relative_to(self.shared_cache)
+                # Another test's run may replace a file meanwhile.
+                with suppress(shutil.Error):
+                    shutil.copytree(folder, copy, copy_function=os.link)
+        return self.top / "empty"
 
-    def teardown(self):
-        shutil.rmtree(self.top)
 
-
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SELFTEST_SEQUENCES", "1"))))
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_seeded_sequences(tmp_path, backend):
-    limits = settings(
-        max_examples=int(os.environ.get("SELFTEST_SEQUENCES", "2")),
-        stateful_step_count=5,
-        deadline=None,
-        database=None,
-        phases=[Phase.generate],
-        suppress_health_check=list(HealthCheck),
-    )
-    run_state_machine_as_test(seed(backend)(lambda: Runs(tmp_path, backend)), settings=limits)
+def test_seeded_sequences(tmp_path, shared_cache, backend, seed):
+    runs = Runs(tmp_path, backend, seed, shared_cache)
+    runs.observe(shared_cache)
+    for changes in runs.changes():
+        for change in changes:
+            change()
+        used = runs.observe(shared_cache)
+    assert used == runs.observe(runs.empty_cache())

@@ -8,6 +8,7 @@ from uv import find_uv_bin
 from jaxci.cell.venvs import interpreters
 from jaxci.system import Journal, Runner
 from support import JAX, PYTHON, machines
+from support.resolving import evaluate, install, resolve
 from support.running import JAXCI, TEST, clean_environment, snapshot, without_network
 from support.wheels import make_wheel
 
@@ -58,24 +59,25 @@ def test_a_plugin_of_any_major_version_and_a_wheel_in_its_folder(
     project, theirs, machine, tmp_path
 ):
     machines.nvidia_tree(machine, 1)
-    session = f"test-{PYTHON}-cuda"
-    project.run(session).failed("has no jax-cuda*-plugin installed")
+    resolve(project, backend="cuda").failed("has no jax-cuda*-plugin installed")
     wheels = tmp_path / "wheels"
     machines.plugin_wheel(wheels, "jax-cuda13-pjrt", "cuda")
     make_wheel(wheels, "jax-cuda13-plugin", JAX, {"space/vendor.py": "", "space/demo.py": "OLD"})
     uv("pip", "install", "--python", theirs, *wheels.iterdir())
     project.configure('[tool.flit.module]\nname = "space.demo"')
-    test = "from space import demo, vendor\ndef test_it(): assert demo.ANSWER"
-    project.write({"space/demo.py": "ANSWER = 1", "tests/test_demo.py": test})
+    project.write({"space/demo.py": "ANSWER = 1"})
     before = snapshot(theirs)
-    run = project.run(session, FAKE_DEVICES=1).passed()
+    run = install(project, backend="cuda").passed()
+    assert evaluate(run, "space.demo", "ANSWER") == evaluate(run, "space.vendor", "1") == "1"
+    plugin = "entry_points(group='jax_plugins')['cuda'].load().__name__"
+    assert evaluate(run, "importlib.metadata", plugin) == "fake_cuda"
     assert run.wheel("jax-cuda13-pjrt")["origin"] == "installed"
     assert snapshot(theirs) == before
 
 
 def test_a_project_that_needs_another_jax_is_refused(project, theirs):
     project.configure(f'dependencies = ["jax>{JAX}"]')
-    project.run(TEST).failed("cannot be met", f"stay as they are: jax {JAX}")
+    resolve(project).failed("cannot be met", f"stay as they are: jax {JAX}")
 
 
 def test_the_bundled_suite_needs_no_network(empty, theirs, tmp_path):

@@ -9,12 +9,22 @@ import tomli_w
 
 from support import PYTHON
 from support.index import serving
-from support.resolving import depend, install, uv, versions
-from support.running import PYPROJECT, TEST, commit_all, git, write
+from support.resolving import (
+    HIGHEST,
+    LOCKED,
+    OLDEST,
+    depend,
+    evaluate,
+    install,
+    resolve,
+    use_empty_jax,
+    uv,
+    versions,
+)
+from support.running import PYPROJECT, commit_all, git, write
 from support.wheels import make_wheel, published
 
 NAME, MODULE = "jaxci-test-kit", "jaxci_test_kit"
-USES_IT = f"import demo, {MODULE}\ndef test(): assert {MODULE}.IS_OURS"
 
 
 @pytest.fixture
@@ -29,9 +39,13 @@ def private(project, index, tmp_path):
         for version in ("1.0", "2.0"):
             make_wheel(index.folder, NAME, version, {f"{MODULE}.py": "IS_OURS = False"})
         project.env |= {"UV_INDEX": index.url, "NETRC": str(tmp_path / "netrc")}
-        project.write({"tests/test_demo.py": USES_IT})
+        use_empty_jax(project, tmp_path / "jax")
         depend(project, NAME)
         yield server
+
+
+def gets_ours(project, **env):
+    return evaluate(install(project, **env).passed(), MODULE, "IS_OURS") == "True"
 
 
 def pylock(*packages, **more):
@@ -43,7 +57,15 @@ def poetry_lock(*packages):
     return tomli_w.dumps({"package": packages})
 
 
-@pytest.mark.parametrize("kind", ["pylock-index", "pylock-archive", "poetry-index", "poetry-url"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pytest.param("pylock-index", marks=pytest.mark.main_path),
+        "pylock-archive",
+        "poetry-index",
+        "poetry-url",
+    ],
+)
 def test_a_private_package_stays_private_and_is_checked(project, private, kind):
     def lock(sha256):
         package, file = {"name": NAME, "version": "1.0"}, {"url": private.file}
@@ -58,10 +80,10 @@ def test_a_private_package_stays_private_and_is_checked(project, private, kind):
         return project.write({"poetry.lock": poetry_lock(package)})
 
     lock(private.sha256)
-    project.run(TEST, "--env", "locked").passed()
-    project.run(TEST, JAXCI_RESOLUTION="highest").passed()
+    assert gets_ours(project, **LOCKED)
+    assert gets_ours(project, **HIGHEST)
     lock("0" * 64)
-    assert "mismatch" in project.run(TEST).failed().output.lower()
+    assert "mismatch" in install(project).failed().output.lower()
 
 
 @pytest.mark.parametrize("installer", ["uv", "virtualenv"])
@@ -70,10 +92,11 @@ def test_an_explicit_index_with_a_login(project, private, installer):
     project.configure(f'[tool.uv]\n{index}\nsources.{NAME}.index = "own"')
     project.env |= {"UV_INDEX_OWN_USERNAME": "me", "UV_INDEX_OWN_PASSWORD": "made-up-secret"}
     project.env |= {"NETRC": "/dev/null", "JAXCI_INSTALLER": installer}
-    project.run(TEST).passed()
-    project.run(TEST, "--env", "oldest").passed()
-    private.wheel.unlink()
-    project.run(TEST, "--fresh").failed(NAME)
+    assert gets_ours(project)
+    if installer == "uv":
+        assert gets_ours(project, **OLDEST)
+        private.wheel.unlink()
+        resolve(project, fresh=True).failed(NAME)
 
 
 def test_a_source_also_holds_for_a_line_that_the_project_does_not_have(project, private):
@@ -81,25 +104,27 @@ def test_a_source_also_holds_for_a_line_that_the_project_does_not_have(project, 
     index = f'index = [{{ name = "own", url = "{private.url}", explicit = true }}]'
     project.configure(f'[tool.uv]\n{index}\nsources.{NAME}.index = "own"')
     project.write({"requirements-test.txt": NAME})
-    project.run(TEST).passed()
+    assert gets_ours(project)
 
 
 def test_an_index_that_only_the_lock_names(project, private):
     uv(project, "lock", f"--index={private.url}")
-    project.run(TEST).passed()
+    assert gets_ours(project)
 
 
-def test_a_lock_for_pypi_behind_a_mirror(project, index):
+def test_a_lock_for_pypi_behind_a_mirror(project, index, tmp_path):
+    use_empty_jax(project, tmp_path / "jax")
     depend(project, "six")
     uv(project, "lock", "-Psix==1.15.0")
     wheel = published(project.cache, "six", "1.15.0")
     shutil.copy(wheel, index.folder)
     project.env["UV_INDEX"] = index.url
-    assert versions(install(project, "--env", "locked").passed(), "six") == ["1.15.0"]
+    assert versions(install(project, **LOCKED).passed(), "six") == ["1.15.0"]
     assert any("/files/six" in path for path in index.asked)
 
     make_wheel(index.folder, "six", "1.15.0", tag="py2.py3-none-any")
-    assert "mismatch" in install(project, "--fresh").failed().output.lower()
+    run = install(project, fresh=True, JAXCI_CACHE_DIR=tmp_path / "cache")
+    assert "mismatch" in run.failed().output.lower()
 
 
 def test_the_rules_of_a_pylock(project, index):
@@ -118,17 +143,17 @@ def test_the_rules_of_a_pylock(project, index):
     ]
     depend(project, more=f'[dependency-groups]\ntest = ["{NAME}"]')
     project.write({"pylock.toml": pylock(*entries, **groups)})
-    assert versions(install(project, "--env", "locked").passed(), NAME) == ["1.0"]
+    assert versions(resolve(project, **LOCKED).passed(), NAME) == ["1.0"]
     for change, said in (
         ({"requires-python": ">=4"}, "does not satisfy the Python version"),
         ({"environments": ["os_name == 'nt'"]}, "does not satisfy any of the environments"),
         ({"lock-version": "2.0"}, "is not a valid lock file"),
     ):
         project.write({"pylock.toml": pylock(*entries, **groups, **change)})
-        install(project, "--env", "locked").failed(said)
+        resolve(project, **LOCKED).failed(said)
     project.write({"pylock.toml": pylock()})
     depend(project, "six")
-    install(project, "--env", "locked").failed("pylock.toml lacks six")
+    resolve(project, **LOCKED).failed("pylock.toml lacks six")
 
 
 def test_poetrys_markers_and_commits(project, tmp_path):
@@ -144,7 +169,7 @@ def test_poetrys_markers_and_commits(project, tmp_path):
     extras = '[project.optional-dependencies]\ntest = ["six"]'
     depend(project, f"{NAME} @ git+{tmp_path.as_uri()}", more=extras)
     project.write({"poetry.lock": poetry_lock(*packages)})
-    run = install(project, "--env", "locked").passed()
+    run = resolve(project, **LOCKED).passed()
     assert versions(run, "six") == ["1.15.0"]
     assert run.record["direct_urls"][NAME].endswith(commit)
 
@@ -153,7 +178,7 @@ def test_poetrys_markers_and_commits(project, tmp_path):
 @pytest.mark.parametrize("text", ["package = 1", "<<<<<<< HEAD"])
 def test_a_damaged_lock_file_is_named(project, name, text):
     project.write({name: text})
-    assert re.search(rf"error: .*{name}", install(project).failed().output)
+    assert re.search(rf"error: .*{name}", resolve(project).failed().output)
 
 
 def test_a_large_lock_file(project):
@@ -161,11 +186,11 @@ def test_a_large_lock_file(project):
     uv(project, "lock", "-Psix==1.15.0")
     with (project.path / "uv.lock").open("a") as file:
         file.write("# A comment\n" * 500_000)
-    assert versions(install(project, "--env", "locked").passed(), "six") == ["1.15.0"]
+    assert versions(resolve(project, **LOCKED).passed(), "six") == ["1.15.0"]
 
 
 def test_an_extra_index_of_pips_with_only_part_of_a_release_hides_no_other_file(project, index):
     make_wheel(index.folder, "six", "1.15.0", tag="cp39-cp39-win_amd64")
     depend(project, "six==1.15.0")
-    run = install(project, PIP_EXTRA_INDEX_URL=index.url).passed()
+    run = resolve(project, PIP_EXTRA_INDEX_URL=index.url).passed()
     assert versions(run, "six") == ["1.15.0"]

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from support import PYTHON
+from support.resolving import build, evaluate, install, resolve, use_empty_jax
 from support.running import (
-    BUILD,
     JAXCI,
     LIBRARY,
     PYPROJECT,
@@ -28,14 +28,14 @@ def test_a_tagged_project_in_a_subfolder_gets_its_plain_version(empty):
     )
     commit_all(empty.path)
     git(empty.path, "tag", "v2.0")
-    empty.run(BUILD, JAXCI_PROJECT_DIR="python").passed()
+    build(empty, JAXCI_PROJECT_DIR="python").passed()
     assert (empty.path / "python/dist/demo-2.0-py3-none-any.whl").exists()
 
 
-def test_requirements_by_path_are_built_and_follow_edits(project):
+def test_requirements_by_path_are_built_and_follow_edits(project, tmp_path):
+    use_empty_jax(project, tmp_path)
     project.configure('dependencies = ["core"]\n[tool.uv.sources]\ncore = { workspace = true }')
     project.configure('[tool.uv.workspace]\nmembers = ["packages/*"]')
-    test = "import demo, core, linked, tools\ndef test_a(): assert core.X == tools.X"
     make_wheel(project.path / "links", "linked", "1.0")
     project.write(
         {
@@ -44,12 +44,13 @@ def test_requirements_by_path_are_built_and_follow_edits(project):
             "packages/core/core.py": "X = 1",
             "tools/pyproject.toml": PYPROJECT.replace("demo", "tools"),
             "tools/tools.py": "X = 1",
-            "tests/test_demo.py": test,
         }
     )
-    project.run(TEST).passed()
+    run = install(project).passed()
+    assert run.record["packages"].keys() >= {"core", "linked", "tools"}
+    assert [evaluate(run, name, "X") for name in ("core", "tools")] == ["1", "1"]
     project.write({"tools/tools.py": "X = 2"})
-    project.run(TEST).failed("assert 1 == 2")
+    assert evaluate(install(project).passed(), "tools", "X") == "2"
 
 
 def test_coverage_measures_the_wheel(project):
@@ -95,7 +96,7 @@ def test_in_a_subfolder_the_projects_own_paths_keep_their_meaning(project, table
 
 def test_a_wheel_that_excludes_the_cells_python_fails(project):
     project.configure(f'requires-python = "<{PYTHON}"\n[tool.jaxci]\npythons = ["{PYTHON}"]')
-    project.run(TEST).failed(f"requires Python <{PYTHON}, and this cell has {PYTHON}.")
+    resolve(project).failed(f"requires Python <{PYTHON}, and this cell has {PYTHON}.")
 
 
 def test_a_wrong_path_fails_before_the_build(project):

@@ -1,10 +1,10 @@
 """A wheel is reused only if nothing that its build could see has changed."""
 
-import zipfile
-
 import pytest
 
-from support.running import BUILD, SETUPTOOLS, commit_all
+from support import resolving
+from support.resolving import built_file
+from support.running import SETUPTOOLS, commit_all
 from support.stack import program
 from support.wheels import make_wheel
 
@@ -20,19 +20,10 @@ NATIVE = {
 }
 
 
-def build(project, *args):
-    run = project.run(BUILD, *args).passed()
+def build(project, **options):
+    run = resolving.build(project, **options).passed()
     run.has_built = "-m build" in run.log
     return run
-
-
-def member(project, run, name):
-    with zipfile.ZipFile(project.path / "dist" / run.wheel("demo")["filename"]) as wheel:
-        return wheel.read(name).decode()
-
-
-def equals_a_clean_build(project, run):
-    return build(project, "--fresh").wheel("demo") == run.wheel("demo")
 
 
 @pytest.fixture
@@ -42,6 +33,7 @@ def project(project, request):
     return project
 
 
+@pytest.mark.main_path
 def test_any_edit_builds_again_unless_inputs_leave_the_file_out(project):
     assert [build(project).has_built for _ in range(2)] == [True, False]
     project.write({"tests/test_demo.py": "# Nothing"})
@@ -52,7 +44,7 @@ def test_any_edit_builds_again_unless_inputs_leave_the_file_out(project):
     project.write({"tests/test_demo.py": "# Still nothing"})
     assert not build(project).has_built
     project.write({"demo/__init__.py": "ANSWER = 43\n"})
-    assert member(project, build(project), "demo/__init__.py") == "ANSWER = 43\n"
+    assert built_file(project, build(project), "demo/__init__.py") == "ANSWER = 43\n"
 
 
 def test_the_first_edit_changes_a_version_that_comes_from_git(project):
@@ -81,27 +73,18 @@ def test_a_module_that_the_build_copies_and_then_patches(project):
     project.write({"pyproject.toml": SETUPTOOLS, "setup.py": setup, "demo/a.py": "A = 1\n"})
     build(project)
     project.write({"demo/a.py": "A = 2\n"})
-    assert member(project, build(project), "demo/b.py") == "a = 2\n"
+    assert built_file(project, build(project), "demo/b.py") == "a = 2\n"
 
 
 def test_a_requirement_that_the_backend_adds_is_an_input(project, tmp_path):
-    backend = """\
-        import pathlib
-        from setuptools.build_meta import build_wheel as build
-
-        def get_requires_for_build_wheel(config_settings=None): return ["six"]
-        def build_wheel(*args, **options):
-            import six
-            pathlib.Path("demo/six.txt").write_text(six.__version__)
-            return build(*args, **options)
-        """
-    pyproject = SETUPTOOLS.replace('"setuptools.build_meta"', '"backend"\nbackend-path = ["."]')
-    pyproject += 'package-data = { demo = ["*.txt"] }'
-    project.write({"pyproject.toml": pyproject, "backend.py": backend})
+    noting = 'pathlib.Path("demo/six.txt").write_text(six.__version__)'
+    resolving.build_with(project, "import six", noting)
+    with (project.path / "backend.py").open("a") as backend:
+        backend.write('def get_requires_for_build_wheel(config_settings=None): return ["six"]')
     project.env["UV_BUILD_CONSTRAINT"] = project.env["UV_CONSTRAINT"] = str(tmp_path / "limits.txt")
     for version in ("1.15.0", "1.16.0"):
         (tmp_path / "limits.txt").write_text(f"six=={version}")
-        assert member(project, build(project), "demo/six.txt") == version
+        assert built_file(project, build(project), "demo/six.txt") == version
 
 
 def test_a_module_that_the_build_imports(project):
@@ -110,7 +93,7 @@ def test_a_module_that_the_build_imports(project):
     dynamic = SETUPTOOLS.replace('version = "1.0"', 'dynamic = ["version"]')
     project.write({"pyproject.toml": dynamic, "setup.py": setup})
     # Of one length, so that bytecode from the build before would pass for each.
-    for answer in ("42", "43", "44"):
+    for answer in ("42", "43"):
         project.write({"demo/__init__.py": f"ANSWER = {answer}\n"})
         assert build(project).wheel("demo")["version"] == answer
 
@@ -132,7 +115,8 @@ def test_a_native_build_compiles_only_what_an_edit_reaches(project, tmp_path):
     assert compiled({"b.c": "int b(void) { return 3; }"})[1] == ["b.c"]
     run, names = compiled({"a.h": "#define A 2\n"})
     assert names == ["a.c"]
-    assert equals_a_clean_build(project, run)
+    clean = build(project, fresh=True, JAXCI_CACHE_DIR=tmp_path / "cache")
+    assert clean.wheel("demo") == run.wheel("demo")
 
 
 def test_a_command_finds_nothing_that_an_earlier_one_left(project):

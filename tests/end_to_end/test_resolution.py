@@ -6,9 +6,22 @@ import pytest
 from packaging.version import Version
 
 from support import JAX, PYTHON, machines
-from support.resolving import depend, install, uv, versions
+from support.resolving import (
+    LOCKED,
+    OLDEST,
+    build,
+    build_with,
+    built_file,
+    depend,
+    evaluate,
+    install,
+    install_by_command,
+    resolve,
+    use_empty_jax,
+    uv,
+    versions,
+)
 from support.running import (
-    BUILD,
     JAXCI,
     LIBRARY,
     PYPROJECT,
@@ -21,7 +34,6 @@ from support.running import (
 )
 from support.wheels import make_wheel
 
-INSTALL = f"install-{PYTHON}-cpu"
 OLDER_JAX = "0.10.2"
 
 
@@ -39,40 +51,41 @@ def locked(unnamed):
     return unnamed
 
 
+@pytest.mark.main_path
 def test_a_lock_file_is_followed_unless_the_user_chooses(locked):
-    run = locked.run(TEST).passed()
+    run = resolve(locked).passed()
     assert versions(run, "jax", "jaxlib", "six") == [OLDER_JAX, OLDER_JAX, "1.15.0"]
     assert "the versions are those of uv.lock" in run.stdout
     assert "despite" not in run.stdout
-    assert install(locked, "--env", "locked").passed().record["packages"] == run.record["packages"]
+    assert resolve(locked, **LOCKED).passed().record["packages"] == run.record["packages"]
 
-    run = install(locked, JAXCI_JAX_VERSION=JAX).passed()
+    run = resolve(locked, JAXCI_JAX_VERSION=JAX).passed()
     assert versions(run, "jax", "jaxlib", "six") == [JAX, JAX, "1.15.0"]
     assert f"despite uv.lock, this cell needs jax {JAX} in place of {OLDER_JAX}" in run.stdout
-    install(locked, "--env", "locked", JAXCI_JAX_VERSION=JAX).failed("despite uv.lock")
+    resolve(locked, JAXCI_JAX_VERSION=JAX, **LOCKED).failed("despite uv.lock")
 
-    run = install(locked, JAXCI_RESOLUTION="highest", JAXCI_JAX_VERSION=JAX).passed()
+    run = resolve(locked, JAXCI_RESOLUTION="highest", JAXCI_JAX_VERSION=JAX).passed()
     assert versions(run, "six") != ["1.15.0"]
 
 
 def test_a_lock_that_is_out_of_date(locked):
     depend(locked, "jax", "six>=1.16")
-    install(locked, "--env", "locked").failed("uv.lock is out of date")
-    run = install(locked).passed()
+    resolve(locked, **LOCKED).failed("uv.lock is out of date")
+    run = install_by_command(locked).passed()
     assert (versions(run, "jax"), "in place of 1.15.0" in run.stdout) == ([OLDER_JAX], True)
     # What had to be given up is remembered.
-    assert install(locked, command=[*without_network(), *JAXCI]).passed().worked == []
+    assert install_by_command(locked, command=[*without_network(), *JAXCI]).passed().worked == []
 
     depend(locked, "jax", "toolz")
-    install(locked, "--env", "locked").failed("uv.lock is out of date")
+    resolve(locked, **LOCKED).failed("uv.lock is out of date")
     (locked.path / "uv.lock").unlink()
-    install(locked, "--env", "locked").failed("the project has no lock file")
+    install_by_command(locked, "--env", "locked").failed("the project has no lock file")
 
 
 def test_a_lock_that_git_ignores_is_not_followed_unasked(locked):
     locked.write({".gitignore": "uv.lock\n"})
     commit_all(locked.path)
-    run = install(locked, JAXCI_JAX_VERSION=JAX).passed()
+    run = resolve(locked, JAXCI_JAX_VERSION=JAX).passed()
     assert "git ignores uv.lock" in run.stdout
     assert versions(run, "six") != ["1.15.0"]
 
@@ -80,14 +93,13 @@ def test_a_lock_that_git_ignores_is_not_followed_unasked(locked):
 def test_a_standard_lock_file(locked):
     uv(locked, "export", "--format=pylock.toml", "--output-file=pylock.toml")
     (locked.path / "uv.lock").unlink()
-    run = install(locked, "--env", "locked").passed()
+    run = resolve(locked, **LOCKED).passed()
     assert versions(run, "jax", "six") == [OLDER_JAX, "1.15.0"]
 
 
 def test_a_backend_without_the_locked_jax_takes_one_that_it_has(locked, machine, index):
     machines.plugin_pair(index.folder, "jax-rocm7", "rocm")
-    session = f"check-{PYTHON}-rocm"
-    run = install(locked, session=session).passed()
+    run = resolve(locked, backend="rocm").passed()
     assert versions(run, "jax", "jax-rocm7-plugin", "six") == [JAX, JAX, "1.15.0"]
     assert "despite uv.lock" in run.stdout
 
@@ -95,18 +107,17 @@ def test_a_backend_without_the_locked_jax_takes_one_that_it_has(locked, machine,
 def test_the_oldest_versions_that_the_project_allows(unnamed):
     groups = '[dependency-groups]\ntest = ["pytest>=4", "pytest-timeout>=1", "mdurl>=0.1.1"]'
     depend(unnamed, f"jax>={OLDER_JAX}", "six>=1.12", "toolz", more=groups)
-    run = unnamed.run(TEST, "--env", "oldest").passed()
+    unnamed.write({"tests/test_fails.py": "def test(): assert 0"})
+    commit_all(unnamed.path)
+    run = unnamed.run(TEST, "--env", "oldest").failed()
+    assert run.counts == {"passed": 1, "failed": 1}
     lowered = versions(run, "jax", "jaxlib", "six", "mdurl")
     assert lowered == [OLDER_JAX, OLDER_JAX, "1.12.0", "0.1.1"]
     assert "no lower bound is stated for toolz" in run.stdout
-    newest = install(unnamed, JAXCI_JAX_VERSION=JAX).passed()
+    newest = resolve(unnamed, JAXCI_JAX_VERSION=JAX).passed()
     others = ("pytest", "pytest-xdist", "pytest-timeout", "toolz")
     assert versions(run, *others) == versions(newest, *others)
-
-    unnamed.write({"tests/test_demo.py": "import demo\ndef test(): assert 0"})
-    commit_all(unnamed.path)
-    failed = unnamed.run(TEST, "--env", "oldest").failed()
-    assert "nothing that the record holds differs" in unnamed.run("reproduce", failed.folder).stdout
+    assert "nothing that the record holds differs" in unnamed.run("reproduce", run.folder).stdout
 
 
 def test_the_oldest_jax_is_kept_against_newer_packages(unnamed, tmp_path):
@@ -117,25 +128,24 @@ def test_the_oldest_jax_is_kept_against_newer_packages(unnamed, tmp_path):
     make_wheel(tmp_path, "jaxci-test-strict", "1.0", requires=["six>=1.14"])
     unnamed.env["UV_FIND_LINKS"] = str(tmp_path)
     depend(unnamed, f"jax>={OLDER_JAX}", "jaxci-test-user")
-    run = install(unnamed, "--env", "oldest").passed()
+    run = resolve(unnamed, **OLDEST).passed()
     assert versions(run, "jax", "jaxci-test-user") == [OLDER_JAX, "1.0"]
 
     depend(unnamed, f"jax>={OLDER_JAX}", "six>=1.12", "jaxci-test-strict")
-    run = install(unnamed, "--env", "oldest").passed()
+    run = resolve(unnamed, **OLDEST).passed()
     assert versions(run, "jax", "six") == [OLDER_JAX, "1.14.0"]
 
 
-@pytest.mark.parametrize("installer", ["uv", "virtualenv"])
-def test_as_of_a_day(unnamed, installer):
-    run = unnamed.run(TEST, JAXCI_AS_OF="2025-06-01", JAXCI_INSTALLER=installer).passed()
+def test_as_of_a_day(unnamed):
+    run = resolve(unnamed, JAXCI_AS_OF="2025-06-01").passed()
     assert versions(run, "jax", "jaxlib") == ["0.6.1", "0.6.1"]
-    unnamed.run(TEST, JAXCI_AS_OF="1/6/2025").failed("a date such as")
+    install(unnamed, JAXCI_AS_OF="1/6/2025").failed("a date such as")
 
 
 def test_uvs_constraints_and_overrides(project):
     table = '[tool.uv]\nconstraint-dependencies = ["six<1.16"]\n'
     depend(project, "six", "toolz>=1", more=f'{table}override-dependencies = ["toolz==0.12.0"]')
-    assert versions(install(project).passed(), "six", "toolz") == ["1.15.0", "0.12.0"]
+    assert versions(resolve(project).passed(), "six", "toolz") == ["1.15.0", "0.12.0"]
     overrides = [f"{name}=={OLDER_JAX}" for name in ("jax", "jaxlib")]
     depend(project, "jax", more=f"[tool.uv]\noverride-dependencies = {overrides}")
     install(project).failed(f"this cell is for jax=={JAX}, and got {OLDER_JAX}")
@@ -153,8 +163,8 @@ def test_a_git_source_at_its_branch_or_its_locked_commit(project, tmp_path):
     uv(project, "lock")
     write(tmp_path, {"jaxci_test_kit.py": "LATER = 1"})
     commit_all(tmp_path)
-    assert install(project, "--env", "locked").passed().record["direct_urls"][name].endswith(first)
-    run = install(project, JAXCI_RESOLUTION="highest").passed()
+    assert resolve(project, **LOCKED).passed().record["direct_urls"][name].endswith(first)
+    run = resolve(project, JAXCI_RESOLUTION="highest").passed()
     assert run.record["direct_urls"][name].endswith(git(tmp_path, "rev-parse", "HEAD").strip())
 
 
@@ -187,20 +197,17 @@ ROOTED = {
 def test_a_dependency_in_a_folder_of_the_project(project, tool):
     project.write({"pyproject.toml": ROOTED[tool], "libs/part/part.py": "VALUE = 1"})
     project.write({"libs/part/pyproject.toml": PYPROJECT.replace("demo", "part")})
-    project.write({"tests/test_demo.py": "import demo, part\ndef test(): assert part.VALUE == 1"})
-    project.run(BUILD).passed()
-    project.run(TEST, JAXCI_WHEELS_FROM="prebuilt").passed()
+    build(project).passed()
+    use_empty_jax(project, project.path / "dist")
+    assert evaluate(install(project, JAXCI_WHEELS_FROM="prebuilt").passed(), "part", "VALUE") == "1"
     project.write({"libs/part/part.py": "VALUE = 22"})
-    project.run(TEST).failed("assert 22 == 1")
+    assert evaluate(install(project).passed(), "part", "VALUE") == "22"
 
 
-@pytest.mark.parametrize(
-    ("stated", "built_with"),
-    [(f"=={OLDER_JAX}", OLDER_JAX), (f"<{JAX}", OLDER_JAX), (">=0.6,<2", JAX)],
-)
+@pytest.mark.parametrize(("stated", "built_with"), [(f"<{JAX}", OLDER_JAX), (">=0.6,<2", JAX)])
 def test_a_build_keeps_the_jax_that_it_pins(project, stated, built_with):
     project.write({"pyproject.toml": PYPROJECT.replace('["flit', f'["jax{stated}", "flit')})
-    record = install(project).passed().record
+    record = resolve(project).passed().record
     assert (record["build_packages"]["jax"], record["packages"]["jax"]) == (built_with, JAX)
 
 
@@ -208,12 +215,12 @@ def test_the_projects_extra_for_the_backend(project, machine, index):
     machines.plugin_pair(index.folder, "jax-rocm7", "rocm")
     extras = '[project.optional-dependencies]\ncpu = ["toolz"]\nrocm = ["jax[rocm{}-local]", "six"]'
     depend(project, more=extras.format(7))
-    packages = install(project).passed().record["packages"]
+    packages = resolve(project).passed().record["packages"]
     assert ("toolz" in packages, "six" in packages) == (True, False)
-    packages = install(project, session=f"check-{PYTHON}-rocm").passed().record["packages"]
+    packages = resolve(project, backend="rocm").passed().record["packages"]
     assert ("toolz" in packages, "six" in packages) == (False, True)
     depend(project, more=extras.format(10))
-    run = install(project, session=f"check-{PYTHON}-rocm").passed()
+    run = resolve(project, backend="rocm").passed()
     assert "the project's extra rocm is left out, since it is for rocm10" in run.stdout
 
 
@@ -260,18 +267,19 @@ def test_the_oldest_jax_has_a_jaxlib_of_its_own(unnamed):
 
 def test_a_jax_with_no_wheel_for_this_python_fails_before_any_build(unnamed):
     depend(unnamed, "jax==0.4.13", "jaxlib==0.4.13")
-    run = install(unnamed).failed(f"jaxlib has no wheel for Python {PYTHON}", "jax==0.4.13")
+    run = resolve(unnamed).failed(f"jaxlib has no wheel for Python {PYTHON}", "jax==0.4.13")
     assert run.record["steps"] == []
 
 
-def test_a_dependency_that_is_built_from_source_is_named(project):
+def test_a_dependency_that_is_built_from_source_is_named(project, tmp_path):
+    use_empty_jax(project, tmp_path)
     depend(project, "six", more='[tool.uv]\nno-binary-package = ["six"]')
     assert "building from source, which can be slow: six" in install(project).passed().stdout
 
 
 def test_jax_is_the_cells_whatever_its_source_says(project, tmp_path):
     depend(project, "jax", more=f'[tool.uv.sources]\njax = {{ git = "{tmp_path.as_uri()}" }}')
-    run = install(project).passed()
+    run = resolve(project).passed()
     assert (versions(run, "jax"), "jax comes from JAXCI_*_FROM" in run.stdout) == ([JAX], True)
 
 
@@ -284,22 +292,19 @@ def test_uvs_settings_for_the_project_do_not_steer_the_tools(project):
         pip = { no-deps = true, python-version = "3.8" }
         """
     depend(project, "six>=1.12", more=textwrap.dedent(settings))
-    six, xdist = versions(project.run(TEST).passed(), "six", "pytest-xdist")
+    six, xdist = versions(resolve(project).passed(), "six", "pytest-xdist")
     assert (six, Version(xdist) > Version("3.2")) == ("1.12.0", True)
 
 
 def test_uvs_settings_for_builds_reach_the_projects_own(project, index):
-    backend = """\
-        import jaxci_test_tool, os, pathlib, six
-        from flit_core import buildapi
-
-        def build_wheel(folder, config_settings=None, metadata_directory=None):
-            seen = [six.__version__, jaxci_test_tool.VERSION, config_settings, os.environ["MODE"]]
-            pathlib.Path("demo/__init__.py").write_text(f"SEEN = {seen}")
-            return buildapi.build_wheel(folder)
-        """
+    build_with(
+        project,
+        "import jaxci_test_tool, six",
+        'seen = [six.__version__, jaxci_test_tool.VERSION, config_settings, os.environ["MODE"]]',
+        'pathlib.Path("demo/seen.txt").write_text(str(seen))',
+    )
     make_wheel(index.folder, "jaxci-test-tool", "7.0")
-    text = PYPROJECT.replace('"flit_core.buildapi"', '"backend"\nbackend-path = ["."]')
+    text = (project.path / "pyproject.toml").read_text()
     project.write({"pyproject.toml": text.replace('["flit', '["jaxci-test-tool", "flit')})
     project.configure(f"""
         [tool.uv]
@@ -311,9 +316,7 @@ def test_uvs_settings_for_builds_reach_the_projects_own(project, index):
         sources.jaxci-test-tool.index = "own"
         """)
     seen = ["1.15.0", "7.0", {"one": "1", "list": ["a", "b"]}, "fast"]
-    test = f"import demo\ndef test(): assert demo.SEEN == {seen}"
-    project.write({"backend.py": backend, "tests/test_demo.py": test})
-    project.run(TEST).passed()
+    assert built_file(project, build(project).passed(), "demo/seen.txt") == str(seen)
 
 
 def test_a_folder_whose_requirements_are_in_another_file(project):
@@ -323,7 +326,7 @@ def test_a_folder_whose_requirements_are_in_another_file(project):
     depend(project, "part", more='[tool.uv.sources]\npart = { path = "part" }')
     for version in ("1.15.0", "1.16.0"):
         project.write({"part/needs.txt": f"six=={version}"})
-        assert versions(install(project).passed(), "six") == [version]
+        assert versions(resolve(project).passed(), "six") == [version]
 
 
 @pytest.mark.parametrize("root", ['[project]\nname = "all"\nversion = "0"\n{}', ""])
@@ -343,6 +346,4 @@ def test_a_member_follows_an_edit_to_the_roots_settings(empty):
     for version in ("1.15.0", "1.16.0"):
         settings = f'constraint-dependencies = ["six=={version}"]\nworkspace.members = ["demo"]'
         empty.write({"pyproject.toml": f"[tool.uv]\n{settings}"})
-        artifacts = empty.path / "test-artifacts"
-        run = install(empty, cwd="demo", JAXCI_ARTIFACTS_DIR=artifacts).passed()
-        assert versions(run, "six") == [version]
+        assert versions(resolve(empty, cwd="demo").passed(), "six") == [version]

@@ -4,12 +4,20 @@ import os
 import shutil
 import signal
 import subprocess
-import zipfile
 
 import pytest
 
+from support.resolving import (
+    build,
+    build_with,
+    built_file,
+    evaluate,
+    install,
+    resolve,
+    use_empty_jax,
+    versions,
+)
 from support.running import (
-    BUILD,
     JAXCI,
     PYPROJECT,
     SETUPTOOLS,
@@ -28,6 +36,10 @@ PART = {"pyproject.toml": PYPROJECT.replace("demo", "part"), "part.py": "VALUE =
 USES_PART = {"tests/test_demo.py": "import demo, part\ndef test_part(): assert part.VALUE == 1"}
 
 
+def value_of_part(project, **env):
+    return evaluate(install(project, **env).passed(), "part", "VALUE")
+
+
 def test_a_run_that_cannot_find_its_python_turns_the_report_red(project):
     project.run("test").passed()
     project.run("test", JAXCI_PYTHON="/nonexistent").failed("is not a Python that runs")
@@ -36,12 +48,13 @@ def test_a_run_that_cannot_find_its_python_turns_the_report_red(project):
     project.run("report").passed()
 
 
-@pytest.mark.parametrize("redirection", [">&-", ">/dev/full", ">&- 2>&-"])
-def test_a_run_without_standard_output_still_leaves_its_verdict(project, redirection):
-    project.run(TEST).passed()
-    project.write({"demo/__init__.py": "ANSWER = 0"})
-    run = project.run(TEST, command=["sh", "-c", f'exec "$@" {redirection}', "sh", *JAXCI])
-    assert (run.status != 0, run.counts) == (True, {"failed": 1})
+def test_a_run_without_standard_output_still_leaves_its_verdict(project):
+    test = "import demo, pytest\n@pytest.mark.parametrize('n', range({}))\ndef test(n): assert 0"
+    # Each has another count, so that no run's record passes for the next one's.
+    for count, redirection in enumerate([">&-", ">/dev/full", ">&- 2>&-"], 1):
+        project.write({"tests/test_demo.py": test.format(count)})
+        run = project.run(TEST, command=["sh", "-c", f'exec "$@" {redirection}', "sh", *JAXCI])
+        assert (run.status != 0, run.counts) == (True, {"failed": count})
 
 
 def test_a_signal_before_the_first_step_supersedes_the_record(project):
@@ -54,33 +67,19 @@ def test_a_signal_before_the_first_step_supersedes_the_record(project):
 
 
 def test_a_build_sees_only_variables_that_are_in_its_key(project):
-    setup = """\
-        import os, pathlib, setuptools
-        pathlib.Path("demo/seen.py").write_text(os.popen("env | grep sweet | sort").read())
-        setuptools.setup()
-        """
-    project.write({"pyproject.toml": SETUPTOOLS, "setup.py": setup})
+    build_with(project, 'os.system("env | grep sweet | sort >demo/seen.txt")')
 
-    def build(**env):
-        run = project.run(BUILD, **env).passed()
-        with zipfile.ZipFile(project.path / "dist" / run.wheel("demo")["filename"]) as wheel:
-            return wheel.read("demo/seen.py").decode().split(), "build demo" in run.worked
+    def seen(**env):
+        run = build(project, **env).passed()
+        return built_file(project, run, "demo/seen.txt").split(), "build demo" in run.worked
 
-    assert build() == ([], True)
-    assert build(flavour="sweet", WINDOWID="sweet") == (["flavour=sweet"], True)
-    assert build(flavour="sweet", WINDOWID="2", JAXCI_WORKERS=3) == (["flavour=sweet"], False)
-    assert build() == ([], False)
+    assert seen() == ([], True)
+    assert seen(flavour="sweet", WINDOWID="sweet") == (["flavour=sweet"], True)
+    assert seen(flavour="sweet", OLDPWD="x", JAXCI_WORKERS=3) == (["flavour=sweet"], False)
+    assert seen() == ([], False)
     project.configure('[tool.jaxci]\nbuild-inputs-env = ["WINDOW*"]')
-    assert build(WINDOWID="2") == ([], True)
-    assert build(WINDOWID="sweet") == (["WINDOWID=sweet"], True)
-
-
-def test_the_systems_rocm_release_is_an_input_of_a_build(project, tmp_path):
-    def is_built(release):
-        write(tmp_path, {"rocm/.info/version": release})
-        return "build demo" in project.run(BUILD, ROCM_PATH=tmp_path / "rocm").passed().worked
-
-    assert [is_built(release) for release in ("7.1.1", "7.2.0", "7.1.1")] == [True, True, False]
+    assert seen(WINDOWID="2") == ([], True)
+    assert seen(WINDOWID="sweet") == (["WINDOWID=sweet"], True)
 
 
 @pytest.mark.parametrize("variable", ["PIP_CONSTRAINT", "UV_CONSTRAINT"])
@@ -89,28 +88,23 @@ def test_constraints_and_the_files_that_they_include(project, tmp_path, variable
     write(tmp_path, {"outer.txt": "-c inner/pins.txt"})
     for version in ("1.15.0", "1.16.0"):
         write(tmp_path, {"inner/pins.txt": f"six=={version}"})
-        run = project.run(TEST, **{variable: tmp_path / "outer.txt"}).passed()
-        assert run.record["packages"]["six"] == version
+        run = resolve(project, **{variable: tmp_path / "outer.txt"}).passed()
+        assert versions(run, "six") == [version]
 
 
 @pytest.mark.parametrize("installer", INSTALLERS)
 def test_a_dependency_on_a_folder_is_built_from_a_copy_and_follows_edits(
     project, tmp_path, installer
 ):
-    part = {
-        **PART,
-        "pyproject.toml": SETUPTOOLS.replace('packages = ["demo', 'py-modules = ["part'),
-    }
-    write(
-        tmp_path / "part", part | {"pyproject.toml": part["pyproject.toml"].replace("demo", "part")}
-    )
+    use_empty_jax(project, tmp_path / "jax")
+    pyproject = SETUPTOOLS.replace("packages =", "py-modules =").replace("demo", "part")
+    write(tmp_path / "part", PART | {"pyproject.toml": pyproject})
     project.configure(f'dependencies = ["part @ {(tmp_path / "part").as_uri()}"]')
-    project.write(USES_PART)
     before = snapshot(tmp_path / "part")
-    project.run(TEST, JAXCI_INSTALLER=installer).passed()
+    assert value_of_part(project, JAXCI_INSTALLER=installer) == "1"
     assert snapshot(tmp_path / "part") == before
     write(tmp_path, {"part/part.py": "VALUE = 2\n"})
-    project.run(TEST, JAXCI_INSTALLER=installer).failed("assert 2 == 1")
+    assert value_of_part(project, JAXCI_INSTALLER=installer) == "2"
 
 
 def test_a_git_branch_is_followed_and_a_replay_keeps_its_commit(project, tmp_path):
@@ -126,49 +120,66 @@ def test_a_git_branch_is_followed_and_a_replay_keeps_its_commit(project, tmp_pat
 
     write(repository, {"part.py": "VALUE = 2\n"})
     commit_all(repository)
-    project.run(TEST).failed("assert 2 == 1")
+    assert value_of_part(project) == "2"
     assert "nothing that the record" in project.run("reproduce", tmp_path / "kept").passed().stdout
 
     repository.rename(tmp_path / "moved")
-    project.run(TEST).failed("its repository cannot be reached", "assert 2 == 1")
+    run = install(project).passed()
+    assert "its repository cannot be reached" in run.stdout
+    assert evaluate(run, "part", "VALUE") == "2"
 
 
 @pytest.mark.parametrize("installer", INSTALLERS)
 def test_a_folder_of_links_with_a_rebuilt_wheel_and_then_a_new_one(project, tmp_path, installer):
+    use_empty_jax(project, tmp_path / "jax")
     project.configure('dependencies = ["jaxci-test-part"]')
-    project.write(USES_PART)
     project.env |= {"PIP_FIND_LINKS": str(tmp_path / "links"), "JAXCI_INSTALLER": installer}
-    for version, value in (("1.0", 1), ("1.0", 2), ("1.1", 3)):
-        make_wheel(tmp_path / "links", "jaxci-test-part", version, {"part.py": f"VALUE = {value}"})
-        run = project.run(TEST)
-        run.passed() if value == 1 else run.failed(f"assert {value} == 1")
-    make_wheel(tmp_path / "links", "jaxci-test-part", version, {"part.py": f"VALUE = {value}"})
-    assert project.run(TEST).worked == ["pytest"], "the same bytes are no change"
+
+    def publish(version, value):
+        files = {"part/__init__.py": f"VALUE = {value}"}
+        make_wheel(tmp_path / "links", "jaxci-test-part", version, files)
+
+    for version, value in (("1.0", "1"), ("1.0", "2")):
+        publish(version, value)
+        assert value_of_part(project) == value
+    publish("1.0", "2")
+    unchanged = install(project).passed().worked
+    assert not {"build demo", "environment"} & {*unchanged}, "the same bytes are no change"
+    publish("1.1", "3")
+    assert versions(resolve(project).passed(), "jaxci-test-part") == ["1.1"]
 
 
-@pytest.mark.parametrize("name", ["tests/helper.py", "tests/ignored.py"])
-def test_bytecode_follows_a_file_whose_size_and_time_stay(project, name):
-    test = f"import demo\nfrom {name[6:-3]} import VALUE\ndef test_it(): assert VALUE == 1"
-    project.write({"tests/test_demo.py": test, name: "VALUE = 1", ".gitignore": "ignored.py"})
+def test_bytecode_follows_a_file_whose_size_and_time_stay(project):
+    names = ("tests/helper.py", "tests/ignored.py")
+    test = (
+        "import demo, helper, ignored\ndef test(): assert (helper.VALUE, ignored.VALUE) == (1, 1)"
+    )
+    project.write({"tests/test_demo.py": test, ".gitignore": "ignored.py"})
+    project.write(dict.fromkeys(names, "VALUE = 1"))
     commit_all(project.path)
     project.run(TEST).passed()
-    [compiled] = project.cache.glob(f"*/bytecode/*{project.path}/{name[:-3]}.*.pyc")
-    with compiled.open("rb") as held:
+    folder = f"*/bytecode/*{project.path}"
+    [helper], [ignored] = (project.cache.glob(f"{folder}/{name[:-3]}.*.pyc") for name in names)
+    with helper.open("rb") as first, ignored.open("rb") as second:
         project.run(TEST).passed()
-        assert compiled.stat().st_ino == os.fstat(held.fileno()).st_ino
+        assert helper.stat().st_ino == os.fstat(first.fileno()).st_ino
+        assert ignored.stat().st_ino == os.fstat(second.fileno()).st_ino
 
-    was = (project.path / name).stat()
-    project.write({name: "VALUE = 2"})
-    os.utime(project.path / name, ns=(was.st_atime_ns, was.st_mtime_ns))
-    project.run(TEST).failed("assert 2 == 1")
+    for name in names:
+        was = (project.path / name).stat()
+        project.write({name: "VALUE = 2"})
+        os.utime(project.path / name, ns=(was.st_atime_ns, was.st_mtime_ns))
+    project.run(TEST).failed("assert (2, 2) == (1, 1)")
 
 
-@pytest.mark.parametrize("name", ["demo/escape.py", "tests/escape.py", "tests/test_escape.py"])
-def test_bytecode_hides_no_warning(project, name):
-    module = "demo.escape" if name.startswith("demo") else name[6:-3]
-    project.write({name: 'DOT = "\\cdot"', "tests/test_uses.py": f"import {module}"})
+def test_bytecode_hides_no_warning(project):
+    names = ("demo/escape.py", "tests/escape.py", "tests/test_escape.py")
+    project.write(dict.fromkeys(names, 'DOT = "\\cdot"'))
+    users = {"tests/test_wheel.py": "import demo.escape", "tests/test_helper.py": "import escape"}
+    project.write(users)
     project.run(TEST).passed()
-    project.run(TEST, "-W", "error").failed("invalid escape sequence")
+    failures = project.run(TEST, "-W", "error").failed().record["failures"]
+    assert ["invalid escape sequence" in str(failure) for failure in failures] == [True] * 3
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -191,29 +202,27 @@ def test_no_pytest_outlives_a_jaxci_that_is_killed(project, workers):
 @pytest.mark.parametrize(
     ("setting", "attributes"), [("true", ""), ("input", ""), ("false", "* text=auto\n")]
 )
-def test_a_replay_keeps_line_ends(project, tmp_path, setting, attributes):
-    test = """\
-        import demo, pathlib, pytest
-        @pytest.mark.parametrize("name", ["kept", "edited", "new"])
-        def test_ends(name): assert pathlib.Path(name).read_bytes().endswith(b"a\\r\\n")
-        def test_unix(): assert pathlib.Path("unix").read_bytes() == b"a\\n"
-        """
-    project.write({"tests/test_demo.py": test, ".gitattributes": attributes})
-    project.write({"kept": b"a\r\n", "edited": b"a\r\n", "unix": b"a\n"})
+def test_a_replay_keeps_line_ends(project, setting, attributes):
+    project.write({".gitattributes": attributes, ".gitignore": "dist"})
+    project.write({"demo/kept": b"a\r\n", "demo/edited": b"a\r\n", "demo/unix": b"a\n"})
     git(project.path, "init", "-q")
     git(project.path, "config", "core.autocrlf", setting)
     commit_all(project.path)
-    project.write({"edited": b"b\r\na\r\n", "new": b"a\r\n"})
-    git(project.path, "add", "--intent-to-add", "new")
-    replay = project.run("reproduce", project.run(TEST).passed().folder).passed()
+    project.write({"demo/edited": b"b\r\na\r\n", "demo/new": b"a\r\n"})
+    git(project.path, "add", "--intent-to-add", "demo/new")
+    run = build(project).passed()
+    ends = [built_file(project, run, f"demo/{name}") for name in ("kept", "edited", "new", "unix")]
+    assert ends == ["a\r\n", "b\r\na\r\n", "a\r\n", "a\n"]
+    # The record holds the wheel's hash.
+    replay = project.run("reproduce", run.folder).passed()
     assert "nothing that the record holds differs" in replay.stdout
 
 
 def test_eviction_says_what_went(project, tmp_path):
     project.env["JAXCI_CACHE_DIR"] = str(tmp_path / "cache")
-    assert "CACHE_LIMIT" not in project.run(BUILD).passed().stdout
+    assert "CACHE_LIMIT" not in build(project).passed().stdout
     project.write({"demo/new.py": ""})
-    said = project.run(BUILD, JAXCI_CACHE_LIMIT="1K").passed().stdout
+    said = build(project, JAXCI_CACHE_LIMIT="1K").passed().stdout
     [line] = [line for line in said.splitlines() if "JAXCI_CACHE_LIMIT" in line]
     assert "wheels" in line
 

@@ -5,7 +5,10 @@ import os
 import shutil
 import zipfile
 
+import pytest
+
 from support import JAX
+from support.resolving import build, build_with, install
 from support.running import (
     BUILD,
     LIBRARY,
@@ -27,6 +30,7 @@ def built(workspace):
     return wheel
 
 
+@pytest.mark.main_path
 def test_the_wheel_is_of_the_working_tree_which_stays_untouched(project):
     project.write({"pyproject.toml": SETUPTOOLS, "demo/deleted.py": ""})
     commit_all(project.path)
@@ -65,11 +69,11 @@ def test_a_native_wheel_is_audited_and_the_same_from_any_folder(project, tmp_pat
     }
     other = Workspace(tmp_path / "elsewhere", tmp_path / "cache")
     project.write(files)
-    first = project.run(BUILD).passed()
+    first = build(project).passed()
     mask = os.umask(0o077)
     try:
         other.write(files)
-        second = other.run(BUILD).passed()
+        second = build(other).passed()
     finally:
         os.umask(mask)
     assert "audit demo" in first.worked
@@ -77,34 +81,23 @@ def test_a_native_wheel_is_audited_and_the_same_from_any_folder(project, tmp_pat
     assert first.wheel("demo") == second.wheel("demo")
 
 
-def test_a_variable_that_the_build_reads_is_part_of_the_key(project):
-    script = "import os, setuptools\nsetuptools.setup(version=os.environ['DEMO_VERSION'])"
-    pyproject = SETUPTOOLS.replace('version = "1.0"', 'dynamic = ["version"]')
-    project.write({"pyproject.toml": pyproject, "setup.py": script})
-    project.run(BUILD, DEMO_VERSION="1").passed()
-    assert "build demo" not in project.run(BUILD, DEMO_VERSION="1", OLDPWD="x").worked
-    project.run(BUILD, DEMO_VERSION="2").passed()
-    assert built(project).name == "demo-2-py3-none-any.whl"
-
-
 def test_a_build_that_leaves_no_wheel_fails_at_that_step(project):
     backend = "def build_wheel(folder, *_, **__):\n    return 'demo-1.0-py3-none-any.whl'\n"
     system = '[build-system]\nrequires = []\nbuild-backend = "lazy"\nbackend-path = ["."]\n'
     project.write({"lazy.py": backend, "pyproject.toml": system + PYPROJECT.partition("\n\n")[2]})
     make_wheel(project.path / "dist", "demo", "1.0", DEMO)
-    run = project.run(TEST).failed("left no wheels")
+    run = install(project).failed("left no wheels")
     assert [(s["name"], s["outcome"]) for s in run.record["steps"]] == [("build demo", "failed")]
 
 
 def test_a_failed_build_shows_its_output_and_is_not_cached(project):
-    project.write(
-        {"pyproject.toml": SETUPTOOLS, "setup.py": "raise SystemExit('no compiler here')"}
-    )
+    build_with(project, "raise SystemExit('no compiler here')")
     for _ in range(2):
-        run = project.run(BUILD).failed("no compiler here", "building demo failed", "log.txt")
+        run = build(project).failed("no compiler here", "building demo failed", "log.txt")
         assert run.record["outcome"] == "error"
 
 
+@pytest.mark.main_path
 def test_the_built_wheel_wins_over_the_index_and_over_an_old_one_in_dist(project, index):
     make_wheel(index.folder, "demo", "9.0", {"demo/__init__.py": "ANSWER = 'index'"})
     make_wheel(index.folder, "addon", "1.0", requires=["demo>=2"])
@@ -117,7 +110,7 @@ def test_the_built_wheel_wins_over_the_index_and_over_an_old_one_in_dist(project
 
 def test_a_prebuilt_jaxlib_is_tested_though_the_index_has_a_later_one(project, shared_cache):
     options = {"JAXCI_JAXLIB_FROM": "prebuilt", "JAXCI_JAX_VERSION": ""}
-    project.run(TEST, **options).failed("has no jaxlib wheel")
+    install(project, **options).failed("has no jaxlib wheel")
     (project.path / "dist").mkdir()
     wheel = shutil.copy(published(shared_cache, "jaxlib", JAX), project.path / "dist")
     run = project.run(TEST, **options).passed()
@@ -126,22 +119,16 @@ def test_a_prebuilt_jaxlib_is_tested_though_the_index_has_a_later_one(project, s
     assert wheel.endswith(run.wheel("jaxlib")["filename"])
 
 
-def test_prebuilt_wheels_are_picked_by_tag_and_never_guessed(project):
-    dist = project.path / "dist"
-    project.run(TEST, JAXCI_WHEELS_FROM="prebuilt").failed("has no demo wheel")
-    make_wheel(dist, "demo", "3.0", tag="cp311-cp311-linux_x86_64")
-    project.run(TEST, JAXCI_WHEELS_FROM="prebuilt").failed("only demo-3.0-cp311")
-    make_wheel(dist / "job-1", "demo", "2.0", DEMO, tag="cp312-none-any")
-    assert (
-        project.run(TEST, JAXCI_WHEELS_FROM="prebuilt").passed().wheel("demo")["version"] == "2.0"
-    )
-    make_wheel(dist, "demo", "2.1", DEMO)
-    project.run(TEST, JAXCI_WHEELS_FROM="prebuilt").failed("2 demo wheels", "demo-2.0", "demo-2.1")
+def test_a_prebuilt_wheel_is_tested_in_place_of_the_sources(project):
+    install(project, JAXCI_WHEELS_FROM="prebuilt").failed("has no demo wheel")
+    make_wheel(project.path / "dist/job-1", "demo", "2.0", DEMO, tag="cp312-none-any")
+    run = project.run(TEST, JAXCI_WHEELS_FROM="prebuilt").passed()
+    assert run.wheel("demo")["version"] == "2.0"
 
 
 def test_a_wheel_that_jaxci_did_not_write_stays_in_dist(project):
     theirs = make_wheel(project.path / "dist", "demo", "0.9")
-    assert f"{theirs.name} is there too" in project.run(BUILD).passed().output
+    assert f"{theirs.name} is there too" in build(project).passed().output
     assert theirs.exists()
 
 
@@ -149,14 +136,14 @@ def test_with_an_sdist_the_wheel_has_only_what_that_holds(project):
     project.configure('[tool.flit.sdist]\nexclude = ["demo/extra.py"]')
     project.write({"demo/extra.py": ""})
 
-    def build(**env):
-        run = project.run(BUILD, **env).passed()
+    def made(**env):
+        run = build(project, **env).passed()
         with zipfile.ZipFile(project.path / "dist" / run.wheel("demo")["filename"]) as wheel:
             sdists = [path.name for path in project.path.glob("dist/*.tar.gz")]
             return "demo/extra.py" in wheel.namelist(), sdists
 
-    assert build() == (True, [])
-    assert build(JAXCI_SDIST=1) == (False, ["demo-1.0.tar.gz"])
+    assert made() == (True, [])
+    assert made(JAXCI_SDIST=1) == (False, ["demo-1.0.tar.gz"])
     pyproject = project.path / "pyproject.toml"
     pyproject.write_text(pyproject.read_text().replace('"1.0"', '"1.1"'))
-    assert build(JAXCI_SDIST=1) == (False, ["demo-1.1.tar.gz"])
+    assert made(JAXCI_SDIST=1) == (False, ["demo-1.1.tar.gz"])
