@@ -48,13 +48,13 @@ def _take_in(folder):
     with recorder.recording(Record(session="scaling"), folder / "artifacts") as run:
         monitor, phase = Monitor(folder, 0), {}
         monitor.close(None)
-        for source, target in ((monitor.cases, phase), (phase, run.cases)):
+        for source, target in ((monitor.result.cases, phase), (phase, run.cases)):
             for case in source.values():
                 cases.add(target, case)
         known = history.History()
-        known.learn(phase.values(), monitor.compiling)
+        known.learn(phase.values(), monitor.result.compiling)
         history.save(known, folder / "history.json")
-        json.dumps(history.load(folder / "history.json").durations_under(["tests"]))
+        json.dumps(history.load(folder / "history.json").durations)
     peak = next(
         line for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line
     )

@@ -74,22 +74,19 @@ def test_cuda_compiles_without_its_runtime_libraries(project):
     assert not [name for name in run.record["packages"] if "cudnn" in name or "cublas" in name]
 
 
-def test_rocm_says_what_it_could_not_prove(project):
-    run = check(project, "rocm").passed()
-    assert run.wheel("jax-rocm7-pjrt")["origin"] == "release"
+def test_rocm_7_2_gets_a_published_plugin_and_says_what_it_could_not_prove(project):
+    project.env["JAXCI_ROCM_VERSION"] = "7.2.0"
+    run = check(project, "rocm", JAXCI_JAX_VERSION="").passed()
+    plugin = run.wheel("jax-rocm7-pjrt")
+    assert (plugin["origin"], plugin["version"][:6]) == ("release", "0.11.1")
+    assert "sysdeps" not in str(run.record["unproved"])
+    forced = project.run(f"check-{PYTHON}-rocm", JAXCI_JAX_VERSION="0.12.0")
+    forced.failed("0.12.0 is built for ROCm 7.14.0")
     if "a sharded model compiles for gfx942" in run.record["proved"]:
         pytest.skip("this machine has ROCm")
     assert any("lacks" in line and "libamdhip64" in line for line in run.record["unproved"])
     assert "unproved: compiling for the device" in run.stdout
     assert run.counts == {}
-
-
-def test_rocm_7_2_gets_a_published_plugin_that_needs_nothing_later(project):
-    run = check(project, "rocm", JAXCI_ROCM_VERSION="7.2.0", JAXCI_JAX_VERSION="").passed()
-    assert run.wheel("jax-rocm7-pjrt")["version"].startswith("0.11.1")
-    assert "sysdeps" not in str(run.record["unproved"])
-    forced = {"JAXCI_ROCM_VERSION": "7.2.0", "JAXCI_JAX_VERSION": "0.12.0"}
-    project.run(f"check-{PYTHON}-rocm", **forced).failed("0.12.0 is built for ROCm 7.14.0")
 
 
 def test_the_bundled_suite_passes_on_the_last_jax_for_rocm_6(empty):

@@ -22,6 +22,8 @@ def leave_children():
     with open("children", "a") as file:
         file.write(f"{detached} {forked} ")
 """
+FLAKY = "def test_flaky(): assert open('started').read().count('test_flaky') > 1"
+GATE = "def pytest_sessionfinish(session): session.exitstatus |= {status}"
 
 
 def started(project):
@@ -36,8 +38,11 @@ def assert_children_ended(project):
     wait_for(lambda: not any(map(is_alive, (project.path / "children").read_text().split())), 10)
 
 
-@pytest.mark.parametrize(("workers", "args"), [(1, []), (2, []), (2, ["--dist=loadfile"])])
-def test_the_rest_of_a_file_runs_after_a_crash(project, workers, args):
+@pytest.mark.parametrize(
+    ("workers", "args"),
+    [pytest.param(1, [], marks=pytest.mark.main_path), (2, []), (2, ["--dist=loadfile"])],
+)
+def test_the_rest_runs_after_a_crash_in_a_test_or_an_import(project, workers, args):
     tests = """
 def test_1(): assert demo.ANSWER
 def test_2():
@@ -45,36 +50,25 @@ def test_2():
     os.abort()
 def test_3(): assert demo.ANSWER
 def test_4(): ctypes.string_at(0)
-def test_5(): assert demo.ANSWER
+def test_5():
+    leave_children()
+    os.kill(os.getpid(), signal.SIGKILL)
+def test_6(): assert demo.ANSWER
 """
-    project.write({"tests/test_demo.py": HEAD + tests})
+    project.write({"tests/test_demo.py": HEAD + tests, "tests/test_a.py": "import os\nos._exit(0)"})
     run = project.run(TEST, *args, JAXCI_WORKERS=workers).failed(
-        "test_2 (SIGABRT)", "test_4 (SIGSEGV)"
+        "test_2 (SIGABRT)", "test_4 (SIGSEGV)", "test_5 (SIGKILL)", "test_a.py (exit status 0)"
     )
-    assert run.counts == {"passed": 3, "crashed": 2}
-    assert started(project) == {f"test_{n}": 1 for n in range(1, 6)}
-    assert (len(list(run.junit.iter("testcase"))), len(list(run.junit.iter("error")))) == (5, 2)
+    assert run.counts == {"passed": 3, "crashed": 4}
+    assert started(project) == {f"test_{n}": 1 for n in range(1, 7)}
+    assert (len(list(run.junit.iter("testcase"))), len(list(run.junit.iter("error")))) == (7, 4)
     stack = cases(run)["test_2"].find("error").text
     assert "in test_2" in stack
     assert "Check failed: the cause" in stack
-
-
-def test_a_killed_worker_does_not_hang_the_run(project):
-    tests = """
-def test_killed():
-    leave_children()
-    os.kill(os.getpid(), signal.SIGKILL)
-
-@pytest.mark.parametrize("n", range(6))
-def test_other(n): assert demo.ANSWER
-"""
-    project.write({"tests/test_demo.py": HEAD + tests})
-    run = project.run(TEST, JAXCI_WORKERS=2).failed("test_killed (SIGKILL)")
-    assert run.counts == {"passed": 6, "crashed": 1}
     assert_children_ended(project)
 
 
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", [pytest.param(1, marks=pytest.mark.main_path), 2])
 def test_a_hang_in_native_code_is_named_with_its_stack(project, workers):
     tests = """
 def test_hangs():
@@ -85,25 +79,18 @@ def test_hangs():
 def test_after(): assert demo.ANSWER
 """
     project.write({"tests/test_demo.py": HEAD + tests})
-    run = project.run(TEST, JAXCI_WORKERS=workers, JAXCI_TEST_TIMEOUT=4).failed("timed out:")
+    run = project.run(TEST, JAXCI_WORKERS=workers, JAXCI_TEST_TIMEOUT=2).failed("timed out:")
     assert run.counts == {"passed": 1, "timed_out": 1}
     assert "in test_hangs" in cases(run)["test_hangs"].find("error").text
     assert_children_ended(project)
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-def test_a_file_that_crashes_on_import_costs_no_other(project, workers):
-    project.write({"tests/test_a.py": "import os\nos._exit(0)"})
-    run = project.run(TEST, JAXCI_WORKERS=workers).failed("tests/test_a.py (exit status 0)")
-    assert run.counts == {"passed": 1, "crashed": 1}
-
-
-@pytest.mark.parametrize("workers", [1, 2])
 def test_attempts_are_bounded(project, workers):
     tests = "@pytest.mark.parametrize('n', range(40))\ndef test_all(n): os.abort()\n"
     project.write({"tests/test_demo.py": HEAD + tests})
-    run = project.run(TEST, JAXCI_WORKERS=workers, JAXCI_MAX_CRASHES=2).failed("not started again")
-    assert 3 <= run.counts["crashed"] <= 2 + workers
+    run = project.run(TEST, JAXCI_WORKERS=workers, JAXCI_MAX_CRASHES=1).failed("not started again")
+    assert 2 <= run.counts["crashed"] <= 1 + workers
     assert run.counts["crashed"] + run.record["phases"][0]["not_run"] == 40
 
 
@@ -116,18 +103,19 @@ def test_a_crash_after_the_last_test_is_not_green(project, workers, said):
     assert project.run(TEST, JAXCI_WORKERS=workers).failed(said).counts == {"passed": 1}
 
 
-@pytest.mark.parametrize("waits", ["def test_waits(): ", ""])
-def test_what_the_request_for_a_stack_wakes_has_timed_out(project, waits):
-    project.write({"tests/test_waits.py": f"import ctypes\n{waits}ctypes.CDLL(None).pause()"})
-    run = project.run(TEST, JAXCI_TEST_TIMEOUT=2).failed("timed out: tests/test_waits.py")
-    assert run.counts == {"passed": 1, "timed_out": 1}
-    assert "test_waits.py" in run.record["failures"][0]["output"]
+def test_what_the_request_for_a_stack_wakes_has_timed_out(project):
+    waits = "import ctypes\n{}ctypes.CDLL(None).pause()"
+    files = {"tests/test_a.py": waits.format(""), "tests/test_b.py": waits.format("def test(): ")}
+    project.write(files)
+    run = project.run(TEST, JAXCI_TEST_TIMEOUT=2).failed(*(f"timed out: {name}" for name in files))
+    assert run.counts == {"passed": 1, "timed_out": 2}
+    for name, failure in zip(files, run.record["failures"], strict=True):
+        assert name in failure["output"]
 
 
 def test_a_retry_does_not_excuse_the_coverage(project):
     project.configure('[dependency-groups]\ntest = ["pytest-cov"]')
-    flaky = "def test_flaky(): assert open('started').read().count('test_flaky') > 1"
-    project.write({"tests/test_demo.py": HEAD + flaky, "demo/unused.py": "X = 1"})
+    project.write({"tests/test_demo.py": HEAD + FLAKY, "demo/unused.py": "X = 1"})
     run = project.run(TEST, "--cov=demo", "--cov-fail-under=90", JAXCI_TEST_RETRIES=1)
     assert run.failed("a plugin has failed the run").counts == {"passed": 1}
 
@@ -147,22 +135,19 @@ def test_warns(): warnings.warn("one too many")
     assert (run.counts, len(run.record["flaky"])) == ({"passed": 2}, 1)
 
 
-@pytest.mark.parametrize("status", [0, 1])
-def test_nor_a_plugin_that_sets_the_exit_status(project, status):
-    flaky = "def test_flaky(): assert open('started').read().count('test_flaky') > 1"
-    gate = f"def pytest_sessionfinish(session): session.exitstatus |= {status}"
-    project.write({"tests/test_demo.py": HEAD + flaky, "conftest.py": gate})
-    run = project.run(TEST, JAXCI_TEST_RETRIES=1)
-    assert (run.status, run.counts) == (status, {"passed": 1})
+def test_nor_a_plugin_that_sets_the_exit_status(project):
+    project.write({"tests/test_demo.py": HEAD + FLAKY, "conftest.py": GATE.format(status=1)})
+    assert project.run(TEST, JAXCI_TEST_RETRIES=1).failed().counts == {"passed": 1}
 
 
+@pytest.mark.main_path
 def test_retries_report_a_flaky_test_and_do_not_hide_a_broken_one(project):
     tests = """
 def test_flaky(): assert open("started").read().count("test_flaky") > 1
 def test_steady(): assert demo.ANSWER
 def test_broken(): assert not demo.ANSWER
 """
-    project.write({"tests/test_demo.py": HEAD + tests})
+    project.write({"tests/test_demo.py": HEAD + tests, "conftest.py": GATE.format(status=0)})
     run = project.run(TEST, JAXCI_TEST_RETRIES=2).failed("flaky:", "passed on try 2")
     assert run.counts == {"passed": 2, "failed": 1}
     assert started(project) == {"test_flaky": 2, "test_steady": 1, "test_broken": 3}

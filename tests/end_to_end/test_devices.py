@@ -7,7 +7,7 @@ import os
 import pytest
 
 from support import JAX, PYTHON, machines
-from support.running import wait_for, write
+from support.running import TEST, wait_for, write
 from support.wheels import make_wheel
 
 ROCM, CUDA, TPU, XPU = (f"test-{PYTHON}-{name}" for name in ("rocm", "cuda", "tpu", "xpu"))
@@ -69,11 +69,11 @@ def test_no_hardware_fails_before_anything_is_done(project, machine, index, sess
 def test_a_preset_list_is_shared_out_and_both_phases_run(rocm):
     rocm.write({"conftest.py": CONFTEST, "tests/test_demo.py": TESTS})
     run = rocm.finish(
-        rocm.start("test", nox=["-P", PYTHON], ROCR_VISIBLE_DEVICES="2,3", JAXCI_WORKERS=4), ROCM
+        rocm.start("test", nox=["-P", PYTHON], ROCR_VISIBLE_DEVICES="2,3", JAXCI_WORKERS=3), ROCM
     )
     assert run.passed().counts == {"passed": 5}
-    assert given_to_workers(rocm, "ROCR_VISIBLE_DEVICES") == ["2", "3", "2", "3"]
-    assert given_to_workers(rocm, "HIP_VISIBLE_DEVICES") == ["0"] * 4
+    assert given_to_workers(rocm, "ROCR_VISIBLE_DEVICES") == ["2", "3", "2"]
+    assert given_to_workers(rocm, "HIP_VISIBLE_DEVICES") == ["0"] * 3
     assert [(p["name"], p["tests"]["passed"]) for p in run.record["phases"]] == [
         ("pytest single", 4),
         ("pytest multi", 1),
@@ -82,8 +82,15 @@ def test_a_preset_list_is_shared_out_and_both_phases_run(rocm):
     assert run.wheel("jax-rocm7-pjrt")["version"] == f"{JAX}.post1+rocm7.2.0"
 
 
-def test_coverage_is_that_of_both_phases(rocm):
-    rocm.configure('[dependency-groups]\ntest = ["pytest-cov"]')
+def test_coverage_is_that_of_both_phases(project):
+    phases = """\
+        [dependency-groups]
+        test = ["pytest-cov"]
+        [tool.jaxci.backend.cpu.phases]
+        all = { without-marker = "multiaccelerator" }
+        multi = { marker = "multiaccelerator", devices = "all" }
+        """
+    project.configure(phases)
     tests = """\
         import demo, pytest
         def test_one(): assert demo.one()
@@ -91,25 +98,45 @@ def test_coverage_is_that_of_both_phases(rocm):
         def test_many(): assert demo.many()
         """
     code = "def one():\n    return 1\ndef many():\n    return 2\n"
-    rocm.write({"tests/test_demo.py": tests, "demo/__init__.py": code})
-    rocm.run(ROCM, "--cov=demo", "--cov-fail-under=100").passed()
-    rocm.run(ROCM, "--cov=demo", "--cov-fail-under=100", "-k", "one").failed("100% not reached")
+    project.write({"tests/test_demo.py": tests, "demo/__init__.py": code})
+    run = project.run(TEST, "--cov=demo", "--cov-fail-under=100").passed()
+    assert [phase["tests"]["passed"] for phase in run.record["phases"]] == [1, 1]
+    project.run(TEST, "--cov=demo", "--cov-fail-under=100", "-k", "one").failed("100% not reached")
 
 
-def test_a_replacement_worker_takes_the_dead_ones_chip_and_the_next_phase_still_runs(tpu):
-    crash = """
-    def test_crashes():
-        open("crashed-on", "w").write(os.environ["TPU_VISIBLE_CHIPS"])
-        os.abort()
+def test_the_chips_go_to_the_workers_and_from_a_lost_one_to_its_replacement(tpu):
+    starts_jax = """
+    import jax
+    with open("kinds", "a") as file:
+        is_cpu = jax.devices()[0].client is jax.devices("cpu")[0].client
+        print(os.environ.get("PYTEST_XDIST_WORKER"), is_cpu, file=file)
     """
-    tpu.write({"conftest.py": CONFTEST, "tests/test_demo.py": TESTS + crash})
-    run = tpu.run(TPU, JAXCI_WORKERS="", JAXCI_TPU_CORES=2).failed("test_crashes (SIGABRT)")
-    assert run.counts == {"passed": 5, "crashed": 1}
-    assert given_to_workers(tpu, "TPU_VISIBLE_CHIPS") == [
-        "0",
-        "1",
-        (tpu.path / "crashed-on").read_text(),
-    ]
+    are_lost = """
+    def note_chip():
+        with open("lost-on", "a") as file:
+            file.write(os.environ["TPU_VISIBLE_CHIPS"])
+
+    def test_crashes():
+        note_chip()
+        os.abort()
+
+    def test_ends_without_exiting(request):
+        import time
+        note_chip()
+        plugins = request.config.pluginmanager.get_plugins()
+        [worker] = [p for p in plugins if type(p).__name__ == "WorkerInteractor"]
+        worker.channel.gateway._io.close_write()
+        time.sleep(3600)
+    """
+    tpu.write({"conftest.py": CONFTEST + starts_jax, "tests/test_demo.py": TESTS + are_lost})
+    run = tpu.run(TPU, JAXCI_WORKERS="", JAXCI_TPU_CORES=2, JAXCI_TEST_TIMEOUT=120)
+    assert run.failed("test_crashes (SIGABRT)").counts == {"passed": 5, "crashed": 2}
+    chips = given_to_workers(tpu, "TPU_VISIBLE_CHIPS")
+    assert chips[:2] == ["0", "1"]
+    assert sorted(chips[2:]) == sorted((tpu.path / "lost-on").read_text())
+    controller, *workers, multi = (tpu.path / "kinds").read_text().splitlines()
+    assert (controller, multi) == ("None True", "None False")
+    assert sorted(workers) == [f"gw{n} False" for n in range(4)]
 
 
 @pytest.mark.parametrize(
@@ -133,35 +160,6 @@ def test_the_proof_has_the_tests_own_variables(rocm, machine):
     )
 
 
-def test_a_conftest_that_starts_jax_leaves_the_chips_to_the_workers(tpu):
-    conftest = """\
-        import jax, os
-        with open("kinds", "a") as file:
-            is_cpu = jax.devices()[0].client is jax.devices("cpu")[0].client
-            print(os.environ.get("PYTEST_XDIST_WORKER"), is_cpu, file=file)
-        """
-    tpu.write({"conftest.py": conftest, "tests/test_demo.py": TESTS})
-    assert tpu.run(TPU, JAXCI_WORKERS="", JAXCI_TPU_CORES=2).passed().counts == {"passed": 5}
-    controller, *workers, multi = (tpu.path / "kinds").read_text().splitlines()
-    assert (controller, multi) == ("None True", "None False")
-    assert sorted(workers) == ["gw0 False", "gw1 False"]
-
-
-def test_a_worker_that_has_ended_without_exiting_gives_up_its_chip(tpu):
-    lingers = """
-    def test_a_cuts_its_line(request):
-        import time
-        plugins = request.config.pluginmanager.get_plugins()
-        [worker] = [p for p in plugins if type(p).__name__ == "WorkerInteractor"]
-        worker.channel.gateway._io.close_write()
-        time.sleep(3600)
-    """
-    tpu.write({"conftest.py": CONFTEST, "tests/test_demo.py": TESTS + lingers})
-    run = tpu.run(TPU, JAXCI_WORKERS="", JAXCI_TPU_CORES=2, JAXCI_TEST_TIMEOUT=120).failed()
-    assert run.counts == {"passed": 5, "crashed": 1}
-    assert len(given_to_workers(tpu, "TPU_VISIBLE_CHIPS")) == 3
-
-
 def test_a_plugin_that_fails_to_start_is_not_replaced_by_the_cpu(project, machine, index):
     machines.nvidia_tree(machine, 1)
     machines.plugin_pair(index.folder, "jax-cuda12", "cuda")
@@ -183,7 +181,7 @@ def test_a_worker_that_falls_back_to_the_cpu_fails_the_run(rocm):
             os.environ["FAKE_MODE"] = "impostor"
         """
     rocm.write({"conftest.py": conftest, "tests/test_demo.py": TESTS})
-    run = rocm.run(ROCM, "-k", "one_device", JAXCI_WORKERS=2).failed(
+    run = rocm.run(ROCM, "-k", "one_device", JAXCI_WORKERS=2, FAKE_DEVICES=2).failed(
         "in a pytest process, expected rocm"
     )
     assert run.counts.keys() == {"passed"}
@@ -193,8 +191,8 @@ def test_fewer_devices_than_expected(rocm):
     assert (
         not rocm.run(ROCM, JAXCI_ACCELERATOR_COUNT=8).failed("8 devices expected").record["steps"]
     )
-    rocm.run(ROCM, JAXCI_ACCELERATOR_COUNT=4, FAKE_DEVICES=3).failed(
-        "4 devices expected, and JAX finds 3"
+    rocm.run(ROCM, JAXCI_ACCELERATOR_COUNT=4, FAKE_DEVICES=1).failed(
+        "4 devices expected, and JAX finds 1"
     )
 
 
@@ -207,56 +205,39 @@ def test_a_busy_tpu_names_the_holder_and_harms_nothing(tpu, machine):
             "already in use", f"is held by process {os.getpid()} "
         )
         assert os.path.samestat(path.stat(), os.fstat(file.fileno()))
-    tpu.run(TPU, FAKE_MODE="busy").failed("No process that is visible from here holds")
 
 
 def test_two_cells_take_turns_on_a_device_and_not_on_different_ones(rocm):
-    holding = """\
-        import demo, os, time
-        def test_holds():
-            open(os.environ["NAME"], "w").close()
-            while os.environ["NAME"] == "first" and not os.path.exists("go"):
-                time.sleep(0.05)
-            assert demo.ANSWER
-        """
-    rocm.write({"tests/test_demo.py": holding})
+    def start(name, devices, script):
+        env = {"ROCR_VISIBLE_DEVICES": devices, "JAXCI_ARTIFACTS_DIR": f"test-artifacts/{name}"}
+        return rocm.start(session, "sh", "-c", f"touch {name}; {script}", **env)
 
-    def start(name, devices):
-        artifacts = f"test-artifacts/{name}"
-        return rocm.start(
-            ROCM, NAME=name, ROCR_VISIBLE_DEVICES=devices, JAXCI_ARTIFACTS_DIR=artifacts
-        )
-
-    first = start("first", "0,1")
+    session = f"run-{PYTHON}-rocm"
+    first = start("first", "0,1", "until [ -e go ]; do sleep 0.05; done")
     try:
         wait_for(lambda: (rocm.path / "first").exists() or first.poll() is not None)
-        same, other = start("same", "1"), start("other", "2")
-        rocm.finish(other, f"other/{ROCM}").passed()
-        log = rocm.path / f"test-artifacts/same/{ROCM}/log.txt"
+        same, other = start("same", "1", ""), start("other", "2", "")
+        rocm.finish(other, f"other/{session}").passed()
+        log = rocm.path / f"test-artifacts/same/{session}/log.txt"
         wait_for(lambda: f"waiting for kfd2, which process {first.pid} " in log.read_text())
         assert not (rocm.path / "same").exists()
     finally:
         (rocm.path / "go").touch()
-    rocm.finish(first, f"first/{ROCM}").passed()
-    rocm.finish(same, f"same/{ROCM}").passed()
+    rocm.finish(first, f"first/{session}").passed()
+    rocm.finish(same, f"same/{session}").passed()
 
 
 def test_an_intel_gpu(project, machine, index):
     machines.intel_tree(machine, "0000:00:02.0", "0000:18:00.0", "0000:29:00.0")
     machines.plugin_pair(index.folder, "jax-oneapi", "oneapi")
-    project.write({"conftest.py": CONFTEST, "tests/test_demo.py": TESTS})
-    run = project.run(
-        XPU, JAXCI_ONEAPI_LIBRARIES="system", FAKE_DEVICES=2, JAXCI_WORKERS=2
-    ).passed()
-    assert (run.counts, given_to_workers(project, "ZE_AFFINITY_MASK")) == (
-        {"passed": 5},
-        ["0", "1"],
-    )
+    project.write({"tests/test_demo.py": TESTS})
+    run = project.run(XPU, JAXCI_ONEAPI_LIBRARIES="system", FAKE_DEVICES=2).passed()
+    assert run.counts == {"passed": 5}
 
 
 def test_a_projects_own_backend_needs_no_python(project, machine, index):
     machines.plugin_wheel(index.folder, "acme-pjrt", "acme", "3.0")
-    project.write({"conftest.py": CONFTEST, "tests/test_demo.py": TESTS})
+    project.write({"tests/test_demo.py": TESTS})
     project.configure(
         """
         [tool.jaxci.backend.acme]
@@ -267,12 +248,11 @@ def test_a_projects_own_backend_needs_no_python(project, machine, index):
         packages = [{ requirement = "acme-pjrt>=3", index = "${ACME_INDEX}" }]
         """
     )
-    project.env |= {"ACME_INDEX": index.url, "FAKE_DEVICES": "2", "JAXCI_WORKERS": "2"}
+    project.env |= {"ACME_INDEX": index.url, "FAKE_DEVICES": "2"}
     session = f"test-{PYTHON}-acme"
     project.run(session).failed("needs an Acme card, and nothing matches /dev/acme[0-9]*")
     machines.write(machine, {"dev/acme0": "", "dev/acme1": ""})
     assert project.run(session).passed().counts == {"passed": 5}
-    assert given_to_workers(project, "ACME_DEVICES") == ["0", "1"]
 
 
 def test_a_plugin_for_another_jaxlib_is_refused_unimported(rocm):

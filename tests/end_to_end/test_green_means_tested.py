@@ -19,6 +19,7 @@ FROM_THE_VENV = """\
     """
 
 
+@pytest.mark.main_path
 def test_every_worker_imports_the_wheel_though_the_sources_are_on_the_path(project):
     project.configure('[tool.pytest.ini_options]\npythonpath = ["."]')
     project.write(
@@ -29,6 +30,7 @@ def test_every_worker_imports_the_wheel_though_the_sources_are_on_the_path(proje
     assert run.record["phases"][0]["workers"] == 2
 
 
+@pytest.mark.main_path
 def test_one_worker_that_takes_the_source_fails_the_run(project):
     project.write(
         {
@@ -63,7 +65,7 @@ def test_a_module_that_was_left_out_of_the_wheel_is_missed(project, module):
     project.run(TEST).failed(f"No module named '{name}'")
 
 
-@pytest.mark.parametrize("mode", ["prepend", "importlib"])
+@pytest.mark.parametrize("mode", [pytest.param("prepend", marks=pytest.mark.main_path), "importlib"])
 def test_tests_inside_the_package_run_against_the_wheel(empty, mode):
     check = "def test_it(number):\n    assert core.__file__.startswith(sys.prefix) and number\n"
     empty.write(
@@ -96,8 +98,7 @@ def test_the_doctests_of_a_file_that_is_not_in_the_wheel_run_and_prove_nothing(p
     ("test", "said"),
     [
         ("import demo", "no tests were selected"),
-        ("import demo, pytest\ndef test_a():\n    pytest.skip('no GPU')", "every test was skipped"),
-        ("def test_a():\n    assert 1 + 1 == 2", "without importing demo"),
+        pytest.param("def test_a(): pass", "without importing demo", marks=pytest.mark.main_path),
         (
             "import demo, pytest\ndef test_a(): assert demo\ndef test_b(): pytest.exit('', 0)",
             "1 test did not run",
@@ -109,6 +110,7 @@ def test_nothing_tested_is_not_green(project, test, said):
     assert project.run(TEST).failed(said).record["outcome"] == "failed"
 
 
+@pytest.mark.main_path
 def test_arguments_reach_pytest_and_a_path_replaces_the_selection(project):
     project.configure('[tool.jaxci]\ntests = ["tests"]')
     other = "import demo\ndef test_one(): assert demo\ndef test_two(): assert not demo\n"

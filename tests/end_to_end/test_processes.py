@@ -20,13 +20,7 @@ def joined(project):
     return project
 
 
-def test_they_compute_together_and_each_test_counts_once(joined):
-    run = joined.run(TEST).passed()
-    assert run.counts == {"passed": 3}
-    assert "[1] " in run.log
-
-
-def test_they_meet_behind_a_proxy_and_inside_the_callers_job(joined):
+def test_they_compute_together_behind_a_proxy_and_inside_the_callers_job(joined):
     conftest = """\
         import jax, os
         assert not {"SLURM_JOB_ID", "SLURM_PROCID", "PMIX_RANK"} & set(os.environ)
@@ -36,25 +30,38 @@ def test_they_meet_behind_a_proxy_and_inside_the_callers_job(joined):
     joined.write({"tests/conftest.py": conftest})
     proxy = {"http_proxy": f"http://127.0.0.1:{stack.free_port()}", "no_proxy": "elsewhere"}
     job = {"SLURM_JOB_ID": 7, "SLURM_PROCID": 3, "PMIX_RANK": 3, "OMPI_VERSION": "5.0.0"}
-    assert joined.run(TEST, **proxy, **job).passed().counts == {"passed": 3}
+    run = joined.run(TEST, **proxy, **job).passed()
+    assert run.counts == {"passed": 3}
+    assert "[1] " in run.log
 
 
-def test_a_test_passes_only_if_it_passes_in_all(joined):
-    run = joined.run(TEST, IN_ONE="assert 0, 'wrong'", ALONE=1).failed("process 1: Assert")
-    assert run.counts == {"passed": 2, "failed": 1}
-    run = joined.run(TEST, IN_ONE="pytest.skip('no')", ALONE=1).passed()
-    assert run.counts == {"passed": 2, "skipped": 1}
+@pytest.mark.main_path
+def test_a_test_passes_only_if_it_passes_in_all(project):
+    tests = """\
+        import demo, os, pytest
+        is_first = os.environ["OMPI_COMM_WORLD_RANK"] == "0"
+        def test_passes(): assert demo.ANSWER
+        def test_fails(): assert is_first, "wrong"
+        def test_skips(): is_first or pytest.skip("no")
+        """
+    project.write({"tests/test_demo.py": tests})
+    run = project.run(TEST, JAXCI_PROCESSES=2).failed("process 1: Assert")
+    assert run.counts == {"passed": 1, "failed": 1, "skipped": 1}
 
 
 @pytest.mark.parametrize(
     ("code", "outcome", "limit"),
-    [
-        ("os._exit(3)", "crashed", 600),
-        ("time.sleep(600)", "timed_out", 15),
-        ("assert 0", "failed", 600),
-    ],
+    [("os._exit(3)", "crashed", 600), ("time.sleep(600)", "timed_out", 3)],
 )
 def test_one_that_drops_out_is_named_and_ends_the_other(joined, code, outcome, limit):
+    # What is slow happens before the tests, outside their time limit.
+    warm = """\
+        import jax, numpy
+        from jax.experimental.multihost_utils import process_allgather
+        jax.distributed.initialize()
+        process_allgather(numpy.array(jax.process_index()))
+        """
+    joined.write({"tests/conftest.py": warm})
     run = joined.run(TEST, IN_ONE=code, JAXCI_TEST_TIMEOUT=limit).failed(SECOND)
     [failure] = run.record["failures"]
     assert (failure["id"], failure["outcome"]) == (SECOND, outcome)

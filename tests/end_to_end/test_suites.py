@@ -44,9 +44,9 @@ def suite(project, name, *args, job="test", **env):
 
 
 def test_a_command_runs_on_the_wheel_and_cannot_make_a_report_green(project):
-    project.configure('[tool.jaxci.env]\nMINE = "yes"')
+    project.configure(SUITES)
     run = project.run(RUN, "--env", "default", "python", "-c", SHOW, "--env", "--dry-run").passed()
-    assert "site-packages/demo/__init__.py yes ['--env', '--dry-run']" in run.stdout
+    assert "site-packages/demo/__init__.py 1 ['--env', '--dry-run']" in run.stdout
     assert "says" in run.log
     assert run.record["command"]["status"] == 0
     assert "the command imported demo from the venv" in run.record["proved"]
@@ -62,6 +62,7 @@ def test_a_command_runs_on_the_wheel_and_cannot_make_a_report_green(project):
     project.run("reproduce", run.folder).failed("exit status 7", "nothing that the record holds")
 
 
+@pytest.mark.main_path
 def test_a_command_runs_where_it_was_typed(project):
     project.write({"examples/show.py": "import demo; print('answer', demo.ANSWER)"})
     assert "answer 42" in project.run(RUN, "python", "show.py", cwd="examples").passed().stdout
@@ -73,20 +74,28 @@ def test_a_command_that_is_not_there(project):
     project.run(RUN, "sphinx-build").failed("no program sphinx-build", "group docs has sphinx")
 
 
-def test_each_suite_has_its_own_tests_requirements_and_record(project):
-    project.configure(SUITES)
+def test_the_matrix_expects_each_suite_with_its_own_tests_requirements_and_record(project):
+    project.configure(SUITES.replace("test -f", "true"))
+    project.configure(
+        f'[tool.jaxci.matrix.group.cpu]\npython = "{PYTHON}"\nsuite = ["default", "x64", "lint"]'
+    )
     project.write({"more/test_wide.py": WIDE})
-    usual, wide = project.run(TEST).passed(), suite(project, "x64").passed()
-    assert (usual.counts, wide.counts) == ({"passed": 1}, {"passed": 1})
-    assert ("six" in usual.record["packages"], "six" in wide.record["packages"]) == (False, True)
-    assert "suite.x64" in wide.record["settings"]["JAXCI_ENABLE_X64"]["origin"]
-    assert suite(project, "x64", "tests").passed().counts == {"passed": 1}
-    suite(project, "lint", "pyproject.toml", job="run").passed()
-    assert "all 3 legs passed" in project.run("report").passed().stdout
-
-    suite(project, "lint", "no such file", job="run").failed("exit status 1")
     commit_all(project.path)
-    failed = suite(project, "x64", JAXCI_ENABLE_X64=0).failed("test_wide")
+    rows = project.run("matrix", "--format=shell", "--output=test-artifacts/m.json").passed().stdout
+    for line in rows.splitlines():
+        project.run("report", "--expect=test-artifacts/m.json").failed()
+        script = f'jaxci() {{ {" ".join(JAXCI)} "$@"; }}; {line}'
+        subprocess.run(["bash", "-c", script], cwd=project.path, env=project.env, check=True)
+    assert "all 4 legs" in project.run("report", "--expect=test-artifacts/m.json").passed().stdout
+
+    records = [json.loads(path.read_text()) for path in project.path.rglob("record.json")]
+    usual, wide = sorted((r for r in records if r["job"] == "test"), key=lambda r: r["session"])
+    assert [sum(record["tests"].values()) for record in (usual, wide)] == [1, 1]
+    assert ("six" in usual["packages"], "six" in wide["packages"]) == (False, True)
+    assert "suite.x64" in wide["settings"]["JAXCI_ENABLE_X64"]["origin"]
+
+    assert suite(project, "x64", "tests").passed().counts == {"passed": 1}
+    failed = suite(project, "x64", JAXCI_ENABLE_X64=0, JAXCI_COMPILE_CACHE=0).failed("test_wide")
     project.run("reproduce", failed.folder).failed("test_wide", "nothing that the record holds")
 
 
@@ -95,24 +104,11 @@ def test_a_suite_that_cannot_start_leaves_no_pass_and_a_typo_no_failure(project)
     suite(project, "lint", "pyproject.toml", job="run").passed()
     run = suite(project, "lint", job="run", JAXCI_WORKERS="many").failed()
     assert run.record["outcome"] == "error"
+    suite(project, "lint", "no such file", job="run").failed("exit status 1")
     suite(project, "lint", "pyproject.toml", job="run").passed()
     suite(project, "x65").failed("no suite x65", "x64")
     project.run(TEST).passed()
-    project.run("report").passed()
-
-
-def test_the_matrix_runs_and_expects_each_suite(project):
-    project.configure(SUITES.replace("test -f", "true"))
-    project.configure(
-        f'[tool.jaxci.matrix.group.cpu]\npython = "{PYTHON}"\nsuite = ["default", "x64", "lint"]'
-    )
-    project.write({"more/test_wide.py": WIDE})
-    rows = project.run("matrix", "--format=shell", "--output=test-artifacts/m.json").passed().stdout
-    for line in rows.splitlines():
-        project.run("report", "--expect=test-artifacts/m.json").failed()
-        script = f'jaxci() {{ {" ".join(JAXCI)} "$@"; }}; {line}'
-        subprocess.run(["bash", "-c", script], cwd=project.path, env=project.env, check=True)
-    assert "all 4 legs" in project.run("report", "--expect=test-artifacts/m.json").passed().stdout
+    assert "all 2 legs passed" in project.run("report").passed().stdout
 
 
 @pytest.mark.parametrize("session", [BUILD, TEST])

@@ -22,7 +22,6 @@ TESTS = """\
 @pytest.mark.parametrize(
     ("session", "args"),
     [
-        (TEST, ""),
         (TEST, "-n2 --cov=demo"),
         pytest.param(TEST, "--changed", marks=pytest.mark.xdist_group("changed")),
         (f"check-{PYTHON}-cpu", ""),

@@ -3,7 +3,8 @@
 The stages return values, and only this module and `provision` put them into the record.
 """
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 from jaxci.config import declared
 from jaxci.config.backends.hardware import Hardware
@@ -23,13 +24,14 @@ from .sources import packages, pinned_jax, tree
 from .testing import (
     check_job,
     command_job,
+    devices,
     guest_files,
     missing_packages,
     phase_planner,
     suite,
 )
-from .testing.device_job import DeviceJob
 from .testing.environment import TestEnvironment
+from .testing.pytest_job import PytestJob
 from .testing.suite import SuiteResult
 from .wheels import output_dir
 
@@ -37,24 +39,28 @@ _TEST_TOOLS = ("pytest>=7.4", "pytest-xdist>=3.2")
 
 
 def run(cell: Cell, context: Context, recorder: Recorder) -> None:
-    spec, backend, record, journal = cell.spec, cell.backend, recorder.record, context.journal
+    spec, backend = cell.spec, cell.backend
+    record, journal = recorder.record, context.journal
     halts = Halts(record.session, cell.project.root, cell.settings, context.runner)
     with halts.on_error():
         # Whatever can refuse the run at once comes before any download.
         hardware = cell.require_hardware(journal)
-        record.host |= {"driver": hardware.driver} if hardware.driver else {}
+        if hardware.driver:
+            record.host["driver"] = hardware.driver
         target = check_job.target_of(backend, cell.project.home) if spec.job == "check" else None
         if cell.name.job == "run":
             record.command = CommandRecord(command_job.argv_of(cell.project, spec.args))
     with context.cleaning_cache(), halts.on_error(), ExitStack() as held:
         if spec.job == "bazel":
             return _bazel(cell, hardware, halts, context, recorder)
-        is_build, is_checked = spec.job == "build", standalone.is_wanted(cell.settings)
+        is_build = spec.job == "build"
+        is_checked = standalone.is_wanted(cell.settings)
         with_sdists = is_checked or (is_build and cell.settings[declared.SDIST])
         with provision(
             cell.project, backend, spec.python, context, record, with_sdists=with_sdists
         ) as stages:
-            project, halts.cwd = stages.project, stages.project.root
+            project = stages.project
+            halts.cwd = project.root
             if is_build:
                 return _build(stages, context, record) if halts.goes_on("the build") else None
             if not spec.install_only and not record.command:
@@ -69,16 +75,17 @@ def run(cell: Cell, context: Context, recorder: Recorder) -> None:
             installation = held.enter_context(installing)
         recorder.checkpoint()
         tests = TestEnvironment(
-            record.session, project, backend, target, installation, context, cell.nodes
+            record.session, project, backend, hardware, target, installation, context, cell.nodes
         )
         with halts.on_error(tests.for_shell):
             if not halts.goes_on("its tests") or spec.install_only:
                 return journal.note(f"the venv is {installation.venv.path}")
             if target:
                 return _check(cell, tests, target, recorder)
+            tests.require_package()
             if record.command:
-                return _command(DeviceJob(tests, hardware), record.command, recorder)
-            return _test(cell, DeviceJob(tests, hardware), recorder)
+                return _command(tests, record.command, recorder)
+            return _test(cell, tests, recorder)
 
 
 def _build(stages: Provision, context: Context, record: Record) -> None:
@@ -89,42 +96,46 @@ def _build(stages: Provision, context: Context, record: Record) -> None:
     output_dir.export(found.wheels, context.settings[declared.OUTPUT_DIR], context.journal)
 
 
-def _command(job: DeviceJob, command: CommandRecord, recorder: Recorder) -> None:
-    record = recorder.record
-    record.test_env = job.recorded_variables
-    with job.reserved():
-        record.devices = job.prove()
-        record.add_claims(job.check_devices(record.devices))
-        result = command_job.run(job.tests, command.argv, job.variables)
-    command.status, recorder.coverage = result.finished.status, result.coverage
+@contextmanager
+def _on_devices(tests: TestEnvironment, record: Record) -> Iterator[None]:
+    record.test_env = tests.recorded_variables
+    with devices.proved(tests) as found:
+        record.devices = found
+        record.add_claims(devices.judge(tests, found))
+        yield
+
+
+def _command(tests: TestEnvironment, command: CommandRecord, recorder: Recorder) -> None:
+    with _on_devices(tests, recorder.record):
+        result = command_job.run(tests, command.argv)
+    command.status = result.finished.status
     command.output = result.finished.tail if command.status else ""
-    record.add_claims(result.claims)
-    command_job.judge(job.tests, result)
+    recorder.coverage = result.coverage
+    recorder.record.add_claims(result.claims)
+    command_job.judge(tests, result)
 
 
-def _test(cell: Cell, job: DeviceJob, recorder: Recorder) -> None:
+def _test(cell: Cell, tests: TestEnvironment, recorder: Recorder) -> None:
     record, args = recorder.record, cell.spec.args
-    record.test_env = job.recorded_variables
-    with job.reserved():
-        record.devices = job.prove()
-        record.add_claims(job.check_devices(record.devices))
-        result = _recorded(job.run(record, args, is_preview=cell.is_preview), recorder)
-    if cell.is_preview and (result.problems or result.cases):
-        suite.judge(result, args)
-    if not cell.spec.dry_run:
-        record.compilation_cache = job.learn(result)
-        for note in missing_packages.of_suite(job.tests.installation, result):
-            recorder.journal.note(note)
-        suite.judge(result, args)
-        own = job.tests.installation.own
-        record.add_claims(
-            suite.judge_imports(result, own, args, is_part=bool(cell.project.suite.tests))
-        )
+    with _on_devices(tests, record):
+        job = PytestJob(tests, record, args)
+        result = _recorded(job.run(is_preview=cell.is_preview), recorder)
+    if cell.spec.dry_run:
+        # A preview has run pytest to list the files, which can fail.
+        if result.problems or result.cases:
+            suite.judge(result, args)
+        return
+    record.compilation_cache = job.learn(result)
+    for note in missing_packages.of_suite(tests.installation, result):
+        recorder.journal.note(note)
+    suite.judge(result, args)
+    is_part = bool(cell.project.suite.tests)
+    record.add_claims(suite.judge_imports(result, tests.installation.own, args, is_part=is_part))
 
 
 def _check(cell: Cell, tests: TestEnvironment, target: TargetSpec, recorder: Recorder) -> None:
     record, args = recorder.record, cell.spec.args
-    record.test_env = tests.recorded(tests.variables)
+    record.test_env = tests.recorded_variables
     record.add_claims(check_job.of_installing(tests.backend))
     claims, can_compile = check_job.load_plugin(tests, target)
     record.add_claims(claims)
@@ -146,8 +157,10 @@ def _bazel(cell: Cell, found: Hardware, halts: Halts, context: Context, recorder
             hint="Change the pin there, or use a `test` session.",
         )
     project, jax = (cell.project, None) if pin else pinned_jax.for_cell(cell.project, context)
-    record, halts.cwd = recorder.record, project.root
-    record.sources += [jax.record] if jax else []
+    record = recorder.record
+    halts.cwd = project.root
+    if jax:
+        record.sources.append(jax.record)
     if not halts.goes_on("the build") or cell.spec.install_only:
         return
     workspace = Workspace(project, cell.spec.python, BazelClient(context))
@@ -167,8 +180,10 @@ def _bazel(cell: Cell, found: Hardware, halts: Halts, context: Context, recorder
 
 def _recorded(result: SuiteResult, recorder: Recorder) -> SuiteResult:
     """Records the tests that have ended, and only then raises what cut the rest short."""
-    record, recorder.cases = recorder.record, result.cases
-    record.phases, record.shard = [phase.record for phase in result.phases], result.shard
+    record = recorder.record
+    record.phases = [phase.record for phase in result.phases]
+    record.shard = result.shard
+    recorder.cases = result.cases
     recorder.coverage = coverage.combined(phase.coverage for phase in result.phases)
     record.unproved += [claim for phase in result.phases for claim in sorted(phase.unproved)]
     if result.error:

@@ -17,7 +17,7 @@ import pytest
 from . import UNCACHED_MARKER
 from .events import EventWriter
 from .program_store import PassedPrograms, Store
-from .protocol import CachePlan, CacheTotals, CacheUse
+from .protocol import CachePlan, CacheUse
 
 _MINIMUM_TIME = "jax_persistent_cache_min_compile_time_secs"
 # With these, a test reads what the compiler prints.
@@ -32,7 +32,6 @@ class CompilationCache:
         self._versions: dict[Path, str] = {}
         self._store: Store | None = None
         self._outcomes: set[str] = set()
-        self._hits = self._misses = 0
 
     def pytest_configure(self, config: pytest.Config) -> None:
         text = "examines compilation, so jaxci runs it without the compilation cache"
@@ -48,7 +47,8 @@ class CompilationCache:
             return
         import jax
 
-        folder, version = Path(plan["folder"]), self._version_of(item, plan)
+        folder = Path(plan["folder"])
+        version = self._version_of(item, plan)
         passed = PassedPrograms(folder, plan["scope"], item.nodeid)
         allowed = passed.read(version) if plan["reads"] else []
         module._cache = self._store = store = Store(folder, self._events, allowed)
@@ -62,14 +62,10 @@ class CompilationCache:
         if jax.config.values[_MINIMUM_TIME] == 0:
             jax.config.update(_MINIMUM_TIME, minimum)
         self._store = None
-        self._hits += store.hits
-        self._misses += store.misses
-        if (
-            plan["writes"]
-            and store.compiled
-            and self._outcomes == {"passed"}
-            and not outcome.excinfo
-        ):
+        if store.hits or store.misses:
+            self._events.send(CacheUse(hits=store.hits, misses=store.misses))
+        has_passed = self._outcomes == {"passed"} and not outcome.excinfo
+        if has_passed and store.compiled and plan["writes"]:
             passed.write(version, allowed, store.compiled, store.hits + store.misses)
 
     @pytest.hookimpl(hookwrapper=True)
@@ -109,10 +105,6 @@ class CompilationCache:
             content = " ".join(hashes).encode() + item.path.read_bytes()
             self._versions[item.path] = hashlib.sha256(content).hexdigest()
         return self._versions[item.path]
-
-    def pytest_sessionfinish(self) -> None:
-        if self._plan:
-            self._events.send(CacheTotals(self._hits, self._misses))
 
 
 def _test_files_used(start: object, test_files: Mapping[str, str]) -> set[str]:

@@ -9,6 +9,9 @@ from typing import Any
 
 from .protocol import DeviceReport, Expected, TargetSpec
 
+# One host with two GPUs, so that a sharded program has collectives.
+_GPU_TOPOLOGY = "1x1x2"
+
 
 def has_started() -> bool:
     """Whether JAX has chosen its backend in this process. Asking does not make it choose."""
@@ -55,10 +58,6 @@ def _memory(device: Any) -> int:
     return 0
 
 
-# One host with two GPUs, so that a sharded program has collectives.
-_GPU_TOPOLOGY = "1x1x2"
-
-
 def find_library(pattern: str) -> Path:
     for library in sorted(Path(sysconfig.get_path("platlib")).glob(pattern)):
         return library
@@ -76,9 +75,9 @@ def of_target(target: TargetSpec) -> list[Any]:
     hosts = jax.devices("cpu")
     if platform == "cpu":
         return list(hosts)
-    options = (
-        {"target_config": target["config"], "topology": _GPU_TOPOLOGY} if target["config"] else {}
-    )
+    options = {}
+    if target["config"]:
+        options = {"target_config": target["config"], "topology": _GPU_TOPOLOGY}
     try:
         described = topologies.get_topology_desc(target["name"], platform, **options)
     except NotImplementedError:

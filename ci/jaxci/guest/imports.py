@@ -4,7 +4,8 @@ Keeping the project off `sys.path` is not enough: pytest's import modes, `python
 or a test's own subprocess all put it back. So every Python of the venv has its `PathFinder` look
 for those packages in the venv alone. Import hooks, such as pytest's, jaxtyping's, typeguard's and
 beartype's, all get their files from that class, so they work on the wheel in whatever order they
-are installed. Only test code inside a package still comes from the source tree.
+are installed. A finder in `sys.path_hooks` would not do, since a hook can put its own before all
+others, as beartype 0.22 does. Only test code inside a package still comes from the source tree.
 """
 
 from __future__ import annotations
@@ -139,7 +140,7 @@ class ImportGuard:
     def strays(self) -> Iterator[str]:
         """Each module of the wheels that this process has taken from somewhere else."""
         for name, module in list(sys.modules.items()):
-            file = file_of(module)
+            file = _file_of(module)
             if not file or file.startswith((f"{self.site}/", sys.base_prefix + "/lib/")):
                 continue
             path = Path(file).resolve()
@@ -179,17 +180,12 @@ class ImportGuard:
             raise ModuleNotFoundError(message, name=name)
 
 
-def attributes_of(module: object) -> dict[str, Any]:
-    """Not by getattr, which would wake a lazy module."""
+def _file_of(module: object) -> str:
     try:
-        found: dict[str, Any] = object.__getattribute__(module, "__dict__")
+        # Not by getattr, which would wake a lazy module.
+        file = object.__getattribute__(module, "__dict__").get("__file__")
     except AttributeError:
-        return {}
-    return found
-
-
-def file_of(module: object) -> str:
-    file = attributes_of(module).get("__file__")
+        return ""
     return file if isinstance(file, str) else ""
 
 

@@ -30,19 +30,21 @@ def begin(plan: PytestPlan, events: EventWriter) -> None:
     events.send(ProcessStarted(bool(worker)))
     events.catch_stacks()
     _name_capture_files(events)
-    if not plan["core_dumps"]:
+    if not plan.core_dumps:
         resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     if worker:
         # So that jaxci can end this worker's children when it dies, and no other's.
         os.setpgid(0, 0)
         os.environ[WORKER_VARIABLE] = f"{events.folder}:{events.pid}"
-    if plan["slots"] and (worker or not plan["workers"]):
-        slot = _claim_slot(events.folder, int(worker[2:] or 0), plan["workers"] or 1)
-        for name, value in plan["slots"][slot % len(plan["slots"])].items():
-            os.environ.pop(name, None)
-            os.environ.update({} if value is None else {name: value})
-    elif plan["slots"]:
-        os.environ.update(plan["controller_env"])
+    if plan.slots and (worker or not plan.workers):
+        slot = _claim_slot(events.folder, int(worker[2:] or 0), plan.workers or 1)
+        for name, value in plan.slots[slot % len(plan.slots)].items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+    elif plan.slots:
+        os.environ.update(plan.controller_env)
 
 
 def _claim_slot(folder: Path, number: int, count: int) -> int:
@@ -108,8 +110,8 @@ class WorkerSupervisor:
             process.kill()
             self._events.send(WorkerExit(process.pid, process.wait()))
         with suppress(FileNotFoundError), (self._events.folder / LOST).open("a") as lost:
-            begun = last_begun(self._events.folder, process.pid)
-            lost.write(f"{json.dumps(begun)}\n" if begun else "")
+            if begun := last_begun(self._events.folder, process.pid):
+                lost.write(f"{json.dumps(begun)}\n")
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:

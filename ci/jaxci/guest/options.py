@@ -10,7 +10,6 @@ from typing import Any
 
 import pytest
 
-from . import ONLY_OPTION
 from .events import EventWriter
 from .protocol import PytestPlan, SessionFacts
 
@@ -33,15 +32,14 @@ class OptionOverrides:
     def __init__(self, plan: PytestPlan, events: EventWriter, config: pytest.Config) -> None:
         self._events = events
         # A listing of the files must leave no report either.
-        is_listing = bool(plan["file"] and not plan["file"]["runs_tests"])
-        self._is_second_try = plan["only"] is not None or is_listing
+        is_listing = bool(plan.file and not plan.file["runs_tests"])
+        self._is_second_try = plan.only is not None or is_listing
         self._changes: dict[str, object] = {}
-        if plan["continues"]:
+        if plan.appends_coverage or plan.done:
             self._changes |= {"cov_append": True}
-        if plan["is_continued"]:
+        if plan.ignores_coverage_threshold:
             self._changes |= _NO_THRESHOLD
-        only = vars(config.known_args_namespace).get(ONLY_OPTION.lstrip("-").replace("-", "_"))
-        if plan["quick"] or only:
+        if plan.only_marked_files or config.known_args_namespace.jaxci_only:
             self._changes |= _FILES_LEFT_OUT
         if self._is_second_try:
             self._changes |= _SECOND_TRY
@@ -103,18 +101,25 @@ def yield_workers(
     plan: PytestPlan, config: pytest.Config, parser: pytest.Parser, args: list[str]
 ) -> bool:
     """Takes jaxci's `-n` out of `args` if the project's own configuration says otherwise."""
-    options, ours = config.known_args_namespace, plan["xdist_args"]
-    has_xdist = hasattr(options, "numprocesses")
-    if has_xdist and not plan["yields_workers"]:
+    options = config.known_args_namespace
+    if not hasattr(options, "numprocesses"):  # It has switched xdist off.
+        args[:] = _without(args, plan.xdist_args)
+        return True
+    if not (plan.are_workers_optional and plan.workers) or plan.slots:
         return False
-    rest = list(args)
-    for arg in ours[:1] if has_xdist else ours:
-        del rest[len(rest) - 1 - rest[::-1].index(arg)]
+    rest = _without(args, plan.xdist_args[:1])
     theirs = vars(parser.parse_known_args(rest))
     needs_one = theirs.get("capture") in ("no", "tee-sys") or any(map(theirs.get, _ONE_PROCESS))
-    if has_xdist and theirs["numprocesses"] is None and not needs_one:
+    if theirs["numprocesses"] is None and not needs_one:
         return False
     args[:] = rest
-    if has_xdist:
-        options.numprocesses = theirs["numprocesses"]
+    options.numprocesses = theirs["numprocesses"]
     return True
+
+
+def _without(args: list[str], ours: list[str]) -> list[str]:
+    """The project's own arguments come first, and can be the same words."""
+    backwards = args[::-1]
+    for arg in ours:
+        backwards.remove(arg)
+    return backwards[::-1]

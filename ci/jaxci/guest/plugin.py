@@ -7,7 +7,7 @@ import json
 import os
 from collections.abc import Generator
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import pytest
 
@@ -18,8 +18,8 @@ from .coverage_report import CoverageReport
 from .events import EventWriter
 from .frames import LargeStackFrame
 from .options import OptionOverrides, yield_workers
-from .origins import ImportGuardPlugin
 from .protocol import PytestPlan, SessionFacts
+from .pytest_imports import ImportGuardPlugin
 from .reporter import Reporter
 from .scheduler import SchedulerPlugin
 from .selection import Selection
@@ -27,13 +27,13 @@ from .selection import Selection
 _PLAN: PytestPlan | None = None
 # At import, which is before any conftest: by then, JAX may have looked for its devices.
 if PLAN_VARIABLE in os.environ:
-    _PLAN = cast(PytestPlan, json.loads(Path(os.environ[PLAN_VARIABLE]).read_bytes()))
-    _EVENTS = EventWriter(Path(_PLAN["folder"]))
+    _PLAN = PytestPlan(**json.loads(Path(os.environ[PLAN_VARIABLE]).read_bytes()))
+    _EVENTS = EventWriter(Path(_PLAN.events))
     isolation.begin(_PLAN, _EVENTS)
-    if _PLAN["file"]:
+    if _PLAN.file:
         from .one_file import OneFile
 
-        _ONE_FILE = OneFile(_PLAN["file"], _EVENTS.folder)
+        _ONE_FILE = OneFile(_PLAN.file, _EVENTS.folder)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -57,24 +57,24 @@ def pytest_load_initial_conftests(
     if guard is None:
         raise pytest.UsageError("jaxci's import guard is not active in this Python")
     early_config.stash[targets.PLAN] = _PLAN
-    if _PLAN["file"]:
+    if _PLAN.file:
         _ONE_FILE.before_overrides(early_config)
     selection = Selection(_PLAN, _EVENTS)
-    reporting = Reporter(_EVENTS, selection, retries=_PLAN["retries"])
+    reporting = Reporter(_EVENTS, selection, retries=_PLAN.retries)
     for plugin in (
         selection,
         reporting,
         ImportGuardPlugin(guard, _EVENTS, early_config),
-        BackendWatch(_PLAN["expected"], _EVENTS),
+        BackendWatch(_PLAN.expected, _EVENTS),
         isolation.WorkerSupervisor(_EVENTS),
-        CompilationCache(_PLAN["compiled"], _EVENTS),
+        CompilationCache(_PLAN.compilation_cache, _EVENTS),
         SchedulerPlugin(_PLAN, early_config),
         LargeStackFrame(),
         CoverageReport(_EVENTS.folder),
         OptionOverrides(_PLAN, _EVENTS, early_config),
     ):
         early_config.pluginmanager.register(plugin, f"jaxci-{type(plugin).__name__}")
-    if _PLAN["file"]:
+    if _PLAN.file:
         early_config.pluginmanager.register(_ONE_FILE, "jaxci-OneFile")
     # Projects ask for this name, to tell whether the fixture is there.
     early_config.pluginmanager.register(targets, "jaxci")

@@ -39,10 +39,11 @@ def load(target: TargetSpec) -> PluginReport:
         if target["library"]:
             doing = "the plugin is not in the wheels"
             library = devices.find_library(target["library"])
-            doing, report.is_runtimes = f"{library.name} does not load", True
+            doing = f"{library.name} does not load"
+            report.may_be_runtime = True
             if missing := _missing_libraries(library):
                 problem = f"{doing}: this machine lacks {', '.join(missing)}"
-                return PluginReport(missing=missing, problem=problem, is_runtimes=True)
+                return PluginReport(missing=missing, problem=problem, may_be_runtime=True)
             report.loaded = f"{library.name} (PJRT {_api_version(library)})"
         if target["name"]:
             doing = f"the plugin cannot describe {target['name']}"

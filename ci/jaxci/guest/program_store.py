@@ -25,7 +25,7 @@ class Store:
     """
 
     def __init__(self, folder: Path, events: EventWriter, allowed: Collection[str]) -> None:
-        self._path = folder
+        self._path = folder  # JAX reads it under this name.
         self._events = events
         self._allowed = set(allowed)
         self._missed: dict[str, float] = {}

@@ -1,5 +1,6 @@
 """Every message between jaxci and its code in a test venv. All of them travel as JSON."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypedDict
 
@@ -57,8 +58,9 @@ class CachePlan(TypedDict):
     scope: str
     """A pass counts only for the same project, variables and options."""
     test_files: dict[str, str]
+    """The hash of each file that defines tests, by its path."""
     helpers: str
-    """These two are those of `TestCode`."""
+    """A digest of pytest's configuration, and of all other Python that is not under test."""
 
 
 class FilePlan(TypedDict):
@@ -72,36 +74,54 @@ class FilePlan(TypedDict):
     """For `watch`'s first look: by the path of an installed module, the source to take instead."""
 
 
-class PytestPlan(TypedDict):
-    """What jaxci's plugin is to do in one pytest. `PytestCall` explains most of it."""
+@dataclass(frozen=True, kw_only=True)
+class PluginOptions:
+    """What jaxci's plugin is asked to do in one pytest."""
 
-    folder: str
-    """Where the events go."""
+    workers: int | None = 0
+    """0 runs the tests in pytest's own process. None leaves it to the project's configuration."""
+    are_workers_optional: bool = False
+    """Nobody has asked for workers, so they give way to a suite that cannot have them."""
+    splits_small_files: bool = False
+    """Where a worker would otherwise have nothing."""
+    slots: Sequence[dict[str, str | None]] = ()
+    """The variables that pin a worker to a device, for each device."""
+    controller_env: dict[str, str] = field(default_factory=dict)
+    """For the process that starts the workers, where they have slots."""
+    durations: dict[str, float] = field(default_factory=dict)
+    sequences: Sequence[list[str]] = ()
+    """The tests that each worker starts with, to repeat an earlier order."""
+
+    marker: str = ""
+    without_marker: str = ""
+    only_marked_files: bool = False
+    """Imports only the files whose text names the marker."""
+    shard: ShardPlan | None = None
+    done: Sequence[str] = ()
+    """The tests that an earlier pytest has run, before it crashed."""
+    only: Sequence[str] | None = None
+    """For a second try, which writes no reports: the tests to run."""
+    file: FilePlan | None = None
+
+    appends_coverage: bool = False
+    """An earlier pytest has run other tests of this cell."""
+    ignores_coverage_threshold: bool = False
+    """A later pytest will run other tests of this cell."""
+    compilation_cache: CachePlan | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PytestPlan(PluginOptions):
+    """The options, with what jaxci adds to them as it starts the pytest."""
+
+    events: str
+    """The folder to write them to."""
     expected: Expected
     target: TargetSpec | None
     core_dumps: bool
     retries: int
-    compiled: CachePlan | None
-    durations: dict[str, float]
-    sequences: list[list[str]]
-    shard: ShardPlan | None
-    quick: bool
-    workers: int | None
     xdist_args: list[str]
-    yields_workers: bool
-    """The project's own configuration may overrule `xdist_args`."""
-    spread: bool
-    slots: list[dict[str, str | None]]
-    controller_env: dict[str, str]
-    marker: str
-    without_marker: str
-    continues: bool
-    is_continued: bool
-    done: list[str]
-    """The tests that an earlier pytest has run, before it crashed."""
-    only: list[str] | None
-    """For a second try: the tests to run."""
-    file: FilePlan | None
+    """Those that jaxci has added to the command. `-n` is the first."""
 
 
 # What a pytest with a `FilePlan` leaves beside its events.
@@ -171,7 +191,7 @@ class PluginReport:
     missing: list[str] = field(default_factory=list)
     devices: str = ""
     problem: str = ""
-    is_runtimes: bool = False
+    may_be_runtime: bool = False
     """The problem could lie with the vendor's libraries, not with the wheels."""
 
 
@@ -196,7 +216,6 @@ class ProcessStarted(NamedTuple):
 
 class Selected(NamedTuple):
     total: int
-    maxfail: int
     has_paths: bool
     digest: str
 
@@ -226,17 +245,16 @@ class CacheUse(NamedTuple):
     has_hit: bool = False
     compile_seconds: float = 0.0
     """What a program took that has now gone into the cache."""
-
-
-class CacheTotals(NamedTuple):
-    hits: int
-    misses: int
+    hits: int = 0
+    misses: int = 0
+    """These two are sent as the test ends."""
 
 
 class SessionFacts(NamedTuple):
     """Each is sent when it becomes known, and the others are then left empty."""
 
     workers: int = 0
+    maxfail: int = 0
     yielded: bool = False
     """The project's own configuration has overruled jaxci's `-n`."""
     seeds: tuple[str, ...] = ()
@@ -270,6 +288,6 @@ class SessionEnded(NamedTuple):
 
 
 Event = (
-    ProcessStarted | Selected | Began | Ended | Result | CacheUse | CacheTotals
+    ProcessStarted | Selected | Began | Ended | Result | CacheUse
     | SessionFacts | Problem | Unproved | WorkerExit | SessionEnded
 )  # fmt: skip

@@ -13,7 +13,7 @@ from .events import EventWriter
 from .protocol import Began, CaseReport, Ended, Problem, Result, SessionFacts
 from .selection import Selection
 
-LONGEST_OUTPUT = 64 << 10
+_LONGEST_OUTPUT = 64 << 10
 _LONGEST_MESSAGE = 1000
 # Pytest's paths are relative to the folder that it started in.
 _START = Path.cwd()
@@ -120,8 +120,7 @@ def _case(nodeid: str, reports: Sequence[Any]) -> CaseReport:
 
 
 def _failure(nodeid: str, failed: Sequence[Any], last: Any) -> CaseReport:
-    # The heading of a subtest's report says which one it is.
-    parts = [(f"{r.head_line}\n" if hasattr(r, "context") else "") + _text(r) for r in failed]
+    parts = [_text(report) for report in failed]
     parts += [f"--- {title} ---\n{text}" for title, text in last.sections]
     crash = getattr(failed[0].longrepr, "reprcrash", None)
     message = crash.message if crash else parts[0].strip().rpartition("\n")[2].removeprefix("E ")
@@ -130,15 +129,18 @@ def _failure(nodeid: str, failed: Sequence[Any], last: Any) -> CaseReport:
         "id": nodeid,
         "outcome": "failed",
         "message": _printable(message.strip()[:_LONGEST_MESSAGE]),
-        "output": _printable(abridged(_with_source_paths("\n".join(parts)))),
+        "output": _printable(_abridged(_with_source_paths("\n".join(parts)))),
         "line": 0 if line is None else line + 1,
     }
 
 
 def _text(report: Any) -> str:
-    """Its traceback, with the indent that pytest has stripped from the first line of source."""
     text: str = report.longreprtext
-    return f"    {text}" if text.startswith(("def ", "async def ", "@")) else text
+    if text.startswith(("def ", "async def ", "@")):
+        # Pytest has stripped the indent from the first line of source.
+        text = f"    {text}"
+    # The heading of a subtest's report says which one it is.
+    return f"{report.head_line}\n{text}" if hasattr(report, "context") else text
 
 
 def _with_source_paths(traceback: str) -> str:
@@ -166,8 +168,8 @@ def _printable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def abridged(text: str) -> str:
-    if len(text) <= LONGEST_OUTPUT:
+def _abridged(text: str) -> str:
+    if len(text) <= _LONGEST_OUTPUT:
         return text
-    half = LONGEST_OUTPUT // 2
+    half = _LONGEST_OUTPUT // 2
     return f"{text[:half]}\n[jaxci left out {len(text) - 2 * half:,} characters]\n{text[-half:]}"

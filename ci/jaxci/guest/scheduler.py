@@ -6,15 +6,14 @@ is split, and where, follows from the collection alone. Durations only choose ea
 
 import itertools
 import math
-import statistics
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pytest
 
+from . import shards
 from .protocol import PytestPlan
-from .shards import MIN_SECONDS
 
 # A file of more tests than this is split if it is also more than one worker's share.
 _LARGE_FILE = 64
@@ -40,7 +39,8 @@ def parts_of(ids: Sequence[str], workers: int, *, spread: bool) -> list[Part]:
     parts: dict[int, Part] = {}
     for file, places in files.items():
         count = min(math.ceil(len(places) / limit), workers)
-        parts |= {place: Part(file, n * count // len(places)) for n, place in enumerate(places)}
+        for n, place in enumerate(places):
+            parts[place] = Part(file, n * count // len(places))
     return [parts[place] for place in range(len(ids))]
 
 
@@ -51,24 +51,17 @@ def assign(
     workers: Sequence[Hashable],
 ) -> dict[Part, Hashable]:
     """Gives each part, longest first, to the least busy worker. Nothing, if most tests are new."""
-    known = [durations[name] for name in ids if name in durations]
-    if len(known) * 2 <= len(ids):
+    if sum(name in durations for name in ids) * 2 <= len(ids):
         return {}
-    usual = statistics.fmean(known)
+    seconds = shards.estimate(ids, durations)
     costs: dict[Part, float] = defaultdict(float)
     for name, part in zip(ids, parts, strict=True):
-        costs[part] += max(durations.get(name, usual), MIN_SECONDS)
+        costs[part] += seconds[name]
     split = {part.file for part in costs if part.number}
-    loads = dict.fromkeys(workers, 0.0)
-    busy: dict[str, set[Hashable]] = defaultdict(set)
-    owners = {}
     # The parts of a split file go first, since they have less choice.
-    for part in sorted(costs, key=lambda part: (part.file not in split, -costs[part])):
-        free = (worker for worker in workers if worker not in busy[part.file])
-        owners[part] = worker = min(free, key=loads.__getitem__)
-        busy[part.file].add(worker)
-        loads[worker] += costs[part]
-    return owners
+    ordered = sorted(costs.items(), key=lambda each: (each[0].file not in split, -each[1]))
+    numbers = shards.pack(ordered, len(workers), group=lambda part: part.file)
+    return {part: workers[number] for part, number in numbers.items()}
 
 
 class Queue:
@@ -87,18 +80,19 @@ class Queue:
 
     def add(self, places: Iterable[int]) -> None:
         # A plugin or a wide fixture can interleave files, so a part can be several batches.
-        runs = itertools.groupby(enumerate(sorted(places)), self._run_of)
-        self._batches = sorted([*self._batches, *([n for _, n in run] for _, run in runs)])
+        batch: list[int] = []
+        for place in sorted(places):
+            if batch[-1:] != [place - 1] or self._parts[place - 1] != self._parts[place]:
+                batch = []
+                self._batches.append(batch)
+            batch.append(place)
+        self._batches.sort()
 
     def give_back(self, places: Sequence[int]) -> None:
         """Takes the tests that a dead worker had been sent, as a part of their own."""
         for place in places:
             self._parts[place] = Part(f"::{places[0]}", 0)
         self.add(places)
-
-    def _run_of(self, numbered: tuple[int, int]) -> tuple[Part, int]:
-        count, place = numbered
-        return self._parts[place], place - count
 
     def release(self, worker: Hashable) -> None:
         """Leaves what a dead worker had to whoever asks first."""
@@ -140,7 +134,7 @@ class SchedulerPlugin:
     @pytest.hookimpl(optionalhook=True, trylast=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> object:
         """Offers jaxci's scheduler, after any other plugin's and before xdist's own."""
-        if self._is_chosen and not self._plan["sequences"]:
+        if self._is_chosen and not self._plan.sequences:
             return None
         return _scheduler(self._plan)(config, log)
 
@@ -184,12 +178,12 @@ def _scheduler(plan: PytestPlan) -> Any:
 
         def _start(self) -> Queue:
             ids = self.collection
-            places = {name: place for place, name in enumerate(ids)} if plan["sequences"] else {}
-            for node, sequence in zip(self.nodes, plan["sequences"], strict=False):
+            places = {name: place for place, name in enumerate(ids)} if plan.sequences else {}
+            for node, sequence in zip(self.nodes, plan.sequences, strict=False):
                 self._send(node, [places.pop(name) for name in sequence if name in places])
             sent = {place for pending in self.node2pending.values() for place in pending}
-            parts = parts_of(ids, len(self.nodes), spread=plan["spread"])
-            queue = Queue(parts, assign(ids, parts, plan["durations"], self.nodes))
+            parts = parts_of(ids, len(self.nodes), spread=plan.splits_small_files)
+            queue = Queue(parts, assign(ids, parts, plan.durations, self.nodes))
             queue.add(place for place in self.pending if place not in sent)
             self.pending.clear()
             return queue

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pytest
@@ -14,17 +14,14 @@ from .protocol import PytestPlan, Selected, SessionFacts
 
 class Selection:
     def __init__(self, plan: PytestPlan, events: EventWriter) -> None:
-        self._marker = plan["marker"]
-        self._without_marker = plan["without_marker"]
-        self._quick = plan["quick"]
-        self._done = set(plan["done"])
-        self._narrow(plan["only"])
-        self._shard = plan["shard"]
+        self._plan = plan
         self._events = events
+        self._done = set(plan.done)
+        self._narrow(plan.only)
         self._lost: set[str] = set()
         self._lost_size = 0
 
-    def _narrow(self, names: list[str] | None) -> None:
+    def _narrow(self, names: Sequence[str] | None) -> None:
         """To these tests, functions and files."""
         self._only = None if names is None else set(names)
         self._only_files = {name.partition("::")[0] for name in names or ()}
@@ -39,13 +36,13 @@ class Selection:
         return nodeid in self._lost
 
     def reports_skipped(self, file: str) -> bool:
-        shard = self._shard
+        shard = self._plan.shard
         return not shard or shards.shard_of_file(file, shard["count"]) == shard["index"]
 
     def pytest_configure(self, config: pytest.Config) -> None:
         if self._only is None and (path := config.getoption(ONLY_OPTION)):
             self._narrow(json.loads(Path(path).read_bytes()))
-        for marker in filter(None, (self._marker, self._without_marker)):
+        for marker in filter(None, (self._plan.marker, self._plan.without_marker)):
             config.addinivalue_line("markers", f"{marker}: chooses a test's phase in jaxci")
 
     @pytest.hookimpl(tryfirst=True)
@@ -53,13 +50,16 @@ class Selection:
         self, collector: pytest.Collector
     ) -> pytest.CollectReport | None:
         if isinstance(collector, pytest.File) and self._leaves_out(collector):
-            return pytest.CollectReport(collector.nodeid, "passed", None, [], left_out=True)
+            return pytest.CollectReport(collector.nodeid, "passed", None, [])
         return None
 
     def _leaves_out(self, file: pytest.File) -> bool:
         if file.nodeid in self._done or self.has_crashed(file.nodeid):
             return True
-        if self._quick and self._marker.encode() not in file.path.read_bytes():
+        if (
+            self._plan.only_marked_files
+            and self._plan.marker.encode() not in file.path.read_bytes()
+        ):
             return True
         if self._only is None or file.nodeid in self._only_files:
             return False
@@ -70,34 +70,36 @@ class Selection:
     def pytest_collection_modifyitems(
         self, config: pytest.Config, items: list[pytest.Item]
     ) -> None:
-        kept = [item for item in items if self._is_of_phase(item)]
-        # Before those that have run are taken out, or a shard would change after a crash.
-        mine = None
-        if self._only is not None:
-            mine = {i.nodeid for i in kept if not self._only.isdisjoint(_names_of(i.nodeid))}
-        elif self._shard:
-            self._events.send(SessionFacts(collected=_digest(sorted(item.nodeid for item in kept))))
-            mine = shards.shard((item.nodeid for item in kept), **self._shard)
-        kept = [
-            i for i in kept if i.nodeid not in self._done and (mine is None or i.nodeid in mine)
-        ]
-        staying = set(kept)
-        dropped = [item for item in items if item not in staying]
-        items[:] = kept
+        of_phase = [item for item in items if self._is_of_phase(item)]
+        # Those that have run are taken out last, or a shard would change after a crash.
+        wanted = self._chosen([item.nodeid for item in of_phase]) - self._done
+        kept = {item for item in of_phase if item.nodeid in wanted}
+        dropped = [item for item in items if item not in kept]
+        items[:] = [item for item in items if item in kept]
         if dropped:
             config.hook.pytest_deselected(items=dropped)
 
     def _is_of_phase(self, item: pytest.Item) -> bool:
-        if self._without_marker and item.get_closest_marker(self._without_marker):
+        plan = self._plan
+        if plan.without_marker and item.get_closest_marker(plan.without_marker):
             return False
-        return not self._marker or item.get_closest_marker(self._marker) is not None
+        return not plan.marker or item.get_closest_marker(plan.marker) is not None
+
+    def _chosen(self, ids: list[str]) -> set[str]:
+        if self._only is not None:
+            return {name for name in ids if not self._only.isdisjoint(_names_of(name))}
+        if shard := self._plan.shard:
+            self._events.send(SessionFacts(collected=_digest(sorted(ids))))
+            return shards.shard(ids, **shard)
+        return set(ids)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         config = session.config
         named = config.args_source == pytest.Config.ArgsSource.ARGS
         ids = [item.nodeid for item in session.items]
-        self._events.send(Selected(len({*ids}), config.option.maxfail or 0, named, _digest(ids)))
+        self._events.send(Selected(len({*ids}), named, _digest(ids)))
+        self._events.send(SessionFacts(maxfail=config.option.maxfail or 0))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:

@@ -27,7 +27,8 @@ class Target:
         self, shape: Sequence[int], dtype: Any = "float32", *, split: int | None = None
     ) -> Any:
         """An argument for `compile`: on the first device, or with axis `split` over them all."""
-        return self._described(shape, dtype, self.devices[: 1 if split is None else None], split)
+        used = self.devices[:1] if split is None else self.devices
+        return self._described(shape, dtype, used, split)
 
     def replicated(self, shape: Sequence[int], dtype: Any = "float32") -> Any:
         """An argument for `compile`, of which every device has a copy."""
@@ -75,9 +76,9 @@ def jaxci_target(pytestconfig: pytest.Config) -> Target:
     import jax
 
     plan = pytestconfig.stash[PLAN]
-    described = plan["target"]
+    described = plan.target
     if described is None:
-        return Target(plan["expected"]["platform"], jax.devices())
+        return Target(plan.expected["platform"], jax.devices())
     memory = re.search(r"device_memory_size: *(\d+)", described["config"])
     size = int(memory[1]) if memory else 0
     found = devices.of_target(described)

@@ -56,10 +56,15 @@ class Arguments:
     @property
     def workers(self) -> int | str | None:
         """The workers asked for: a number (0 is none), "auto", "logical", or None if unsaid."""
-        if self.is_interactive or "no:xdist" in self.options.get("plugins", ()):
+        if self.is_interactive or self.disables("xdist"):
             return 0
         # A worker's output does not reach the terminal.
-        return self.options.get("numprocesses", 0 if self._is_uncaptured else None)  # type: ignore[no-any-return]
+        default = 0 if self._is_uncaptured else None
+        asked: int | str | None = self.options.get("numprocesses", default)
+        return asked
+
+    def disables(self, plugin: str) -> bool:
+        return f"no:{plugin}" in self.options.get("plugins", ())
 
     @property
     def _is_uncaptured(self) -> bool:
@@ -136,7 +141,7 @@ def naming(file: str, paths: Sequence[str], folder: Path) -> list[str]:
 
 
 def _place_of(path: str, folder: Path) -> str:
-    return os.path.normpath(f"{folder}/{path}" if path[:1] != "/" else path).partition("::")[0]
+    return os.path.normpath(folder / path.partition("::")[0])
 
 
 def anchored(args: Sequence[str], start: Path, folder: Path) -> list[str]:
@@ -148,7 +153,8 @@ def anchored(args: Sequence[str], start: Path, folder: Path) -> list[str]:
 
     def moved(before: str, arg: str) -> str:
         option = "--ignore=" if arg.startswith("--ignore=") else ""
-        path, is_text = arg.removeprefix(option), before.startswith("-") and arg in texts
+        path = arg.removeprefix(option)
+        is_text = before.startswith("-") and arg in texts
         has_moved = not is_text and _exists(start, path) and not _exists(folder, path)
         return f"{option}{start}/{path}" if has_moved else arg
 

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from jaxci import guest
@@ -13,8 +12,8 @@ from jaxci.guest.protocol import PluginReport, TargetSpec
 from jaxci.results.record import Claims
 from jaxci.system import DeviceError, SettingsError, TestsFailedError, console, files
 from . import arguments, device_proof, guest_files, phase_planner, suite
-from .environment import TestEnvironment, Variables
-from .pytest_runner import PytestCall
+from .environment import TestEnvironment
+from .pytest_command import PytestCall
 from .suite import SuiteResult
 
 
@@ -45,21 +44,19 @@ def of_installing(backend: Backend) -> Claims:
 
 def load_plugin(tests: TestEnvironment, target: TargetSpec) -> tuple[Claims, bool]:
     """What loading the plugin has shown, and whether it can compile for the target."""
-    backend, venv, runner = tests.backend, tests.installation.venv, tests.context.runner
+    venv, runner = tests.installation.venv, tests.context.runner
+    env = {**tests.installation.env, **tests.variables}
     with runner.journal.step("load plugin") as step:
-        env, argument = {**tests.installation.env, **tests.variables}, json.dumps(target)
+        argument = json.dumps(target)
         found, tail = device_proof.ask("plugin_check", argument, PluginReport, venv, env, runner)
+        claims = Claims([], [])
         if found is None:
-            return Claims([], []), True
-        claims = Claims([f"{found.loaded} loads"] if found.loaded else [], [])
+            return claims, True
         step.detail = ", ".join(filter(None, (found.loaded, found.devices)))
-        are_vendors = all(
-            audit_policy.is_listed(n, backend.vendor_libraries) for n in found.missing
-        )
-        if found.problem and not (
-            backend.check.needs_runtime and found.is_runtimes and are_vendors
-        ):
+        if found.problem and not _lacks_only_runtime(found, tests.backend):
             raise DeviceError(found.problem, output=tail)
+        if found.loaded:
+            claims.proved.append(f"{found.loaded} loads")
         if found.problem:
             step.detail = step.detail or "not loaded, for want of the vendor's runtime"
             claims.unproved.append(found.problem)
@@ -68,21 +65,32 @@ def load_plugin(tests: TestEnvironment, target: TargetSpec) -> tuple[Claims, boo
         return claims, bool(found.devices)
 
 
+def _lacks_only_runtime(found: PluginReport, backend: Backend) -> bool:
+    listed = backend.vendor_libraries
+    are_vendors = all(audit_policy.is_listed(name, listed) for name in found.missing)
+    return backend.check.needs_runtime and found.may_be_runtime and are_vendors
+
+
 def run(tests: TestEnvironment, args: Sequence[str]) -> SuiteResult:
     """Runs jaxci's own compile-only tests, and then the project's."""
     project, settings = tests.project, tests.context.settings
-    builtin = tests.installation.venv.site / guest_files.PACKAGE / "checks"
-
-    def plan(of_venv: Variables) -> list[PytestCall]:
-        env, shard = {**of_venv, **tests.variables}, phase_planner.shard_of(settings)
-        folder = phase_planner.folder_of(project, settings)
-        given = [*arguments.anchored(project.config.pytest_args, project.root, folder), *args]
-        paths, plain = phase_planner.default_tests([], project), env | {"PYTEST_ADDOPTS": None}
-        own = PytestCall("compile tests", project.root, folder, paths, given, 0, env, shard=shard)
-        ours = PytestCall("compile", builtin, builtin, ["."], ["-c", "/dev/null"], 0, plain)
-        return [replace(ours, shard=shard), replace(own, marker=guest.COMPILE_MARKER, quick=True)]
-
-    return tests.run(plan)
+    checks = tests.installation.venv.site / guest_files.PACKAGE / "checks"
+    folder = phase_planner.folder_of(project, settings)
+    shard = phase_planner.shard_of(settings)
+    plain = tests.variables | {"PYTEST_ADDOPTS": None}
+    builtin = PytestCall("compile", checks, checks, ["."], ["-c", "/dev/null"], plain, shard=shard)
+    own = PytestCall(
+        name="compile tests",
+        root=project.root,
+        folder=folder,
+        tests=phase_planner.default_tests([], project),
+        args=[*arguments.anchored(project.config.pytest_args, project.root, folder), *args],
+        env=tests.variables,
+        marker=guest.COMPILE_MARKER,
+        only_marked_files=True,
+        shard=shard,
+    )
+    return tests.run([builtin, own])
 
 
 def of_compiling(result: SuiteResult, target: str) -> Claims:

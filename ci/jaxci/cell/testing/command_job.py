@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxci.config import Project
+from jaxci.config import Project, declared
 from jaxci.guest import coverage_report
 from jaxci.results import coverage
 from jaxci.results.coverage import Coverage
 from jaxci.results.record import Claims
 from jaxci.system import Command, Finished, SettingsError, TestsFailedError
 from . import distributed, missing_packages, phase_planner
-from .environment import TestEnvironment, Variables
+from .environment import TestEnvironment
 from .guest_files import PACKAGE
 
 # A file's time comes from a coarser clock than Python's.
@@ -44,16 +44,17 @@ def argv_of(project: Project, args: Sequence[str]) -> list[str]:
     return [*command, *args]
 
 
-def run(tests: TestEnvironment, argv: Sequence[str], variables: Variables) -> CommandResult:
+def run(tests: TestEnvironment, argv: Sequence[str]) -> CommandResult:
     runner = tests.context.runner
     folder = phase_planner.folder_of(tests.project, tests.context.settings)
     name = tests.project.suite_name or Path(argv[0]).name
     with runner.journal.step(f"run {name}") as step, tests.guarded() as (of_venv, marks):
-        env = {**of_venv, **variables, "PYTHONUNBUFFERED": "1"}
-        command, began = Command(argv, folder, env), time.time() - _CLOCK_SECONDS
+        env = {**of_venv, **tests.variables, "PYTHONUNBUFFERED": "1"}
+        command = Command(argv, folder, env)
+        began = time.time() - _CLOCK_SECONDS
         unproved = [] if runner.dry_run else _check_program(tests, command)
-        if tests.group.count > 1:
-            finished, process = distributed.run_command(tests.group, command)
+        if tests.context.settings[declared.PROCESSES] > 1:
+            finished, process = distributed.run_command(tests, command)
         else:
             finished, process = runner.run(command, echo=True, reap=True), ""
         if finished.status:

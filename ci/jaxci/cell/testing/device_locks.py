@@ -13,20 +13,22 @@ from jaxci.system.locks import Lock
 
 @contextmanager
 def reserved(devices: Sequence[Device], folder: Path, journal: Journal) -> Iterator[None]:
+    if journal.dry_run:
+        devices = []
     identities = {name for device in devices for name in device.parts or [device.identity]}
     shared = {name for device in devices for name in device.within} - identities
     with ExitStack() as held:
         # In one order, so that two cells never each hold what the other waits for.
-        for identity in [] if journal.dry_run else sorted(identities | shared):
+        for identity in sorted(identities | shared):
             files.make_shared_folder(folder)
             lock = held.enter_context(Lock(folder / identity))
             with suppress(PermissionError):
                 (folder / identity).chmod(0o666)
             if not lock.try_acquire(shared=identity in shared):
-                others = [
-                    text for pid, text in holders(folder / identity).items() if pid != os.getpid()
-                ]
-                journal.note(f"waiting for {identity}, which {(others or ['another cell'])[0]} has")
+                others = holders(folder / identity)
+                others.pop(os.getpid(), None)
+                holder = next(iter(others.values()), "another cell")
+                journal.note(f"waiting for {identity}, which {holder} has")
                 with journal.step("wait for a device"):
                     lock.acquire(journal.progress, shared=identity in shared)
         yield

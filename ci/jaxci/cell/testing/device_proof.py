@@ -1,10 +1,9 @@
 """Proves, before pytest, that JAX computes correctly on the backend's devices."""
 
 import json
-import platform
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,14 +16,12 @@ from jaxci.config import Backend, declared
 from jaxci.guest.protocol import Expected, ProofReport
 from jaxci.results.record import DeviceRecord
 from jaxci.system import Command, DeviceError, Runner, console
-from jaxci.system.cache import Entry
 from . import device_locks
 from .guest_files import PACKAGE
 
 T = TypeVar("T")
 
 _TIMEOUT_SECONDS = 600
-_DEVICES = "devices.json"
 
 
 def expectation(backend: Backend, platform: str) -> Expected:
@@ -73,29 +70,6 @@ def prove(
             error.hint = device_locks.explain_busy(root / backend.lock_file.lstrip("/"))
         raise
     return [DeviceRecord(**device) for device in proof.devices] if proof else []
-
-
-def prove_once(
-    entry: Entry, prove: Callable[[], list[DeviceRecord]]
-) -> tuple[list[DeviceRecord], bool]:
-    """The devices of a proof that is kept in `entry`, and whether it was there already."""
-
-    def make(folder: Path) -> None:
-        devices = prove()
-        if not entry.cache.journal.dry_run:
-            (folder / _DEVICES).write_bytes(msgspec.json.encode(devices))
-
-    cached = entry.ensure(make)
-    if entry.cache.journal.dry_run and not cached:
-        return [], False
-    stored = (entry.path / _DEVICES).read_bytes()
-    return msgspec.json.decode(stored, type=list[DeviceRecord]), cached
-
-
-def boot() -> str:
-    """Differs between machines that share a cache, and after a restart."""
-    path = Path("/proc/sys/kernel/random/boot_id")
-    return path.read_text() if path.exists() else platform.node()
 
 
 def claim(devices: str) -> str:

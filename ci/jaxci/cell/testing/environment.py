@@ -1,7 +1,7 @@
 """A venv that is ready for pytest, with the import guard and the variables of its cell."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,27 +10,29 @@ from jaxci import guest
 from jaxci.cell.context import Context
 from jaxci.cell.installation import Installation
 from jaxci.config import Backend, Project, declared
+from jaxci.config.backends import hardware
+from jaxci.config.backends.hardware import Hardware
 from jaxci.guest.protocol import TargetSpec
-from . import device_proof, distributed, guest_files, reruns, suite, variables
-from .phase import PhaseResult
-from .pytest_runner import PytestCall, PytestRunner, PytestSetup
-from .suite import SuiteResult
-
-Variables = Mapping[str, str | None]
+from jaxci.system import BuildError
+from . import device_proof, guest_files, reruns, suite, variables
+from .pytest_command import PytestCall, PytestSetup
+from .pytest_runner import PytestRunner
+from .suite import RunPhase, SuiteResult
 
 _HYPOTHESIS = "HYPOTHESIS_STORAGE_DIRECTORY"
 
 
-@dataclass
+@dataclass(frozen=True)
 class TestEnvironment:
     session: str
     project: Project
     backend: Backend
+    hardware: Hardware
     target: TargetSpec | None
     """What a `check` compiles for. None in a `test`, which has the real devices."""
     installation: Installation
     context: Context
-    nodes: int = 1
+    nodes: int
     """The machines of its Slurm job."""
 
     @property
@@ -40,53 +42,50 @@ class TestEnvironment:
 
     @property
     def variables(self) -> dict[str, str | None]:
-        settings, jaxlib = (
-            self.context.settings,
-            self.installation.provenance.packages.get("jaxlib"),
-        )
-        return variables.for_tests(
-            self.project, self.backend, settings, self.platform, jaxlib or ""
-        )
+        settings = self.context.settings
+        jaxlib = self.installation.provenance.packages.get("jaxlib", "")
+        env = variables.for_tests(self.project, self.backend, settings, self.platform, jaxlib)
+        if self.hardware.restricted:
+            env |= hardware.variables(self.backend, self.hardware.numbers)
+        return env
 
     @property
-    def group(self) -> distributed.ProcessGroup:
-        return distributed.ProcessGroup(self.backend, self.nodes, self.context)
+    def recorded_variables(self) -> dict[str, str]:
+        return variables.worth_recording(self.context.settings.environ, self.variables)
 
-    def recorded(self, changes: Variables) -> dict[str, str]:
-        return variables.worth_recording(self.context.settings.environ, changes)
+    def require_package(self) -> None:
+        venv, own = self.installation.venv, self.installation.own
+        is_installed = not self.context.journal.dry_run
+        if is_installed and all(guest_files.holds_nothing(venv, name) for name in own):
+            raise BuildError(
+                f"the wheel of {' and '.join(own)} holds no package, so the tests cannot test it",
+                hint="Check which packages the build backend is told to include.",
+            )
 
-    def run(
-        self,
-        plan: Callable[[Variables], Sequence[PytestCall]],
-        by_file: Callable[[PytestSetup, PytestCall, PhaseResult], None] | None = None,
-    ) -> SuiteResult:
-        """Runs the calls that `plan` makes from the venv's variables, or has `by_file` run them."""
-        settings, cache = self.context.settings, self.context.cache
-        state = cache.folder("pytest", [self.project.root, self.session])
-        expected = device_proof.expectation(self.backend, self.platform)
-        venv, core_dumps = self.installation.venv, self.backend.core_dumps
-        setup = PytestSetup(venv, state, expected, self.target, core_dumps)
-        pytest = PytestRunner(setup, self.context)
-
-        def run_phase(call: PytestCall, result: PhaseResult) -> None:
-            if by_file:
-                by_file(setup, call, result)
-            elif settings[declared.PROCESSES] > 1 and not self.target:
-                distributed.run_pytest(self.group, setup, call, pytest.command(call), result)
-            else:
-                reruns.run(pytest, call, result)
-
+    def run(self, calls: Sequence[PytestCall], run_phase: RunPhase = reruns.run) -> SuiteResult:
+        settings = self.context.settings
+        state = self.context.cache.folder("pytest", [self.project.root, self.session])
         with self.guarded() as (env, marks):
             if _HYPOTHESIS not in settings.environ:
                 # It would otherwise leave its examples in the checkout.
                 env[_HYPOTHESIS] = str(state / "hypothesis")
-            result = suite.run(pytest, plan(env), run_phase)
+            setup = PytestSetup(
+                venv=self.installation.venv.path,
+                state=state,
+                expected=device_proof.expectation(self.backend, self.platform),
+                target=self.target,
+                core_dumps=self.backend.core_dumps,
+                retries=settings[declared.TEST_RETRIES],
+                max_crashes=settings[declared.MAX_CRASHES],
+            )
+            calls = [replace(call, env={**env, **call.env}) for call in calls]
+            result = suite.run(PytestRunner(setup, self.context), calls, run_phase)
             carried = {name for phase in result.phases for name in phase.imported}
             imported = {name: mark.exists() or name in carried for name, mark in marks.items()}
             return replace(result, imported=imported)
 
     @contextmanager
-    def for_shell(self) -> Iterator[Variables]:
+    def for_shell(self) -> Iterator[Mapping[str, str | None]]:
         """The variables that make a shell's `python` and `pytest` those of the tests."""
         with self.guarded() as (env, _):
             yield env | self.variables

@@ -1,8 +1,7 @@
 """Puts `jaxci.guest` into a venv, and tells its import guard what the wheels hold."""
 
-import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from jaxci import guest
@@ -32,18 +31,20 @@ def import_roots(venv: Venv, wheels: Iterable[str]) -> dict[str, str]:
     """Each outermost module or regular package, with its wheel. A namespace package is shared."""
     roots = {}
     for wheel in wheels:
-        modules = [found[1] for name in venv.files_of(wheel) if (found := _MODULE.fullmatch(name))]
-        packages = {
-            name.removesuffix("/__init__") for name in modules if name.endswith("/__init__")
-        }
-        # Most modules are in a top-level package, which is their root.
-        outermost = {top if (top := m.partition("/")[0]) in packages else m for m in modules}
-        for parts in (module.split("/") for module in sorted(outermost)):
-            depths = range(1, len(parts))
-            depth = next((n for n in depths if "/".join(parts[:n]) in packages), len(parts))
-            if parts[0] not in _NOT_THE_PRODUCT and all(map(str.isidentifier, parts[:depth])):
-                roots[".".join(parts[:depth])] = wheel
+        modules = {found[1] for name in venv.files_of(wheel) if (found := _MODULE.fullmatch(name))}
+        for parts in sorted({_root_of(module, modules) for module in modules}):
+            if parts[0] not in _NOT_THE_PRODUCT and all(map(str.isidentifier, parts)):
+                roots[".".join(parts)] = wheel
     return roots
+
+
+def _root_of(module: str, modules: Collection[str]) -> tuple[str, ...]:
+    """The outermost regular package that has the module, or else the module itself."""
+    parts = tuple(module.split("/"))
+    for depth in range(1, len(parts)):
+        if "/".join([*parts[:depth], "__init__"]) in modules:
+            return parts[:depth]
+    return parts
 
 
 def holds_nothing(venv: Venv, wheel: str) -> bool:
@@ -53,22 +54,15 @@ def holds_nothing(venv: Venv, wheel: str) -> bool:
 
 
 def describe_imports(venv: Venv, roots: dict[str, str], project: Path, seen: Path) -> ImportMap:
-    places = _source_folders(project)
     sources: dict[str, Path] = {}
     beside: set[tuple[str, Path]] = set()
-    for root in roots:
-        relative = root.replace(".", "/")
-        places, from_the_start = itertools.tee(places)
-        for place in from_the_start:
-            if (place / relative / "__init__.py").is_file():
-                sources[root] = place / relative
-            elif (place / f"{relative}.py").is_file():
-                sources[root] = place / f"{relative}.py"
-            else:
-                continue
-            beside |= {("", project), ("", place)}
-            namespace, dot, _ = root.rpartition(".")
-            beside.add((namespace + dot, sources[root].parent))
+    for place in _source_folders(project):
+        for root in roots.keys() - sources.keys():
+            if source := _module_in(place, root):
+                sources[root] = source
+                namespace, dot, _ = root.rpartition(".")
+                beside |= {("", project), ("", place), (namespace + dot, source.parent)}
+        if len(sources) == len(roots):
             break
     shipped = {root.rsplit(".", n)[0] for root in roots for n in range(root.count(".") + 1)}
     unshipped = {
@@ -81,10 +75,18 @@ def describe_imports(venv: Venv, roots: dict[str, str], project: Path, seen: Pat
         "site": str(venv.site),
         "project": str(project),
         "wheels": roots,
-        "sources": {root: str(path) for root, path in sources.items()},
+        "sources": {root: str(sources[root]) for root in roots if root in sources},
         "unshipped": sorted(unshipped - shipped),
         "seen": str(seen),
     }
+
+
+def _module_in(folder: Path, name: str) -> Path | None:
+    package = folder / name.replace(".", "/")
+    if (package / "__init__.py").is_file():
+        return package
+    module = package.with_suffix(".py")
+    return module if module.is_file() else None
 
 
 def _source_folders(folder: Path, depth: int = 3) -> Iterator[Path]:
@@ -92,12 +94,12 @@ def _source_folders(folder: Path, depth: int = 3) -> Iterator[Path]:
     level = [folder]
     for _ in range(depth):
         yield from level
-        level = [
-            child
-            for parent in level
-            for child in sorted(parent.glob("[!.]*/"))
-            if child.name not in _NOT_SOURCES
-            and not any((child / mark).exists() for mark in ("__init__.py", "pyvenv.cfg"))
-            and not child.is_symlink()
-        ]
+        children = (child for parent in level for child in sorted(parent.glob("[!.]*/")))
+        level = list(filter(_could_be_on_path, children))
     yield from level
+
+
+def _could_be_on_path(folder: Path) -> bool:
+    if folder.name in _NOT_SOURCES or folder.is_symlink():
+        return False
+    return not any((folder / mark).exists() for mark in ("__init__.py", "pyvenv.cfg"))

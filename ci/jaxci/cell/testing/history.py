@@ -1,7 +1,6 @@
 """What earlier runs on this machine have shown, none of which decides a verdict."""
 
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -17,13 +16,6 @@ class History(msgspec.Struct):
     failed_with_cache: set[str] = set()
     """They passed without the compilation cache, and are not given it again."""
 
-    def durations_under(self, paths: Collection[str]) -> dict[str, float]:
-        """The durations of the tests under `paths`, or of all where there is none."""
-        prefixes = tuple(paths)
-        if not prefixes or "." in prefixes:
-            return self.durations
-        return {name: s for name, s in self.durations.items() if name.startswith(prefixes)}
-
     def learn(self, results: Collection[Case], compiling: Mapping[str, float]) -> None:
         for case in results:
             if case.carried_from and case.id in self.durations:
@@ -33,10 +25,13 @@ class History(msgspec.Struct):
                 self.failed_with_cache.add(case.id)
 
 
-def load(path: Path) -> History:
-    with suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode(path.read_bytes(), type=History)
-    return History()
+def load(path: Path, *, fresh: bool = False) -> History:
+    """With `fresh`, every test gets the compilation cache again."""
+    try:
+        known = msgspec.json.decode(path.read_bytes(), type=History)
+    except (OSError, msgspec.DecodeError):
+        return History()
+    return History(known.durations) if fresh else known
 
 
 def save(history: History, path: Path) -> None:

@@ -36,14 +36,15 @@ def notes(
     modules = {name for text in errors for pair in _NOT_FOUND.findall(text) for name in pair}
     for reason in filter(_FOR_LACK.search, {*skips}):
         modules.update(re.findall(r"[A-Za-z][\w-]+", reason))
-    yield from about(installation, modules)
+    return about(installation, modules)
 
 
 def about(installation: Installation, modules: Iterable[str]) -> Iterator[str]:
     wanted = set()
     for module in map(canonicalize_name, modules):
         names = {*_PACKAGES.get(module, ()), *(affix.format(module) for affix in _AFFIXES)}
-        wanted |= names if names.isdisjoint(installation.provenance.packages) else set()
+        if names.isdisjoint(installation.provenance.packages):
+            wanted |= names
     offers = installation.offers() if wanted else {}
     # The one with the most of them first, and of those the smallest.
     while best := max(offers, key=lambda o: (len(offers[o] & wanted), -len(offers[o])), default=""):

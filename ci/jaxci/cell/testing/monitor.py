@@ -5,7 +5,7 @@ From outside, since a process that is stuck in native code, or dead, can report 
 
 import signal
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,11 +13,11 @@ from pathlib import Path
 import msgspec
 
 from jaxci import guest
-from jaxci.guest import coverage_report, events, protocol
-from jaxci.guest.protocol import SessionFacts
+from jaxci.guest import events, protocol
 from jaxci.results import cases
 from jaxci.results.cases import Case, CaseOutcome
 from jaxci.system import Finished, console, files, processes, signals
+from .phase import PhaseResult
 
 # From the request for a stuck process's stack to its end.
 _STACK_SECONDS = 0.5
@@ -31,44 +31,47 @@ class _Process:
     pid: int
     is_worker: bool = False
     offset: int = 0
+    """How much of its events has been read."""
     current: str = ""
     since: float = field(default_factory=time.monotonic)
-    cached: bool = False
+    has_cache: bool = False
+    """The current test has the compilation cache."""
     sequence: list[str] = field(default_factory=list)
     has_hit: bool = False
+    """Some test of it has got a cached program."""
     finished: bool = False
     overdue_at: float = 0.0
     died_at: float = 0.0
     status: int | None = None
 
+    @property
+    def is_lost(self) -> bool:
+        """Whether it has died or been ended. The exit status of pytest itself is judged apart."""
+        has_ended_badly = self.is_worker and (self.status or not self.finished)
+        return bool(self.current or self.overdue_at or has_ended_badly)
+
 
 class Monitor:
     def __init__(self, folder: Path, timeout: float) -> None:
-        self.cases: dict[str, Case] = {}
+        self.result = PhaseResult()
+        self.counts: Counter[str] = Counter()
+        """The outcomes of the tests so far, for showing the progress."""
         self.problems: dict[str, None] = {}
-        self.selected: int | None = None
-        self.ran = 0
-        self.losses = 0
-        self.maxfail = 0
-        self.narrowed = False
-        self.compiled: Counter[str] = Counter()
-        self.compiling: dict[str, float] = defaultdict(float)
-        self.failed_at: dict[str, str] = {}
-        self.facts = SessionFacts()
         self.selections: set[str] = set()
-        self.unproved: set[str] = set()
-        self.coverage_report = self.file_report = b""
-        self.first_failure: Case | None = None
-        self._is_ending = False
+        """A digest of the tests that each process has selected, in their order."""
+        self.losses = 0
+        """How many processes have died, or been ended."""
+        self.file_report = b""
         self._folder = folder
         self._timeout = timeout
         self._processes: dict[int, _Process] = {}
-        self.counts: Counter[str] = Counter()
+        self._selected = self._ran = 0
         self._last_event = time.monotonic()
+        self._is_ending = False
 
     @property
-    def sequences(self) -> list[list[str]]:
-        return [process.sequence for process in self._processes.values() if process.sequence]
+    def workers_disagree(self) -> bool:
+        return len(self.selections) > 1 and not self._ran
 
     @property
     def current(self) -> str:
@@ -97,34 +100,31 @@ class Monitor:
             elif self._is_overdue(process, alive, now):
                 process.overdue_at = now
                 processes.signal_process(process.pid, events.STACK_SIGNAL)
-        if self.selected is None:
+        if not self.selections:
             return "collecting"
-        return f"{self.ran:,} of {self.selected:,}: {cases.in_words(self.counts)}"
+        return f"{self._ran:,} of {self._selected:,}: {cases.in_words(self.counts)}"
 
     def close(self, pytest: Finished | None) -> None:
         """Takes in the last events. `pytest` is None when jaxci itself was interrupted."""
         self._read()
         with suppress(FileNotFoundError):
-            self.coverage_report = (self._folder / coverage_report.NAME).read_bytes()
-        with suppress(FileNotFoundError):
             self.file_report = (self._folder / protocol.FILE_REPORT).read_bytes()
         for process in self._processes.values():
             if not process.died_at:
                 self._mark_dead(process)
-            if pytest is None:
-                continue
-            if not process.is_worker:
+            if pytest and not process.is_worker:
                 process.status = pytest.status
-            if (
-                process.current
-                or process.overdue_at
-                or (process.is_worker and (process.status or not process.finished))
-            ):
+            if pytest and process.is_lost:
                 self._report_loss(process)
+            if process.sequence:
+                self.result.sequences.append(process.sequence)
+        self.result.not_run = max(self._selected - self._ran, 0)
 
     def _is_overdue(self, process: _Process, alive: list[_Process], now: float) -> bool:
-        if self._is_ending or not self._timeout:
-            return self._is_ending
+        if self._is_ending:
+            return True
+        if not self._timeout:
+            return False
         if process.current:
             return now - process.since > self._timeout
         idle = not any(other.current for other in alive)
@@ -145,7 +145,7 @@ class Monitor:
             what = "hung" if process.overdue_at else f"ended ({case.message})"
             when = "after its last test" if process.finished else "outside any test"
             self.problems[f"a pytest process {what} {when}\n{case.output}".rstrip()] = None
-        elif case.id not in self.cases:
+        elif case.id not in self.result.cases:
             self._add(process, case, is_test="::" in case.id)
 
     def _lost_case(self, process: _Process, seconds: float, *, late: bool) -> Case:
@@ -168,19 +168,18 @@ class Monitor:
     def _add(self, process: _Process, case: Case, *, is_test: bool, place: str = "") -> None:
         if is_test:
             process.sequence.append(case.id)
-            self.ran += case.id not in self.cases
+            self._ran += case.id not in self.result.cases
             self.counts[case.outcome] += 1
+        cases.add(self.result.cases, case)
         if case.is_bad:
-            self.first_failure = self.first_failure or case
-            self.failed_at.setdefault(case.id, place)
-        cases.add(self.cases, case)
+            self.result.failed_at.setdefault(case.id, place)
 
     def _end_test(self, process: _Process, case: Case, place: str) -> None:
         # The signal that asks for its stack can wake a test, which then goes on to pass.
         if process.overdue_at or 0 < self._timeout < case.seconds:
             case, place = self._lost_case(process, case.seconds, late=True), ""
         else:
-            case.with_cache = case.is_bad and process.cached
+            case.with_cache = case.is_bad and process.has_cache
         self._add(process, case, is_test=True, place=place)
         process.current, process.overdue_at = "", 0.0
 
@@ -198,15 +197,19 @@ class Monitor:
                     self._take(process, msgspec.convert(fields, getattr(protocol, kind)))
 
     def _take(self, process: _Process, event: protocol.Event) -> None:
+        result = self.result
         match event:
             case protocol.Began(name):
                 # Past its deadline but not yet killed, a process may still move on.
-                process.current, process.since, process.overdue_at = name, self._last_event, 0.0
-                process.cached = False
-            case protocol.CacheUse(has_hit, compile_seconds):
-                process.cached = True
+                process.overdue_at = 0.0
+                process.current, process.since = name, self._last_event
+                process.has_cache = False
+            case protocol.CacheUse(has_hit, compile_seconds, hits, misses):
+                process.has_cache = True
                 process.has_hit |= has_hit
-                self.compiling[process.current] += compile_seconds
+                so_far = result.compiling.get(process.current, 0)
+                result.compiling[process.current] = so_far + compile_seconds
+                result.compiled.update(hits=hits, misses=misses)
             case protocol.Result(report, True, place):
                 self._end_test(process, msgspec.convert(report, Case), place)
             case protocol.Result(report):
@@ -216,15 +219,13 @@ class Monitor:
                     case = self._lost_case(process, self._last_event - process.since, late=True)
                     self._add(process, case, is_test="::" in case.id)
                 process.current, process.overdue_at = "", 0.0
-            case protocol.CacheTotals():
-                self.compiled.update(event._asdict())
-            case SessionFacts():
-                self.facts = self.facts._replace(**{k: v for k, v in event._asdict().items() if v})
+            case protocol.SessionFacts():
+                result.add_facts(event)
             case protocol.Selected():
-                self.selected, self.maxfail, self.narrowed, digest = event
+                self._selected, result.narrowed, digest = event
                 self.selections.add(digest)
             case protocol.Unproved(text):
-                self.unproved.add(text)
+                result.unproved.add(text)
             case protocol.Problem(text):
                 self.problems[text] = None
             case protocol.ProcessStarted(is_worker):

@@ -9,10 +9,9 @@ import os
 import pickle
 import sys
 import time
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jaxci.cell.context import Context
@@ -20,12 +19,16 @@ from jaxci.config import Backend, Settings
 from jaxci.config.backends import hardware
 from jaxci.config.settings import values
 from jaxci.system import Command, Finished, JaxciError, Journal, Runner, files, launchers, signals
-from . import phase
+from . import side_by_side
 from .monitor import Monitor
-from .phase import PhaseResult
-from .pytest_runner import PytestCall, PytestRunner, PytestSetup
+from .process_results import ProcessResult
+from .pytest_command import PytestCall, PytestSetup
+from .pytest_runner import PytestRunner
 
-JOB, _STOP = "job.pickle", "stop"
+Work = Command | tuple[PytestSetup, PytestCall]
+
+JOB = "job.pickle"
+_STOP = "stop"
 # How long a process gets to finish a test that has failed in another, for which it may be waiting.
 _PATIENCE_SECONDS = 20
 # From the request for its stack to its end, for one that pytest's monitor does not know yet.
@@ -38,18 +41,24 @@ class GroupJob:
     nodes: int
     coordinator: str
     backend: Backend
-    work: Command | tuple[PytestSetup, PytestCall]
+    work: Work
 
-
-@dataclass
-class ProcessResult:
-    rank: int
-    finished: Finished | None = None
-    tests: PhaseResult = field(default_factory=PhaseResult)
-    selections: set[str] = field(default_factory=set)
-    was_ended: bool = False
-    """jaxci has ended it, because of another."""
-    ended_at: float = 0.0
+    def variables(self, rank: int, devices: Sequence[str]) -> dict[str, str | None]:
+        """JAX takes its number and the count only from a launcher that it knows, as Open MPI is."""
+        env = {
+            "JAX_COORDINATOR_ADDRESS": self.coordinator,
+            "JAX_COORDINATOR_BIND_ADDRESS": self.coordinator if self.nodes == 1 else None,
+            # From version 5 on, JAX would ask mpi4py instead.
+            "OMPI_VERSION": None,
+            "OMPI_MCA_orte_hnp_uri": f"0.0;tcp://{self.coordinator}",
+            "OMPI_COMM_WORLD_SIZE": str(self.count),
+            "OMPI_COMM_WORLD_RANK": str(rank),
+            "OMPI_COMM_WORLD_LOCAL_RANK": str(rank % (self.count // self.nodes)),
+        }
+        if devices and self.backend.visible_devices:
+            env |= hardware.variables(self.backend, devices)
+            env["JAX_LOCAL_DEVICE_IDS"] = ",".join(map(str, range(len(devices))))
+        return env
 
 
 def result_file(folder: Path, rank: int) -> Path:
@@ -75,83 +84,74 @@ class _Process:
     def __init__(
         self, job: GroupJob, rank: int, devices: Sequence[str], folder: Path, context: Context
     ) -> None:
-        self.result = ProcessResult(rank)
-        self._job, self._devices, self._folder = job, devices, folder
         runner = Runner(Journal(_Prefixed(rank)), context.settings.environ)
-        self._context = replace(context, runner=runner)
-        self._watched: list[Monitor] = []
+        self.context = replace(context, runner=runner)
+        self._result = ProcessResult(rank)
+        self._job, self._devices, self._folder = job, devices, folder
+        self._monitors: list[Monitor] = []
         self._told: list[str] = []
+        """Its failures, as the others know them."""
         self._behind: tuple[str, float] = ("", 0.0)
+        """The test that it is still in, which has failed in another process, and since when."""
         self._ending_since = 0.0
 
     def run(self) -> None:
-        result, work = self.result, self._job.work
+        result, work = self._result, self._job.work
         with suppress(JaxciError):  # The runner's, once it has been stopped.
             if isinstance(work, Command):
                 command = replace(work, env=self._variables(work.env))
-                result.finished = self._context.runner.run(command, reap=True)
+                result.finished = self.context.runner.run(command, reap=True)
             else:
-                call = replace(work[1], env=self._variables(work[1].env))
-                pytest = PytestRunner(work[0], self._context, is_quiet=True)
-                result.finished = phase.run_once(pytest, call, result.tests, self._watched)
-                result.selections = self._watched[0].selections
+                result.finished = self._run_pytest(*work)
         result.ended_at = time.time()
         if self._has_ended_early:
             (self._folder / _STOP).touch()
         files.write(result_file(self._folder, result.rank), pickle.dumps(result))
 
+    def _run_pytest(self, setup: PytestSetup, call: PytestCall) -> Finished:
+        env = self._variables(call.env)
+        if self._result.rank:
+            env["COVERAGE_FILE"] = str(self._folder / f"coverage{self._result.rank}")
+        pytest = PytestRunner(setup, self.context, is_quiet=True, monitors=self._monitors)
+        finished = pytest.run(replace(call, env=env), self._result.tests)
+        self._result.selections = self._monitors[0].selections
+        return finished
+
     @property
     def _has_ended_early(self) -> bool:
         """Then the others may be waiting for it."""
-        finished, tests = self.result.finished, self.result.tests
-        if finished is None or not self._watched:
-            return finished is None or finished.status != 0
-        return bool(tests.problems or tests.not_run or self._watched[0].losses)
+        finished, tests = self._result.finished, self._result.tests
+        if finished is None:
+            return True
+        if not self._monitors:
+            return finished.status != 0
+        return bool(tests.problems or tests.not_run or self._monitors[0].losses)
 
     def _variables(self, given: Mapping[str, str | None]) -> dict[str, str | None]:
-        """JAX takes its number and the count only from a launcher that it knows, as Open MPI is."""
-        job, rank = self._job, self.result.rank
-        env: dict[str, str | None] = {
-            **given,
-            "JAX_COORDINATOR_ADDRESS": job.coordinator,
-            "JAX_COORDINATOR_BIND_ADDRESS": job.coordinator if job.nodes == 1 else None,
-            # From version 5 on, JAX would ask mpi4py instead.
-            "OMPI_VERSION": None,
-            "OMPI_MCA_orte_hnp_uri": f"0.0;tcp://{job.coordinator}",
-            "OMPI_COMM_WORLD_SIZE": str(job.count),
-            "OMPI_COMM_WORLD_RANK": str(rank),
-            "OMPI_COMM_WORLD_LOCAL_RANK": str(rank % (job.count // job.nodes)),
-        }
-        host = job.coordinator.rpartition(":")[0]
-        env |= launchers.without_proxy(host, {**self._context.runner.environ, **given})
-        if self._devices and job.backend.visible_devices:
-            env |= hardware.variables(job.backend, self._devices)
-            env["JAX_LOCAL_DEVICE_IDS"] = ",".join(map(str, range(len(self._devices))))
-        if rank and not isinstance(job.work, Command):
-            env["COVERAGE_FILE"] = str(self._folder / f"coverage{rank}")
+        env = {**given, **self._job.variables(self._result.rank, self._devices)}
+        host = self._job.coordinator.rpartition(":")[0]
+        env |= launchers.without_proxy(host, {**self.context.runner.environ, **given})
         return env
 
     def poll(self, names: Sequence[str]) -> None:
         """Tells the others of its failures, and ends it if need be. `names` are the folder's."""
         now = time.monotonic()
         if self._ending_since:
-            if not self._watched or now - self._ending_since > _ENDING_SECONDS:
-                self.kill()
+            if not self._monitors or now - self._ending_since > _ENDING_SECONDS:
+                self.context.runner.stop()
         elif _STOP in names or self._waits_in_vain(names, now):
             self._ending_since = now
             # One that is past its own time limit is being ended for that.
-            self.result.was_ended = not any(monitor.has_overdue for monitor in self._watched)
-            for monitor in self._watched:
+            self._result.was_ended = not any(monitor.has_overdue for monitor in self._monitors)
+            for monitor in self._monitors:
                 monitor.end()
 
-    def kill(self) -> None:
-        self._context.runner.stop()
-
     def _waits_in_vain(self, names: Sequence[str], now: float) -> bool:
-        if not self._watched:
+        if not self._monitors:
             return False
-        monitor, own = self._watched[0], f"{self.result.rank}.failed"
-        if (failed := list(monitor.failed_at)) != self._told:
+        monitor = self._monitors[0]
+        own = f"{self._result.rank}.failed"
+        if (failed := list(monitor.result.failed_at)) != self._told:
             self._told = failed
             files.write_json(self._folder / own, failed)
         others = (self._folder / name for name in names if name.endswith(".failed") and name != own)
@@ -176,30 +176,22 @@ def main(folder: Path) -> None:
     settings = values.load(home=Path.cwd(), start=Path.cwd(), environ=os.environ)
     shares = _shares(job, settings)
     first = len(shares) * int(os.environ["SLURM_PROCID"]) if job.nodes > 1 else 0
-    with Context.open(settings) as context, ThreadPoolExecutor(len(shares)) as pool:
+
+    def poll(alive: Collection[_Process]) -> None:
+        # Listing the folder also makes NFS look at it again.
+        names = [path.name for path in folder.iterdir()]
+        for process in alive:
+            process.poll(names)
+
+    with Context.open(settings) as context:
         group = [_Process(job, first + n, own, folder, context) for n, own in enumerate(shares)]
-        running = {process: pool.submit(process.run) for process in group}
-        try:
-            while alive := [process for process, future in running.items() if not future.done()]:
-                # Listing the folder also makes NFS look at it again.
-                names = [path.name for path in folder.iterdir()]
-                for process in alive:
-                    process.poll(names)
-                time.sleep(0.1)
-        finally:
-            for process in group:
-                process.kill()
-        for future in running.values():
-            future.result()
+        list(side_by_side.run(_Process.run, group, len(group), poll))
 
 
 if __name__ == "__main__":
-    # By its name, under which jaxci can unpickle the results.
-    from jaxci.cell.testing import node
-
     try:
         with signals.as_interrupts():
-            node.main(Path(sys.argv[1]))
+            main(Path(sys.argv[1]))
     except JaxciError as error:
         sys.exit(error.message)
     except KeyboardInterrupt:

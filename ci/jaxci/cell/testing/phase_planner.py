@@ -16,7 +16,7 @@ from jaxci.guest.protocol import ShardPlan
 from jaxci.system import ProjectError, SettingsError, resources
 from . import arguments, history, reruns, workers
 from .arguments import Arguments
-from .pytest_runner import PytestCall
+from .pytest_command import PytestCall
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,14 @@ class PhasePlanner:
         if self.settings[declared.PROCESSES] > 1:
             # Each of them has its share of the devices throughout.
             phases = {"all": Phase(devices="all")}
-        found = [
-            self._call(f"pytest {name}" if len(phases) > 1 else "pytest", phase, args, env)
-            for name, phase in phases.items()
-        ]
-        return [
-            replace(call, continues=call is not found[0], is_continued=call is not found[-1])
-            for call in found
-        ]
+        calls = []
+        for number, (name, phase) in enumerate(phases.items(), 1):
+            call = self._call(f"pytest {name}" if len(phases) > 1 else "pytest", phase, args, env)
+            is_first, is_last = number == 1, number == len(phases)
+            calls.append(
+                replace(call, appends_coverage=not is_first, ignores_coverage_threshold=not is_last)
+            )
+        return calls
 
     def tip(self, call: PytestCall) -> str:
         """The advice for a long run that has no workers only because nobody has asked for them."""
@@ -56,42 +56,56 @@ class PhasePlanner:
     def _call(
         self, name: str, phase: Phase, args: Sequence[str], env: Mapping[str, str | None]
     ) -> PytestCall:
-        project, backend = self.project, self.backend
-        folder, tests = folder_of(project, self.settings), default_tests(phase.tests, project)
-        configured = [*project.config.pytest_args, *backend.pytest_args, *phase.pytest_args]
-        all_args = [*arguments.anchored(configured, project.root, folder), *args]
-        if any("::" in name for name in tests):
-            # Pytest's `testpaths` cannot name a test.
-            given = arguments.parse(all_args).paths
-            all_args += [] if given else arguments.anchored(tests, project.root, folder)
-            tests = []
-        all_args += _default_tests_in(folder, project.root, tests, arguments.parse(all_args))
-        parsed = arguments.parse(all_args)
-        has_workers = phase.devices == "each"
-        stated = self.settings[declared.WORKERS] or backend.workers.count
-        automatic = has_workers and parsed.workers is None and not stated
-        if not has_workers:
-            count: int | None = 0
-        elif automatic and self._is_cpu and not self._gains_from_workers(parsed):
-            count = None
-        else:
-            count = self._count(parsed.workers, stated)
-        whole = {**self.settings.environ, **env, **phase.env}
-        return PytestCall(
+        folder = folder_of(self.project, self.settings)
+        tests, args = self._selection(phase, args, folder)
+        parsed = arguments.parse(args)
+        env = {**env, **phase.env}
+        call = PytestCall(
             name=name,
-            root=project.root,
+            root=self.project.root,
             folder=folder,
             tests=tests,
-            args=all_args,
-            workers=None if "no:xdist" in parsed.options.get("plugins", ()) else count,
-            env={**env, **phase.env},
+            args=args,
+            env=env,
             marker=phase.marker,
             without_marker=phase.without_marker,
-            automatic=automatic,
-            spread=not self._is_cpu or parsed.workers is not None,
-            slots=workers.slots(backend, self.numbers, whole) if has_workers else (),
-            controller_env=backend.controller_env,
             shard=shard_of(self.settings),
+        )
+        if phase.devices == "each":
+            call = self._with_workers(call, parsed)
+        return replace(call, workers=None) if parsed.disables("xdist") else call
+
+    def _selection(
+        self, phase: Phase, given: Sequence[str], folder: Path
+    ) -> tuple[list[str], list[str]]:
+        """A call's `tests` and `args`."""
+        root = self.project.root
+        tests = default_tests(phase.tests, self.project)
+        configured = [
+            *self.project.config.pytest_args,
+            *self.backend.pytest_args,
+            *phase.pytest_args,
+        ]
+        args = [*arguments.anchored(configured, root, folder), *given]
+        parsed = arguments.parse(args)
+        if not any("::" in name for name in tests):
+            return tests, [*args, *_default_tests_in(folder, root, tests, parsed)]
+        # Pytest's `testpaths` cannot name a test.
+        if not parsed.paths:
+            args += arguments.anchored(tests, root, folder)
+        return [], args
+
+    def _with_workers(self, call: PytestCall, parsed: Arguments) -> PytestCall:
+        stated = self.settings[declared.WORKERS] or self.backend.workers.count
+        is_unasked = parsed.workers is None and not stated
+        is_left_to_project = is_unasked and self._is_cpu and not self._gains_from_workers(parsed)
+        return replace(
+            call,
+            workers=None if is_left_to_project else self._count(parsed.workers, stated),
+            are_workers_optional=is_unasked,
+            splits_small_files=not self._is_cpu or parsed.workers is not None,
+            slots=workers.slots(self.backend, self.numbers, {**self.settings.environ, **call.env}),
+            controller_env=self.backend.controller_env,
         )
 
     @property
@@ -100,21 +114,22 @@ class PhasePlanner:
 
     def _gains_from_workers(self, parsed: Arguments) -> bool:
         """Workers can hide state that leaks between files, so a library has to ask for them."""
-        functions = [path for path in parsed.paths if path.rpartition("::")[2].startswith("test")]
-        are_named = all("::" in path for path in parsed.paths) and functions == [*parsed.paths]
-        are_few = are_named and 0 < len(functions) <= reruns.FEW
+        are_few = 0 < len(parsed.paths) <= reruns.FEW and all(map(_names_a_test, parsed.paths))
         return self.project.profile.is_parallel_safe and not are_few
 
     @property
     def _fitting(self) -> int:
         settings = self.settings
         machine = resources.measure(settings[declared.DEVICE_ROOT])
-        room = len(self.numbers), self.memory, settings[declared.TESTS_PER_ACCELERATOR]
-        return workers.count(self.backend.workers, machine, *room, settings.environ)
+        policy, each = self.backend.workers, settings[declared.TESTS_PER_ACCELERATOR]
+        return workers.count(
+            policy, machine, len(self.numbers), self.memory, each, settings.environ
+        )
 
     def _count(self, asked: int | str | None, stated: int) -> int:
         count = asked if isinstance(asked, int) else stated or self._fitting
-        most, devices = self.backend.workers.max_per_device, len(self.numbers)
+        most = self.backend.workers.max_per_device
+        devices = len(self.numbers)
         if 0 < most * devices < count:
             raise SettingsError(
                 f"{count} workers do not fit: {self.backend.hardware} takes {most}, "
@@ -141,6 +156,11 @@ def check_selection(project: Project, settings: Settings, args: Sequence[str]) -
 def folder_of(project: Project, settings: Settings) -> Path:
     """Where pytest runs."""
     return settings[declared.TEST_DIR] or project.root
+
+
+def _names_a_test(path: str) -> bool:
+    """And not a file or a class."""
+    return "::" in path and path.rpartition("::")[2].startswith("test")
 
 
 def _default_tests_in(

@@ -1,4 +1,4 @@
-"""The three reasons to run a test again: jaxci's own workers, its compilation cache, and retries.
+"""The reasons to start pytest again: a crash, jaxci's workers, its compilation cache, and retries.
 
 A failure otherwise stands. Only a run of the same tests in the same order can overturn one, unless
 the user has asked for retries.
@@ -12,9 +12,10 @@ import msgspec
 
 from jaxci.results.cases import Case
 from jaxci.system import TestsFailedError
-from . import arguments, phase
+from . import arguments
 from .phase import PhaseResult
-from .pytest_runner import PytestCall, PytestRunner
+from .pytest_command import PytestCall
+from .pytest_runner import PytestRunner
 
 # So few tests are not worth starting workers for.
 FEW = 8
@@ -23,29 +24,52 @@ _ENOUGH_FAILURES = 10
 
 
 def run(pytest: PytestRunner, call: PytestCall, result: PhaseResult) -> None:
-    """Runs one phase to its verdict, and fills in `result` as it goes."""
+    """Runs one phase to its verdict."""
     # What --lf, --ff, --nf and --sw go by, which the first run changes.
     state = {path: path.read_bytes() for path in _pytest_state(pytest)}
-    phase.run(pytest, call, result)
-    if call.automatic and call.workers and result.workers_disagree and not result.yielded:
-        pytest.runner.journal.note(
+    past_crashes(pytest, call, result)
+    has_own_workers = call.are_workers_optional and call.workers and not result.facts.yielded
+    if has_own_workers and pytest.monitors[-1].workers_disagree:
+        pytest.context.journal.note(
             "the tests' names or order differ between processes, so they run without workers"
         )
         call = replace(call, workers=0)
         result.replace_with(PhaseResult())
-        phase.run(pytest, call, result)
+        past_crashes(pytest, call, result)
     if arguments.parse(call.args).is_interactive:
         return
-    call = replace(call, args=arguments.extended(call.args, *result.seeds))
+    call = replace(call, args=arguments.extended(call.args, *result.facts.seeds))
+    uncached = replace(call, compilation_cache=None)
     if blamed := _blame_cache(pytest, call, result):
         _restore(pytest, state)
-        _repeat_uncached(pytest, call, blamed, result)
-    for _ in range(pytest.retries):
-        _retry(pytest, replace(call, compiled=None), state, result)
+        _repeat_uncached(pytest, uncached, blamed, result)
+    for _ in range(pytest.setup.retries):
+        _retry(pytest, uncached, state, result)
+
+
+def past_crashes(pytest: PytestRunner, call: PytestCall, result: PhaseResult) -> PhaseResult:
+    """Runs pytest until every selected test has a result, starting it again after a crash."""
+    losses = 0
+    while True:
+        done = list(result.cases)
+        result.not_run = 0
+        pytest.run(replace(call, done=done), result)
+        monitor = pytest.monitors[-1]
+        losses += monitor.losses
+        is_unfinished = result.not_run or not monitor.selections
+        is_stopped = result.facts.stopped or 0 < monitor.result.facts.maxfail <= len(result.bad)
+        has_got_further = len(result.cases) > len(done)
+        if is_stopped or not (monitor.losses and is_unfinished and has_got_further):
+            return result
+        if losses > pytest.setup.max_crashes:
+            message = f"pytest was not started again after {losses} crashes and timeouts"
+            hint = "JAXCI_MAX_CRASHES is the limit."
+            result.problems.append(TestsFailedError(message, hint=hint))
+            return result
 
 
 def _pytest_state(pytest: PytestRunner) -> list[Path]:
-    return [path for path in pytest.state.glob("v/cache/*") if path.is_file()]
+    return [path for path in pytest.setup.state.glob("v/cache/*") if path.is_file()]
 
 
 def _restore(pytest: PytestRunner, state: Mapping[Path, bytes]) -> None:
@@ -58,17 +82,19 @@ def _restore(pytest: PytestRunner, state: Mapping[Path, bytes]) -> None:
 def _blame_cache(pytest: PytestRunner, call: PytestCall, result: PhaseResult) -> list[str]:
     """The failures that could be the cache's doing, as short runs of those tests alone show."""
     suspects = [case.id for case in result.cases.values() if case.with_cache]
-    alone = _run_alone(pytest, replace(call, compiled=None), suspects, _ENOUGH_FAILURES)
-    passing = [name for name, case in alone.cases.items() if not case.is_bad and name in suspects]
-    # Those that fail at another line need the tests before them, so that has told nothing.
-    dependent = []
-    for name in (name for name in alone.bad if name in suspects):
-        if _fails_alike(name, alone, result):
-            result.cases[name] = _after(result.cases[name], alone.cases[name])
+    alone = _run_alone(pytest, replace(call, compilation_cache=None), suspects, _ENOUGH_FAILURES)
+    passing, dependent = [], []
+    for name, again in alone.cases.items():
+        if name not in suspects:
+            continue
+        if not again.is_bad:
+            passing.append(name)
+            result.cases[name].passes_alone = again.outcome == "passed"
+        elif _fails_alike(name, alone, result):
+            result.cases[name] = _after(result.cases[name], again)
         else:
+            # It fails at another line, so it needs the tests before it, and this has told nothing.
             dependent.append(name)
-    for name in passing:
-        result.cases[name].passes_alone = alone.cases[name].outcome == "passed"
     before = {earlier for name in dependent for earlier in _before(name, result) or ()}
     blamed = []
     for names, others in ((passing, set()), (dependent, before)):
@@ -86,11 +112,12 @@ def _repeat_uncached(
     pytest: PytestRunner, call: PytestCall, blamed: Collection[str], result: PhaseResult
 ) -> None:
     """Runs the whole command again, so that its plugins' reports and thresholds are right too."""
-    pytest.runner.journal.note(
+    pytest.context.journal.note(
         f"{min(blamed)} may have failed for the compilation cache, so all run again without it"
     )
-    sequences = sorted(result.sequences, key=set(blamed).isdisjoint) if result.workers else []
-    again = phase.run(pytest, replace(call, compiled=None, sequences=sequences), PhaseResult())
+    if result.facts.workers:
+        call = replace(call, sequences=sorted(result.sequences, key=set(blamed).isdisjoint))
+    again = past_crashes(pytest, call, PhaseResult())
     for name in result.bad:
         first, latest = result.cases[name], again.cases.get(name)
         is_overturned = name in blamed and _before(name, result) == _before(name, again)
@@ -99,7 +126,7 @@ def _repeat_uncached(
             again.cases[name].passes_alone = latest.is_bad and first.passes_alone
         elif not (latest and latest.is_bad):
             again.cases[name] = first
-    again.compiled, again.compiling = result.compiled, {}
+    again.compiled = result.compiled
     result.replace_with(again)
 
 
@@ -123,18 +150,18 @@ def _retry(
             result.cases[name] = _after(result.cases[name], again.cases[name])
     if result.bad or result.problems:
         return
-    if result.plugin_failed:
+    if result.facts.plugin_failed:
         message = "a plugin has failed the run, as pytest-cov does below its threshold"
         result.problems.append(TestsFailedError(message, hint="The log has its reason."))
-    elif result.limits_warnings:
+    elif result.facts.limits_warnings:
         _restore(pytest, state)
         _repeat_whole(pytest, call, result)
 
 
 def _repeat_whole(pytest: PytestRunner, call: PytestCall, result: PhaseResult) -> None:
     """Pytest counts the warnings of all the tests, and judges them only if none has failed."""
-    pytest.runner.journal.note("max_warnings is set, so all the tests run again for the verdict")
-    whole = phase.run(pytest, call, PhaseResult())
+    pytest.context.journal.note("max_warnings is set, so all the tests run again for the verdict")
+    whole = past_crashes(pytest, call, PhaseResult())
     for name, retried in result.cases.items():
         if retried.earlier and (latest := whole.cases.get(name)):
             tries = (*retried.earlier, *latest.earlier)
@@ -150,7 +177,8 @@ def _run_alone(
         return PhaseResult()
     workers = call.workers if len(names) > FEW else 0
     args = arguments.extended(call.args, f"--maxfail={maxfail}")
-    return phase.run(pytest, replace(call, workers=workers, args=args), PhaseResult(), names)
+    call = replace(call, workers=workers, args=args, only=list(names))
+    return past_crashes(pytest, call, PhaseResult())
 
 
 def _after(before: Case, latest: Case) -> Case:

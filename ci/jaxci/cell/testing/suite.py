@@ -1,7 +1,7 @@
 """Runs every phase, and decides whether the whole is green."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from jaxci.results import cases
 from jaxci.results.cases import Case
@@ -9,7 +9,11 @@ from jaxci.results.record import Claims
 from jaxci.system import JaxciError, TestsFailedError, console, files
 from . import arguments
 from .phase import PhaseResult
-from .pytest_runner import PytestCall, PytestRunner
+from .pytest_command import PytestCall
+from .pytest_runner import PytestRunner
+
+RunPhase = Callable[[PytestRunner, PytestCall, PhaseResult], None]
+"""A way to run one phase: as one pytest, file by file, or in several processes."""
 
 
 @dataclass(frozen=True)
@@ -33,50 +37,51 @@ class SuiteResult:
         return [problem for phase in self.phases for problem in phase.problems]
 
 
-def run(
-    pytest: PytestRunner,
-    calls: Sequence[PytestCall],
-    run_phase: Callable[[PytestCall, PhaseResult], None],
-) -> SuiteResult:
+def run(pytest: PytestRunner, calls: Sequence[PytestCall], run_phase: RunPhase) -> SuiteResult:
     """Runs each call as a phase, whatever became of the one before it."""
     results: list[PhaseResult] = []
     try:
         for call in calls:
-            results.append(result := PhaseResult())
-            with pytest.runner.journal.step(call.name) as step:
+            result = PhaseResult()
+            results.append(result)
+            with pytest.context.journal.step(call.name) as step:
                 try:
-                    run_phase(call, result)
+                    run_phase(pytest, call, result)
                 finally:
-                    ran = result.call or call
-                    command = pytest.command(replace(ran, workers=None) if result.yielded else ran)
-                    result.name, result.command = call.name, [*map(str, command.argv)]
+                    result.name = call.name
+                    result.command = result.command or pytest.argv(call)
                     step.detail = _in_words(result)
-                is_over = call is calls[-1] and not pytest.runner.dry_run
+                is_over = call is calls[-1] and not pytest.context.journal.dry_run
                 is_empty = is_over and not any(each.record.tests["passed"] for each in results)
-                if "would_run" in result.files:
-                    step.detail = f"{console.plural(result.files['would_run'], 'file')} would run"
-                    is_empty = False
-                if result.bad or result.problems or result.not_run or is_empty:
+                if result.has_failed or (is_empty and "would_run" not in result.files):
                     step.outcome = "failed"
     except (Exception, KeyboardInterrupt) as error:
         return SuiteResult(results, error)
     if not (shard := calls[0].shard):
         return SuiteResult(results)
-    cut: dict[str, int | str] = {"index": shard["index"], "count": shard["count"]}
-    cut["durations"] = files.digest(shard["durations"])
-    cut["collected"] = files.digest([result.collected for result in results])
-    return SuiteResult(results, None, cut)
+    cut: dict[str, int | str] = {
+        "index": shard["index"],
+        "count": shard["count"],
+        "durations": files.digest(shard["durations"]),
+        "collected": files.digest([result.facts.collected for result in results]),
+    }
+    return SuiteResult(results, shard=cut)
 
 
 def _in_words(result: PhaseResult) -> str:
+    if "would_run" in result.files:
+        return f"{console.plural(result.files['would_run'], 'file')} would run"
     words = cases.in_words(result.record.tests | {"not_run": result.not_run})
     if flaky := sum(case.is_flaky for case in result.cases.values()):
         words += f" ({flaky:,} flaky)"
     if result.files:
         carried = sum(bool(case.carried_from) for case in result.cases.values())
-        ran = f"{console.plural(result.files['ran'], 'file')} ran"
-        words += f"; {'nothing had to run' if carried and not result.files['ran'] else ran}"
-        words += f", {console.plural(carried, 'test')} carried over" if carried else ""
+        if carried and not result.files["ran"]:
+            words += "; nothing had to run"
+        else:
+            words += f"; {console.plural(result.files['ran'], 'file')} ran"
+        if carried:
+            words += f", {console.plural(carried, 'test')} carried over"
     if programs := result.compiled.total():
         words += f"; {result.compiled['hits']:,} of {programs:,} programs cached"
     return words
@@ -84,13 +89,15 @@ def _in_words(result: PhaseResult) -> str:
 
 def judge(suite: SuiteResult, args: Sequence[str]) -> None:
     """Raises the reason why the run is not green, if there is one. `args` are the user's."""
-    results, found = suite.phases, suite.cases.values()
+    results = suite.phases
+    found = suite.cases.values()
     counts = cases.count(found)
     not_run = sum(result.not_run for result in results)
     for problem in suite.problems:
         problem.hint = problem.hint or _import_hint([problem.message])
         raise problem
-    stopped = next((f"pytest was stopped ({r.stopped}): " for r in results if r.stopped), "")
+    reasons = [result.facts.stopped for result in results if result.facts.stopped]
+    stopped = f"pytest was stopped ({reasons[0]}): " if reasons else ""
     if bad := {key: counts[key] for key in ("failed", "crashed", "timed_out") if counts[key]}:
         rest = f", and {not_run:,} did not run" if not_run else ""
         total = console.plural(sum(counts.values()) + not_run, "test")

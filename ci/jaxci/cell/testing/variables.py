@@ -19,19 +19,14 @@ def for_tests(
     project: Project, backend: Backend, settings: Settings, platform: str, jaxlib: str = ""
 ) -> dict[str, str | None]:
     """Changes to the caller's environment. The caller's values stand, but for the platform."""
-    theirs, of_backend = settings.environ, dict(backend.env)
-    for first in sorted(backend.env_before_jaxlib, key=Version, reverse=True) if jaxlib else ():
-        if Version(Version(jaxlib).base_version) < Version(first):
-            of_backend |= backend.env_before_jaxlib[first]
+    theirs = settings.environ
+    of_backend = _of_backend(backend, jaxlib)
     # Without a fixed seed, workers can collect tests in different orders, and no run repeats.
     defaults = {"PYTHONHASHSEED": "0", **of_backend, **project.config.env}
     env: dict[str, str | None] = {k: v for k, v in defaults.items() if not theirs.get(k)}
-    if flags := [
-        part["XLA_FLAGS"]
-        for part in (of_backend, project.config.env, theirs)
-        if part.get("XLA_FLAGS")
-    ]:
-        env["XLA_FLAGS"] = " ".join(flags)
+    flags = [part.get("XLA_FLAGS") for part in (of_backend, project.config.env, theirs)]
+    if any(flags):
+        env["XLA_FLAGS"] = " ".join(filter(None, flags))
     if "PYTHONPATH" in settings.exported:
         env["PYTHONPATH"] = settings.exported["PYTHONPATH"].value
     if settings.is_set(declared.ENABLE_X64):
@@ -39,6 +34,14 @@ def for_tests(
     env["JAX_PLATFORMS"] = ",".join(dict.fromkeys([platform, "cpu"]))
     env |= backend.forced_env
     return env | {name: None for name in _CLEARED if name in theirs}
+
+
+def _of_backend(backend: Backend, jaxlib: str) -> dict[str, str]:
+    env = dict(backend.env)
+    for first in sorted(backend.env_before_jaxlib, key=Version, reverse=True):
+        if jaxlib and Version(Version(jaxlib).base_version) < Version(first):
+            env |= backend.env_before_jaxlib[first]
+    return env
 
 
 def worth_recording(

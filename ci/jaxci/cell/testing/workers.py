@@ -22,14 +22,17 @@ def count(
 ) -> int:
     """How many workers fit. `devices` is 0 on the CPU, and `memory` is the smallest one's."""
     limits = [resources.cores]
-    limits += [policy.max] if policy.max else []
-    limits += [int(resources.memory / _GIB / policy.host_gib)] if policy.host_gib else []
+    if policy.max:
+        limits.append(policy.max)
+    if policy.host_gib:
+        limits.append(int(resources.memory / _GIB / policy.host_gib))
     # The name that JAX's scripts read.
-    limits += [int(cap)] if (cap := (environ or {}).get("MAX_PROCESSES", "")).isdecimal() else []
+    if environ and environ.get("MAX_PROCESSES", "").isdecimal():
+        limits.append(int(environ["MAX_PROCESSES"]))
     if devices:
-        fitting = (
-            int((memory or _ASSUMED_MEMORY) / _GIB / policy.device_gib) if policy.device_gib else 1
-        )
+        fitting = 1
+        if policy.device_gib:
+            fitting = int((memory or _ASSUMED_MEMORY) / _GIB / policy.device_gib)
         each = per_device or max(fitting, policy.min_per_device)
         limits.append(devices * min(each, policy.max_per_device or each))
     return max(min(limits), 1)

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
@@ -11,10 +11,11 @@ import msgspec
 from jaxci.cell.testing import arguments, reruns
 from jaxci.cell.testing.environment import TestEnvironment
 from jaxci.cell.testing.phase import PhaseResult
-from jaxci.cell.testing.pytest_runner import PytestCall, PytestRunner, PytestSetup
+from jaxci.cell.testing.pytest_command import PytestCall
+from jaxci.cell.testing.pytest_runner import PytestRunner
 from jaxci.guest import PLACES_VARIABLE, shards
-from jaxci.guest.protocol import FilePlan
-from jaxci.results import cases, coverage
+from jaxci.guest.protocol import FilePlan, SessionFacts
+from jaxci.results import cases
 from jaxci.results.record import DeviceRecord
 from jaxci.system import files
 from . import conditions, fork_server, keywords, pool, selection, watching
@@ -37,53 +38,55 @@ class ChangedRun:
 
     tests: TestEnvironment
     devices: Sequence[DeviceRecord]
-    durations: Mapping[str, float]
     name: str
     """What a later run calls this one."""
     is_preview: bool
 
-    def run_phase(self, setup: PytestSetup, call: PytestCall, result: PhaseResult) -> None:
+    def run_phase(self, pytest: PytestRunner, call: PytestCall, result: PhaseResult) -> None:
         with watching.session() as watch, ExitStack() as held:
-            _Phase(self, setup, call, result, watch, held).run()
+            _Phase(self, pytest, call, result, watch, held).run()
 
 
 class _Phase:
     def __init__(
         self,
         cell: ChangedRun,
-        setup: PytestSetup,
+        pytest: PytestRunner,
         call: PytestCall,
         result: PhaseResult,
         watch: watching.Watching,
         held: ExitStack,
     ) -> None:
-        self._cell, self._setup, self._call, self._result = cell, setup, call, result
-        self._watch, self._held, tests, context = watch, held, cell.tests, cell.tests.context
+        self._cell, self._pytest, self._call, self._result = cell, pytest, call, result
+        self._watch, self._held = watch, held
+        tests, context = cell.tests, cell.tests.context
         environ = {k: v for k, v in {**context.runner.environ, **call.env}.items() if v is not None}
         self._now = now = Snapshot(tests, environ)
         folder = context.cache.folder("changed", [tests.project.name, tests.session])
         self._store = store = Store(folder)
         present = conditions.of_cell(tests, call, cell.devices, now)
         version = files.digest([present["jaxci"], present["the Python"]])
-        self._outlines = Outlines(store, setup.venv.python, context, version)
+        self._outlines = Outlines(store, tests.installation.venv.python, context, version)
         self._builder = NoteBuilder(store, self._outlines, now, present)
         self._rule = Rule(store, self._outlines, now, present)
-        self._pool = FilePool(setup, context, call)
-        self._options = arguments.parse(call.args).options
-        self._failed = pool.last_failed(setup.state)
+        self._pool = FilePool(pytest.setup, context, call)
+        self._parsed = arguments.parse(call.args)
+        self._failed = pool.last_failed(pytest.setup.state)
         self._typed: Sequence[str] = ()
+        """The arguments that pytest has taken for paths."""
         self._is_partial = False
+        """Only the tests that failed last time run."""
 
     def run(self) -> None:
         result = self._result
-        result.call, result.files = self._call, Counter(ran=0, carried_over=0)
+        result.files = Counter(ran=0, carried_over=0)
         found, limit = self._list()
         if limit:
             self._run_as_one(found, limit)
             return
         found = self._of_shard(found)
         # As in pytest, --lf runs everything where it has no failure to go by.
-        self._is_partial = "lf" in self._options and any(file.failed for file in found)
+        self._is_partial = "lf" in self._parsed.options and any(file.failed for file in found)
         found = self._decide([file for file in found if file.failed or not self._is_partial])
         if self._cell.is_preview:
             result.files["would_run"] = selection.show(found)
@@ -92,7 +95,7 @@ class _Phase:
             self._run([file for file in found if file.reason])
             self._carry_over([file for file in found if not file.reason])
         finally:
-            pool.save_last_failed(self._setup.state, self._failed)
+            pool.save_last_failed(self._pytest.setup.state, self._failed)
             places = {file.id: place for place, file in enumerate(found)}
             ordered = sorted(result.cases, key=lambda name: places.get(file_of(name), -1))
             result.cases = {name: result.cases[name] for name in ordered}
@@ -102,14 +105,14 @@ class _Phase:
 
     def _run_as_one(self, found: Sequence[TestFile], limit: str) -> None:
         """Each file alone could stay within a limit that they exceed together."""
-        context = self._cell.tests.context
-        context.journal.note(f"nothing is carried over, since {limit} counts over all the files")
+        journal = self._pytest.context.journal
+        journal.note(f"nothing is carried over, since {limit} counts over all the files")
         if self._cell.is_preview:
             self._result.files["would_run"] = len(found)
             return
         self._held.close()
         self._result.replace_with(PhaseResult())
-        reruns.run(PytestRunner(self._setup, context), self._call, self._result)
+        reruns.run(self._pytest, self._call, self._result)
 
     def _load(self, key: str) -> Note | None:
         return None if self._cell.tests.context.cache.fresh else self._store.load(key, Note)
@@ -121,7 +124,7 @@ class _Phase:
         return note if note and not self._rule.reason_to_run(note) else None
 
     def _key_of_all(self, kind: str) -> str:
-        given = arguments.parse(self._call.args).paths
+        given = self._parsed.paths
         return f"{kind}-{conditions.of_arguments(self._call, self._now, given, but='keyword')}"
 
     def _list(self) -> tuple[list[TestFile], str]:
@@ -129,34 +132,32 @@ class _Phase:
         key = self._key_of_all("listing")
         if not (note := self._standing(key)):
             [run] = self._start([FileRun("", self._call_for(self._call.args, []))])
-            _merge(run.result, self._result)
+            self._add(run)
             if not (report := run.report):
                 return [], ""
             note = self._builder.build(report["usage"], self._call)
             note.test_files = {name: self._now.name_of(p) for name, p in report["files"].items()}
             note.arguments = [self._now.portable(word) for word in report["arguments"]]
-            note.always_runs = note.always_runs if run.has_passed else "it failed"
+            if not run.has_passed:
+                note.always_runs = "it failed"
             note.limit = report["limit"]
             self._store.save(key, note)
         self._typed = [self._now.local(word) for word in note.arguments]
         self._result.narrowed = bool(self._typed) or self._call.folder != self._call.root
         paths = {name: self._now.path_of(path) for name, path in note.test_files.items()}
-        return selection.files_of(paths, self._failed, self._cell.durations), note.limit
+        return selection.files_of(paths, self._failed, self._call.durations), note.limit
 
     def _of_shard(self, found: list[TestFile]) -> list[TestFile]:
         """Shards take whole files, unless some would then have none."""
         if not (shard := self._call.shard):
             return found
-        self._result.collected = files.digest(["files", sorted(file.id for file in found)])
+        ids = sorted(file.id for file in found)
+        self._result.add_facts(SessionFacts(collected=files.digest(["files", ids])))
         if len(found) < shard["count"]:
             return found
         self._call = replace(self._call, shard=None)
-        mine = shards.shard(
-            (f.id for f in found),
-            selection.by_file(shard["durations"]),
-            shard["index"],
-            shard["count"],
-        )
+        durations = selection.by_file(shard["durations"])
+        mine = shards.shard(ids, durations, shard["index"], shard["count"])
         return [file for file in found if file.id in mine]
 
     def _decide(self, found: list[TestFile]) -> list[TestFile]:
@@ -168,7 +169,7 @@ class _Phase:
             file.reason = selection.reason_to_run(file, self._rule, is_partial=self._is_partial)
             if self._watch.is_background and (self._call.name, file.id) in self._watch.carried:
                 file.reason = file.reason or "it has not run since the last save"
-        expression = self._options.get("keyword")
+        expression = self._parsed.options.get("keyword")
         if not expression or self._call.shard or sum(bool(f.reason) for f in found) <= _FEW_FILES:
             return found
         known, can_match = self._keywords(found), keywords.matcher(expression)
@@ -211,10 +212,10 @@ class _Phase:
             call,
             args=args,
             env={**call.env, PLACES_VARIABLE: json.dumps(self._now.places)},
-            workers=None if "no:xdist" in self._options.get("plugins", ()) else 0,
-            automatic=False,
-            continues=False,
-            is_continued=True,
+            workers=None if self._parsed.disables("xdist") else 0,
+            are_workers_optional=False,
+            appends_coverage=False,
+            ignores_coverage_threshold=True,
             durations={},
             file=FilePlan(
                 paths=paths, runs_tests=runs_tests, is_background=is_background, edited={}
@@ -252,17 +253,26 @@ class _Phase:
             if waiting:
                 self._held.close()
             for run in waiting.values():
-                _merge(run.result, self._result)
-                self._result.files["ran"] += bool(run.watched)
+                self._add(run)
+                self._result.files["ran"] += bool(run.monitors)
+
+    def _add(self, run: FileRun) -> None:
+        # That jaxci has named a file does not narrow the selection.
+        self._result.add(replace(run.result, narrowed=False))
+        if run.result.coverage:
+            claim = "coverage of the whole: it is of the files that ran, with no threshold"
+            self._result.unproved.add(claim)
 
     def _take_in(self, file: TestFile, run: FileRun) -> None:
-        result, report = self._result, run.report
-        _merge(run.result, result)
-        result.files["ran"] += 1
-        result.workers = self._pool.size if self._pool.size > 1 else 0
-        is_whole = run.has_passed and not arguments.parse(self._call.args).filters_tests
-        self._failed -= {file.id, *run.result.cases, *(file.failed if is_whole else ())}
-        self._failed |= {*run.result.bad}
+        self._add(run)
+        self._result.files["ran"] += 1
+        if self._pool.size > 1:
+            self._result.add_facts(SessionFacts(workers=self._pool.size))
+        if run.has_passed and not self._parsed.filters_tests:
+            self._failed.difference_update(file.failed)
+        self._failed -= {file.id, *run.result.cases}
+        self._failed.update(run.result.bad)
+        report = run.report
         if not report or not run.has_passed:
             self._store.remove(self._pass_key(file))
         file.failed = run.result.bad
@@ -275,7 +285,9 @@ class _Phase:
 
     def _carry_over(self, carried: Sequence[TestFile]) -> None:
         result = self._result
-        for file, note in ((file, file.note) for file in carried if file.note):
+        for file in carried:
+            if not (note := file.note):
+                continue
             self._watch.carried.add((self._call.name, file.id))
             result.files["carried_over"] += bool(note.cases)
             result.unproved.update(note.unproved)
@@ -286,11 +298,11 @@ class _Phase:
     def _leave_for_watch(self, found: Sequence[TestFile]) -> None:
         """Between runs, nothing reserves an accelerator, and a debugger would stop twice."""
         tests = self._cell.tests
-        if tests.platform == "cpu" and not arguments.parse(self._call.args).is_interactive:
+        if tests.platform == "cpu" and not self._parsed.is_interactive:
             server = self._pool.server or next(iter(self._watch.servers.values()), None)
             self._watch.first_look = FirstLook(
                 tests,
-                self._setup,
+                self._pytest.setup,
                 self._call,
                 self._call_to_run,
                 found,
@@ -298,17 +310,3 @@ class _Phase:
                 self._outlines,
                 server,
             )
-
-
-def _merge(part: PhaseResult, whole: PhaseResult) -> None:
-    for case in part.cases.values():
-        cases.add(whole.cases, case)
-    whole.problems += part.problems
-    whole.not_run += part.not_run
-    whole.stopped = whole.stopped or part.stopped
-    whole.unproved |= part.unproved
-    whole.compiled.update(part.compiled)
-    whole.compiling |= part.compiling
-    whole.coverage = coverage.combined([whole.coverage, part.coverage])
-    if part.coverage:
-        whole.unproved.add("coverage of the whole: it is of the files that ran, with no threshold")

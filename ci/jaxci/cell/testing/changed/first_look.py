@@ -12,7 +12,7 @@ from pathlib import Path
 from jaxci.cell.context import Context
 from jaxci.cell.testing import arguments
 from jaxci.cell.testing.environment import TestEnvironment
-from jaxci.cell.testing.pytest_runner import PytestCall, PytestSetup
+from jaxci.cell.testing.pytest_command import PytestCall, PytestSetup
 from jaxci.results.cases import Case
 from jaxci.system import Journal
 from .fork_server import ForkServer
@@ -51,7 +51,7 @@ class FirstLook:
             for file in sorted(self.found, key=lambda file: (not file.failed, file.seconds)):
                 if file.id in chosen:
                     call = _on_sources(self.call_for(file), env, edited)
-                    runs.append(FileRun(file.id, call, only=sorted(chosen[file.id])))
+                    runs.append(FileRun(file.id, replace(call, only=sorted(chosen[file.id]))))
             pool = FilePool(self.setup, context, self.call, is_silent=True)
             pool.server = self.server
             with closing(pool.run(runs)) as ended:
@@ -90,11 +90,12 @@ class FirstLook:
 
 
 def _on_sources(call: PytestCall, env: dict[str, str | None], edited: dict[str, str]) -> PytestCall:
+    if cache := call.compilation_cache:
+        call = replace(call, compilation_cache=cache | {"reads": True, "writes": False})
     assert call.file
     return replace(
         call,
         args=arguments.extended(call.args, "-x", "--tb=no"),
         env={**call.env, **env},
         file=call.file | {"edited": edited, "is_background": False},
-        compiled=call.compiled and call.compiled | {"reads": True, "writes": False},
     )
