@@ -65,7 +65,9 @@ def test_a_module_that_was_left_out_of_the_wheel_is_missed(project, module):
     project.run(TEST).failed(f"No module named '{name}'")
 
 
-@pytest.mark.parametrize("mode", [pytest.param("prepend", marks=pytest.mark.main_path), "importlib"])
+@pytest.mark.parametrize(
+    "mode", [pytest.param("prepend", marks=pytest.mark.main_path), "importlib"]
+)
 def test_tests_inside_the_package_run_against_the_wheel(empty, mode):
     check = "def test_it(number):\n    assert core.__file__.startswith(sys.prefix) and number\n"
     empty.write(

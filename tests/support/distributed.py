@@ -16,8 +16,7 @@ JOINED = {
         def test_second():
             if jax.process_index() == 1:
                 exec(os.environ.get("IN_ONE", ""))
-            if "ALONE" not in os.environ:
-                gather()
+            gather()
 
         def test_third():
             pass

@@ -21,8 +21,9 @@ def _knows_the_secret(monkeypatch):
 
 
 def test_the_history_leaves_out_a_test_whose_id_holds_a_secret(tmp_path):
-    history.save(history.History(DURATIONS), tmp_path / "tests.json")
-    assert history.load(tmp_path / "tests.json").durations == {"t.py::a[None]": 1.0}
+    history.save(history.History(DURATIONS, set(DURATIONS)), tmp_path / "tests.json")
+    public = history.History({"t.py::a[None]": 1.0}, {"t.py::a[None]"})
+    assert history.load(tmp_path / "tests.json") == public
 
 
 def test_so_do_the_durations_that_are_committed(tmp_path):

@@ -36,9 +36,8 @@ def load(path: Path, *, fresh: bool = False) -> History:
 
 def save(history: History, path: Path) -> None:
     """Without the tests whose ids hold a secret, since CI publishes the file."""
-    public = History(_without_secrets(history.durations))
-    public.failed_with_cache = history.failed_with_cache - _secret_ids(history.failed_with_cache)
-    files.write(path, msgspec.json.encode(public))
+    failed = {name for name in history.failed_with_cache if not redact.finds_secret(name)}
+    files.write(path, msgspec.json.encode(History(_without_secrets(history.durations), failed)))
 
 
 def read_shared(path: Path) -> dict[str, float]:
@@ -60,12 +59,7 @@ def write_shared(path: Path, durations: Mapping[str, float]) -> None:
 
 def _without_secrets(durations: Mapping[str, float]) -> dict[str, float]:
     """A mask could give two tests one id. A test with no duration counts as an average one."""
-    secret = _secret_ids(durations)
-    return {name: seconds for name, seconds in durations.items() if name not in secret}
-
-
-def _secret_ids(ids: Collection[str]) -> set[str]:
     # One look at them all is much quicker, and nearly always enough.
-    if not redact.finds_secret("\n".join(ids)):
-        return set()
-    return set(filter(redact.finds_secret, ids))
+    if not redact.finds_secret("\n".join(durations)):
+        return dict(durations)
+    return {name: seconds for name, seconds in durations.items() if not redact.finds_secret(name)}

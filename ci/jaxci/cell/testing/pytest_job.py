@@ -65,10 +65,8 @@ class PytestJob:
         if self._settings[declared.CHANGED] and not journal.dry_run:
             from .changed import changed_phase, mode
 
-            obstacle = mode.obstacle(
-                self._settings, [*tests.project.config.pytest_args, *self._args]
-            )
-            if not obstacle:
+            args = [*tests.project.config.pytest_args, *self._args]
+            if not (obstacle := mode.obstacle(self._settings, args)):
                 name, devices = mode.name_of(self._record), self._record.devices
                 return changed_phase.ChangedRun(tests, devices, name, is_preview).run_phase
             journal.note(f"nothing is carried over, since {obstacle}")
