@@ -10,7 +10,7 @@ COMPILES = """\
     import demo, jax, numpy, pytest
 
     def compiles(n): return jax.jit(lambda x: x * demo.ANSWER + n)(numpy.ones(2))
-    def test_jit(): assert compiles(7)[0] == 42 + 7
+    def test_jit(): assert compiles(7).tolist() == [42 + 7] * 2
     """
 # Only the first of the two in `test_twice` may come from the cache.
 OBSERVERS = """

@@ -75,7 +75,7 @@ def run(cell: Cell, context: Context, recorder: Recorder) -> None:
             installation = held.enter_context(installing)
         recorder.checkpoint()
         tests = TestEnvironment(
-            record.session, project, backend, hardware, target, installation, context, cell.nodes
+            record.session, project, backend, target, installation, context, hardware, cell.nodes
         )
         with halts.on_error(tests.for_shell):
             if not halts.goes_on("its tests") or spec.install_only:

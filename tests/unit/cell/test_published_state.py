@@ -48,9 +48,9 @@ def test_a_note_with_a_secret_has_its_file_run_again(tmp_path, field, value):
     setattr(note, field, value)
     store.save("pass", note)
     assert "secret" in store.load("pass", Note).always_runs
-    assert SECRET.lower().encode() not in store.read("pass").lower()
+    assert SECRET.lower().encode() not in (tmp_path / "pass").read_bytes().lower()
 
 
 def test_a_text_with_a_secret_is_not_kept(tmp_path):
-    Store(tmp_path).write("text", f"TOKEN = {SECRET!r}".encode())
+    Store(tmp_path).save("text", f"TOKEN = {SECRET!r}")
     assert list(tmp_path.iterdir()) == []

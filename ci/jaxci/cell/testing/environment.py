@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from jaxci import guest
@@ -27,12 +27,12 @@ class TestEnvironment:
     session: str
     project: Project
     backend: Backend
-    hardware: Hardware
     target: TargetSpec | None
     """What a `check` compiles for. None in a `test`, which has the real devices."""
     installation: Installation
     context: Context
-    nodes: int
+    hardware: Hardware = field(default_factory=Hardware)
+    nodes: int = 1
     """The machines of its Slurm job."""
 
     @property
