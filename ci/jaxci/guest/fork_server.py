@@ -138,8 +138,10 @@ def _supervise(child: int, client: socket.socket) -> None:
 
 def main(address: str) -> int:
     server = socket.socket(socket.AF_UNIX)
-    server.bind(address)
+    # A client connects as soon as the address exists, so it must be listening by then.
+    server.bind(f"{address}.new")
     server.listen()
+    Path(f"{address}.new").rename(address)
     # A client falls back on an ordinary pytest when this process ends.
     signal.alarm(_IMPORT_SECONDS)
     os.close(os.pidfd_open(os.getpid()))
