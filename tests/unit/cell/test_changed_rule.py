@@ -17,7 +17,7 @@ from jaxci.cell.testing.changed.notes import Store
 from jaxci.cell.testing.changed.outlines import Outline, Outlines
 from jaxci.cell.testing.changed.rule import Rule
 from jaxci.cell.testing.changed.snapshot import Snapshot
-from jaxci.cell.testing.pytest_runner import PytestCall
+from jaxci.cell.testing.pytest_command import PytestCall
 from jaxci.cell.venvs.environments import Venv
 from jaxci.guest.outline import outline
 from jaxci.system import files

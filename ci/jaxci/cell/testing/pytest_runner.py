@@ -13,7 +13,7 @@ from jaxci.system import Command, Finished, JaxciError, TestsFailedError
 from . import arguments, pytest_command
 from .monitor import Monitor
 from .phase import PhaseResult
-from .pytest_command import PytestCall as PytestCall, PytestSetup
+from .pytest_command import PytestCall, PytestSetup
 
 # All passed; and none collected, which is judged over all the phases together.
 _GOOD_STATUSES = (0, 5)

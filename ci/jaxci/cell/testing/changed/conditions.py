@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jaxci.cell.testing import arguments, guest_files, variables
 from jaxci.cell.testing.environment import TestEnvironment
-from jaxci.cell.testing.pytest_runner import PytestCall
+from jaxci.cell.testing.pytest_command import PytestCall
 from jaxci.config import declared
 from jaxci.results.record import DeviceRecord
 from jaxci.system import files

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from jaxci.cell.testing.environment import TestEnvironment
 from jaxci.cell.testing.guest_files import PACKAGE
-from jaxci.cell.testing.pytest_runner import PytestCall
+from jaxci.cell.testing.pytest_command import PytestCall
 from jaxci.guest import IMPORTS_VARIABLE, fork_client
 from jaxci.system import Command, JaxciError, Journal, Runner, files
 

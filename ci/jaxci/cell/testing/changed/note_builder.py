@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from jaxci.cell.testing import arguments
-from jaxci.cell.testing.pytest_runner import PytestCall
+from jaxci.cell.testing.pytest_command import PytestCall
 from jaxci.guest.protocol import Usage
 from .notes import INSTALLED, Input, Kind, Module, Note, Store
 from .outlines import Outlines
