@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from pathlib import Path
 from statistics import median
 
 from jaxci.cell.testing import history
@@ -66,6 +67,17 @@ def overhead(arena, tests, options):
     ours = median(extra["jaxci"])
     for name, seconds in extra.items():
         print(f"{name:<24}{median(seconds):7.2f} s  {median(seconds) / ours:5.1f} × jaxci's")
+    return True
+
+
+def observing(arena, tests, options):
+    """The share of pytest's time that goes into watching for missing rules, memory and settings."""
+    plugin = ["-o", f"pythonpath={Path(__file__).parent}", "-p", "observing_cost"]
+    _warm_up(arena, tests)
+    arena.forget()
+    for name in ("first run", "programs cached"):
+        arena.jaxci(*plugin, *tests, workers="0")
+        print(f"{name:<18}{re.search(r'(?m)^observing: (.*)', arena.log())[1]}")
     return True
 
 

@@ -22,7 +22,7 @@ OPTAX_TESTS = [
     "optax/tree_utils/_tree_math_test.py",
     "optax/projections/_projections_test.py",
 ]
-MEASURES = ("speed", "overhead", "shards", "scaling", "costs")
+MEASURES = ("speed", "overhead", "observing", "shards", "scaling", "costs")
 # These are long, or need a certain project, so each runs only when it is named.
 OF_CHANGED = ("edits", "commits", "one_test", "first_failure", "safety")
 # These make their own projects.

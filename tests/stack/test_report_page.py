@@ -4,11 +4,14 @@ import shlex
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from jaxci.commands.report import comparison, page, verdict
 from jaxci.commands.report.content import Report
 from jaxci.results.cases import Case
+from jaxci.results.portability import Portability, Site
 from jaxci.results.record import Curve, SourceRecord, StepRecord
+from jaxci.results.usage import FileUsage, Repeat, Sample, Usage
 from support import browser as browsers
 from support.records import MARKUP, failing, gate, leave, matrix, passing
 from support.running import TEST
@@ -49,7 +52,13 @@ def nightly(tmp_path_factory):
     ]
     source = SourceRecord(TAGS, "git", "", "b" * 40, url="javascript:document.title='ran'")
     leave(top / "it's", TEST, results, steps=steps, seconds=4, sources=[source], notes=[MARKUP])
-    leave(top, "test-3.9-cpu", passing("test_a", "test_b"))
+    old, new = (Site(name, ("tpu",), TAGS, 4, TAGS, tests=(TAGS,)) for name in ("eig", "schur"))
+    leave(before, "test-3.9-cpu", portability=Portability(1, [replace(old, line=3)]))
+    found = Portability(9, [old, new, replace(old, line=9, excuse="pinned")])
+    samples = [Sample(0, 1 << 28, False), Sample(5, 1 << 30, False), Sample(6, 1 << 29, True)]
+    files = {TAGS: FileUsage(1 << 30, 1 << 29, 12, 3.0)}
+    usage = Usage(1 << 31, files, [Repeat(TAGS, TAGS, 12, 3.0)], [samples])
+    leave(top, "test-3.9-cpu", passing("test_a", "test_b"), portability=found, usage=usage)
     error = {"message": MARKUP, "hint": MARKUP}
     named = {"settings": {"LEG": TAGS, "OTHER": MARKUP}, "project": {"name": TAGS}}
     record = leave(top, "test-3.12-rocm", [], outcome="error", error=error, **named)
@@ -80,9 +89,20 @@ def test_it_shows_the_run(browser, nightly):
     long, short = browser.each(".lane:has(.failed) i:not(.whole)", box)
     assert long["width"] == pytest.approx(3 * short["width"], abs=1)
     assert long["left"] == pytest.approx(short["right"], abs=1)
-    run, baseline = browser.each("figure:last-child g path", box)
+    run, baseline = browser.each("#performance figure:last-child g path", box)
     assert run["top"] > baseline["bottom"] + 50, "the slower run is drawn below its baseline"
     assert "-20.0%" in browser.each(".metrics tr.bad")[0]
+
+
+def test_it_shows_missing_rules_and_memory(browser, nightly):
+    browser.open(nightly)
+    assert browser.each(".findings li > :first-child") == [
+        "schur no rule on tpu new",
+        "eig no rule on tpu",
+    ]
+    assert browser.each("#memory td.figure")[:4] == ["1.0 GiB", "512 MiB", "12", "3.0 s"]
+    [freed, line] = browser.each("#memory svg .freed, #memory g path", "e.getBBox().x")
+    assert freed > line + 300, "it was freed at the end of the run"
 
 
 def test_markup_stays_text_and_nothing_is_asked_for(browser, nightly, tmp_path):

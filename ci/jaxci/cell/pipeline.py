@@ -28,6 +28,7 @@ from .testing import (
     guest_files,
     missing_packages,
     phase_planner,
+    portability_gate,
     suite,
 )
 from .testing.environment import TestEnvironment
@@ -126,11 +127,15 @@ def _test(cell: Cell, tests: TestEnvironment, recorder: Recorder) -> None:
             suite.judge(result, args)
         return
     record.compilation_cache = job.learn(result)
+    record.usage, record.portability = job.usage(result), job.portability(result)
     for note in missing_packages.of_suite(tests.installation, result):
         recorder.journal.note(note)
     suite.judge(result, args)
     is_part = bool(cell.project.suite.tests)
     record.add_claims(suite.judge_imports(result, tests.installation.own, args, is_part=is_part))
+    if record.portability:
+        record.unproved += portability_gate.unproved(record.portability)
+        portability_gate.judge(record.portability)
 
 
 def _check(cell: Cell, tests: TestEnvironment, target: TargetSpec, recorder: Recorder) -> None:

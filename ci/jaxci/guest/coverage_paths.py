@@ -7,20 +7,12 @@ data file that cannot be read without the plugin.
 """
 
 from collections.abc import Callable
-from importlib.machinery import ModuleSpec
 from typing import Any
 
 MODULE = "coverage.files"
 
 
-def translate_on_import(spec: ModuleSpec, source_file: Callable[[str], str]) -> None:
-    """Patches `MODULE`, whose `spec` this is, as soon as it has been imported."""
-    loader: Any = spec.loader
-    execute = loader.exec_module
-
-    def exec_module(module: Any) -> None:
-        execute(module)
-        if resolve := getattr(module, "abs_file", None):
-            module.abs_file = lambda path: source_file(resolve(path))
-
-    loader.exec_module = exec_module
+def translate(module: Any, source_file: Callable[[str], str]) -> None:
+    """Patches `MODULE`, which has just been imported."""
+    if resolve := getattr(module, "abs_file", None):
+        module.abs_file = lambda path: source_file(resolve(path))

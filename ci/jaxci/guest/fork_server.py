@@ -23,7 +23,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from . import imports, usage
+from . import after_import, imports, usage
 from .fork_client import LOADED, OWN_VARIABLES, UNFIT
 
 _IMPORT_SECONDS = 120
@@ -88,6 +88,7 @@ class HiddenModules:
         sys.modules.update({name: self._modules.pop(name) for name in shown})
         if module.__name__ == "jax":
             os.environ.update(self._set_by_jax)
+            after_import.look_for_jax()
 
 
 def _variables() -> dict[str, str]:

@@ -22,7 +22,7 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from . import IMPORTS_VARIABLE, coverage_paths
+from . import IMPORTS_VARIABLE, after_import, coverage_paths
 
 if TYPE_CHECKING:
     from .protocol import ImportMap
@@ -82,7 +82,7 @@ class ImportGuard:
             if any(place and self._in_sources(Path(place)) for place in places):
                 self._refuse_to_wheels(fullname)
         if spec and fullname == coverage_paths.MODULE:
-            coverage_paths.translate_on_import(spec, self.source_file)
+            after_import.of_spec(spec, lambda m: coverage_paths.translate(m, self.source_file))
         return spec
 
     def source_of(self, name: str) -> Path | None:
@@ -238,7 +238,10 @@ def install() -> ImportGuard | None:
         return None
 
     def find_spec(finder: type[PathFinder], *arguments: Any, **named: Any) -> ModuleSpec | None:
-        return guard.find_spec(finder, *arguments, **named)
+        spec = guard.find_spec(finder, *arguments, **named)
+        if spec and spec.name == "jax" and spec.loader:
+            after_import.of_spec(spec, after_import.look_for_jax)
+        return spec
 
     PathFinder.find_spec = classmethod(find_spec)  # type: ignore[method-assign, assignment]
     atexit.register(guard.note_imported)

@@ -5,7 +5,7 @@ test. An option whose plugin is not installed is passed over.
 """
 
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from typing import Any
 
 import pytest
@@ -43,15 +43,11 @@ class OptionOverrides:
             self._changes |= _FILES_LEFT_OUT
         if self._is_second_try:
             self._changes |= _SECOND_TRY
-        self._apply(config.known_args_namespace)
-
-    def _apply(self, options: object) -> None:
-        known = vars(options)
-        known.update({name: value for name, value in self._changes.items() if name in known})
+        _apply(self._changes, config.known_args_namespace)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, None]:
-        self._apply(config.option)
+        _apply(self._changes, config.option)
         yield
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -76,6 +72,17 @@ class OptionOverrides:
                     each.function(*[session][: len(each.argnames)])
             raise SystemExit(int(exitstatus))
         yield
+
+
+def end_as_a_part(config: pytest.Config) -> None:
+    """For a pytest that leaves some of its tests to another."""
+    for options in (config.known_args_namespace, config.option):
+        _apply(_FILES_LEFT_OUT, options)
+
+
+def _apply(changes: Mapping[str, object], options: object) -> None:
+    known = vars(options)
+    known.update({name: value for name, value in changes.items() if name in known})
 
 
 def limits_warnings(config: pytest.Config) -> bool:

@@ -5,24 +5,26 @@ Without a plan it does nothing, so that the command in a record can be run by ha
 
 import json
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from . import ONLY_OPTION, PLAN_VARIABLE, imports, isolation, targets
+from . import ONLY_OPTION, PLAN_VARIABLE, imports, isolation, memory, targets
 from .backend_watch import BackendWatch
 from .compilation_cache import CompilationCache
 from .coverage_report import CoverageReport
 from .events import EventWriter
 from .frames import LargeStackFrame
 from .options import OptionOverrides, yield_workers
+from .portability import PortabilityCheck
 from .protocol import PytestPlan, SessionFacts
 from .pytest_imports import ImportGuardPlugin
 from .reporter import Reporter
 from .scheduler import SchedulerPlugin
 from .selection import Selection
+from .setting_leaks import SettingLeaks
 
 _PLAN: PytestPlan | None = None
 # At import, which is before any conftest: by then, JAX may have looked for its devices.
@@ -72,6 +74,7 @@ def pytest_load_initial_conftests(
         LargeStackFrame(),
         CoverageReport(_EVENTS.folder),
         OptionOverrides(_PLAN, _EVENTS, early_config),
+        *_observers(_PLAN, guard),
     ):
         early_config.pluginmanager.register(plugin, f"jaxci-{type(plugin).__name__}")
     if _PLAN.file:
@@ -81,3 +84,12 @@ def pytest_load_initial_conftests(
     outcome = yield
     if outcome.excinfo:
         reporting.failed_to_start(outcome.excinfo[1])
+
+
+def _observers(plan: PytestPlan, guard: imports.ImportGuard) -> Iterator[object]:
+    """They come last, so that their hooks are around those of the others."""
+    yield SettingLeaks(guard, _EVENTS)
+    if plan.checks_portability:
+        yield PortabilityCheck(guard, _EVENTS, plan.expected["platform"])
+    if plan.memory and memory.is_measurable():
+        yield memory.MemoryWatch(plan.memory, _EVENTS)

@@ -63,6 +63,15 @@ class CachePlan(TypedDict):
     """A digest of pytest's configuration, and of all other Python that is not under test."""
 
 
+class MemoryPlan(TypedDict):
+    """The limits of a pytest. 0 is none."""
+
+    limit: int
+    """In bytes, for it and its workers together."""
+    mappings: int
+    may_restart: bool
+
+
 class FilePlan(TypedDict):
     """For a pytest that `--changed` starts."""
 
@@ -108,6 +117,8 @@ class PluginOptions:
     ignores_coverage_threshold: bool = False
     """A later pytest will run other tests of this cell."""
     compilation_cache: CachePlan | None = None
+    memory: MemoryPlan | None = None
+    checks_portability: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -250,6 +261,58 @@ class CacheUse(NamedTuple):
     """These two are sent as the test ends."""
 
 
+PLATFORMS = ("cuda", "rocm", "tpu")
+"""Those whose lowering rules are looked up."""
+# Why a missing rule is no finding.
+OF_A_TEST, PINNED, GUARDED, ALLOWED = "test", "pinned", "guarded", "allowed"
+
+
+class MissingRule(NamedTuple):
+    primitive: str
+    platforms: tuple[str, ...]
+    file: str
+    line: int
+    function: str
+    excuse: str
+    test: str
+
+
+class ProgramsChecked(NamedTuple):
+    """For missing rules, since the last such event."""
+
+    programs: int
+    failure: str = ""
+
+
+class MemoryUse(NamedTuple):
+    time: float
+    memory: int
+    was_freed: bool
+
+
+class FileEnded(NamedTuple):
+    """The process moves on to the tests of another file."""
+
+    file: str
+    peak: int
+    growth: int
+    compilations: int
+    compile_seconds: float
+
+
+class CompiledOften(NamedTuple):
+    test: str
+    function: str
+    times: int
+    seconds: float
+
+
+class Diagnosis(NamedTuple):
+    """What may have made the test fail that has begun."""
+
+    text: str
+
+
 class SessionFacts(NamedTuple):
     """Each is sent when it becomes known, and the others are then left empty."""
 
@@ -266,6 +329,8 @@ class SessionFacts(NamedTuple):
     plugin_failed: bool = False
     """A plugin has failed the run, apart from any test."""
     limits_warnings: bool = False
+    ran_out_of_room: bool = False
+    """A process is too near a limit, and leaves the remaining tests to a new pytest."""
 
 
 class Problem(NamedTuple):
@@ -289,5 +354,6 @@ class SessionEnded(NamedTuple):
 
 Event = (
     ProcessStarted | Selected | Began | Ended | Result | CacheUse
+    | MissingRule | ProgramsChecked | MemoryUse | FileEnded | CompiledOften | Diagnosis
     | SessionFacts | Problem | Unproved | WorkerExit | SessionEnded
 )  # fmt: skip

@@ -113,6 +113,10 @@ class UsageTracker:
             "always_runs": self.always_runs,
         }
 
+    def note_read(self, path: str) -> None:
+        if self.is_tracked(path):
+            self._note("read", path)
+
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
         """Notes where an import looks, since a new file there would change what it finds."""
         for folder in sys.path if path is None else path:

@@ -35,6 +35,8 @@ class Case(msgspec.Struct, omit_defaults=True, gc=False):
     """The tries before this one, none of which passed."""
     passes_alone: bool = False
     """It did not pass in the run, and did in a new process without the other tests."""
+    diagnosis: str = ""
+    """What jaxci has seen that may be why it did not pass: a leaked setting, or a limit."""
     carried_from: str = ""
     """It did not run. This is its result in an earlier run, named by its start and its commit."""
 

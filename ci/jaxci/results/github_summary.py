@@ -7,8 +7,9 @@ from pathlib import Path
 
 from jaxci.system import JaxciError, console, files, from_os_error, github
 from jaxci.system.journal import FOLDED_LINES
-from . import cases
+from . import cases, portability, usage
 from .cases import Case
+from .portability import Portability
 from .record import Record
 
 # GitHub keeps no more annotations than this for a job.
@@ -23,6 +24,8 @@ def show(record: Record, error: JaxciError | None, repeat: str) -> None:
     for case in record.flaky[:_MAX_SHOWN]:
         first = case.earlier[0]
         _annotate("warning", record, first, f"flaky: {first.message}")
+    if record.portability:
+        _annotate_missing_rules(record, record.portability)
     if error and not record.failures:
         message = f"{error.message}\n{error.hint}".strip()
         console.tell_github(github.command("error", message, title=record.session))
@@ -43,10 +46,20 @@ def _annotate(level: str, record: Record, case: Case, message: str) -> None:
     console.tell_github(github.command(level, message, file=file, line=line, title=case.id))
 
 
+def _annotate_missing_rules(record: Record, found: Portability) -> None:
+    folder = Path(record.checkout.folder if record.checkout else ".")
+    for site in found.findings:
+        level = "error" if found.breaks_promise(site) else "warning"
+        message = f"JAX has no rule for {site.primitive} on {', '.join(site.platforms)}"
+        place = {"file": folder / site.file, "line": site.line}
+        console.tell_github(github.command(level, message, **place, title="not portable"))
+
+
 def _said(case: Case) -> str:
-    if case.outcome == "failed":
-        return case.message or "failed"
-    return f"{case.outcome_in_words}: {case.message}"
+    said = case.message or "failed"
+    if case.outcome != "failed":
+        said = f"{case.outcome_in_words}: {case.message}"
+    return f"{said}\n{case.diagnosis}" if case.diagnosis else said
 
 
 def _place(case: Case, project: Path) -> tuple[str, int]:
@@ -97,6 +110,10 @@ def _summary(record: Record, error: JaxciError | None, repeat: str) -> Iterator[
     if len(record.failures) > _MAX_SHOWN:
         yield f"{len(record.failures) - _MAX_SHOWN:,} more are in junit.xml."
     remarks = [f"flaky: {case.id}" for case in record.flaky[:_MAX_SHOWN]]
+    if words := record.usage and usage.in_words(record.usage):
+        remarks.append(f"memory: {words}")
+    if found := record.portability:
+        remarks += [f"portable: {line}" for line in portability.lines(found, _MAX_SHOWN)]
     remarks += [f"unproved: {claim}" for claim in record.unproved]
     if remarks:
         yield "\n".join(f"- {github.text(remark)}" for remark in remarks)

@@ -15,6 +15,8 @@ from jaxci.system.journal import Outcome
 from jaxci.system.redaction import redact, without_logins
 from . import cases
 from .cases import Case, Count, Seconds, StepNumber
+from .portability import Portability
+from .usage import Usage
 
 
 class MetricRecord(Struct):
@@ -188,6 +190,8 @@ class Record(Struct, kw_only=True):
     command: CommandRecord | None = None
     shard: dict[str, int | str] | None = None
     compilation_cache: dict[str, Count] | None = None
+    portability: Portability | None = None
+    usage: Usage | None = None
     wheels: list[WheelRecord] = []
     packages: dict[str, str] = {}
     direct_urls: dict[str, str] = {}

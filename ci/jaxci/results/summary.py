@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from jaxci.system import JaxciError, console, github
-from . import cases, github_summary
+from . import cases, github_summary, portability, usage
 from .cases import Case
+from .portability import Portability
 from .record import Record
 
 T = TypeVar("T")
@@ -15,6 +16,7 @@ T = TypeVar("T")
 _SHOWN_IN_FULL = 3
 _LINES_OF_EACH = 40
 _NAMED = 30
+_SITES_NAMED = 5
 _REPLAYED = ("test", "check", "build", "bazel", "run")
 
 
@@ -32,6 +34,10 @@ def show(record: Record, error: JaxciError | None, log: Path) -> None:
         console.say(_flaky(case))
     if record.carried_over:
         console.say(f"carried: {carried_in_words(record)}")
+    if words := record.usage and usage.in_words(record.usage):
+        console.say(f"memory:  {words}")
+    if record.portability:
+        show_portability(record.portability)
     if record.unproved and not error:
         for claim in record.proved:
             console.say(f"proved:   {claim}")
@@ -47,6 +53,11 @@ def show(record: Record, error: JaxciError | None, log: Path) -> None:
         console.say(f"repeat:  {repeat}")
     if github.is_on():
         github_summary.show(record, error, repeat)
+
+
+def show_portability(found: Portability) -> None:
+    for number, line in enumerate(portability.lines(found, _SITES_NAMED)):
+        console.say(f"{'' if number else 'portable:':<10}{line}")
 
 
 def say_first(items: Sequence[T], in_words: Callable[[T], str]) -> None:
@@ -79,15 +90,17 @@ def carried_in_words(record: Record) -> str:
 def _failure(case: Case) -> str:
     line = f"{label(case.outcome_in_words, 'red')} {case.id} ({cases.headline(case.message)[:160]})"
     if case.passes_alone:
-        return f"{line}; it passes by itself"
-    if any(earlier.with_cache for earlier in case.earlier):
-        return f"{line}, also when run again without the compilation cache"
-    return line
+        line += "; it passes by itself"
+    elif any(earlier.with_cache for earlier in case.earlier):
+        line += ", also when run again without the compilation cache"
+    return f"{line}\n         {case.diagnosis}" if case.diagnosis else line
 
 
 def _flaky(case: Case) -> str:
     tries = f"passed on try {len(case.earlier) + 1}, after: {case.earlier[0].message}"
-    if case.earlier[-1].with_cache:
+    if diagnosis := case.earlier[0].diagnosis:
+        tries = f"passed on try {len(case.earlier) + 1}; at first {diagnosis}"
+    elif case.earlier[-1].with_cache:
         tries = f"passed without the compilation cache; with it: {case.earlier[-1].message}"
     return f"{label('flaky', 'yellow')} {case.id} ({cases.headline(tries)[:160]})"
 

@@ -16,7 +16,10 @@ from jaxci import guest
 from jaxci.guest import events, protocol
 from jaxci.results import cases
 from jaxci.results.cases import Case, CaseOutcome
+from jaxci.results.portability import Site
+from jaxci.results.usage import FileUsage, Repeat, Sample
 from jaxci.system import Finished, console, files, processes, signals
+from . import memory_limits
 from .phase import PhaseResult
 
 # From the request for a stuck process's stack to its end.
@@ -36,6 +39,9 @@ class _Process:
     since: float = field(default_factory=time.monotonic)
     has_cache: bool = False
     """The current test has the compilation cache."""
+    diagnosis: str = ""
+    """Of the current test."""
+    samples: list[Sample] = field(default_factory=list)
     sequence: list[str] = field(default_factory=list)
     has_hit: bool = False
     """Some test of it has got a cached program."""
@@ -68,6 +74,7 @@ class Monitor:
         self._selected = self._ran = 0
         self._last_event = time.monotonic()
         self._is_ending = False
+        self._kills_before = memory_limits.kills_so_far()
 
     @property
     def workers_disagree(self) -> bool:
@@ -116,6 +123,8 @@ class Monitor:
                 process.status = pytest.status
             if pytest and process.is_lost:
                 self._report_loss(process)
+            if process.samples:
+                self.result.usage.processes.append(process.samples)
             if process.sequence:
                 self.result.sequences.append(process.sequence)
         self.result.not_run = max(self._selected - self._ran, 0)
@@ -144,7 +153,8 @@ class Monitor:
         if not process.current:
             what = "hung" if process.overdue_at else f"ended ({case.message})"
             when = "after its last test" if process.finished else "outside any test"
-            self.problems[f"a pytest process {what} {when}\n{case.output}".rstrip()] = None
+            why = f": {case.diagnosis}" if case.diagnosis else ""
+            self.problems[f"a pytest process {what} {when}{why}\n{case.output}".rstrip()] = None
         elif case.id not in self.result.cases:
             self._add(process, case, is_test="::" in case.id)
 
@@ -163,7 +173,13 @@ class Monitor:
         output = f"{stack}\n--- Captured output ---\n{output}" if output else stack
         case = Case(process.current, outcome, round(seconds, 3), cause, output)
         case.with_cache = process.has_hit and "::" in case.id
+        if not late:
+            case.diagnosis = self._limit_hit(process, case)
         return case
+
+    def _limit_hit(self, process: _Process, case: Case) -> str:
+        has_killed = memory_limits.kills_so_far() > self._kills_before
+        return memory_limits.diagnose(case, process.status, has_killed, self.result.usage)
 
     def _add(self, process: _Process, case: Case, *, is_test: bool, place: str = "") -> None:
         if is_test:
@@ -180,6 +196,8 @@ class Monitor:
             case, place = self._lost_case(process, case.seconds, late=True), ""
         else:
             case.with_cache = case.is_bad and process.has_cache
+            if case.is_bad:
+                case.diagnosis = self._limit_hit(process, case) or process.diagnosis
         self._add(process, case, is_test=True, place=place)
         process.current, process.overdue_at = "", 0.0
 
@@ -203,7 +221,7 @@ class Monitor:
                 # Past its deadline but not yet killed, a process may still move on.
                 process.overdue_at = 0.0
                 process.current, process.since = name, self._last_event
-                process.has_cache = False
+                process.has_cache, process.diagnosis = False, ""
             case protocol.CacheUse(has_hit, compile_seconds, hits, misses):
                 process.has_cache = True
                 process.has_hit |= has_hit
@@ -234,6 +252,25 @@ class Monitor:
                 self._processes.setdefault(pid, _Process(pid)).status = status
             case protocol.SessionEnded():
                 process.finished = True
+            case _:
+                self._take_observation(process, event)
+
+    def _take_observation(self, process: _Process, event: protocol.Event) -> None:
+        found, usage = self.result.portability, self.result.usage
+        match event:
+            case protocol.Diagnosis(text):
+                process.diagnosis = text
+            case protocol.MissingRule():
+                found.sites.append(Site(*event[:-1], tests=(event.test,)))
+            case protocol.ProgramsChecked(programs, failure):
+                found.programs += programs
+                found.not_checked = found.not_checked or failure
+            case protocol.MemoryUse():
+                process.samples.append(Sample(*event))
+            case protocol.FileEnded():
+                usage.add_file(event.file, FileUsage(*event[1:]))
+            case protocol.CompiledOften(test, function, times, seconds):
+                usage.repeats.append(Repeat(test, function, times, round(seconds, 3)))
 
 
 def _take_stack(path: Path) -> str:

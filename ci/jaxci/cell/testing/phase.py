@@ -4,10 +4,12 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from jaxci.guest.protocol import SessionFacts
-from jaxci.results import cases, coverage
+from jaxci.results import cases, coverage, portability
 from jaxci.results.cases import Case
 from jaxci.results.coverage import Coverage
+from jaxci.results.portability import Portability
 from jaxci.results.record import PhaseRecord
+from jaxci.results.usage import Usage
 from jaxci.system import JaxciError
 
 
@@ -34,6 +36,8 @@ class PhaseResult:
     """The compilation cache's `hits` and `misses`."""
     compiling: dict[str, float] = field(default_factory=dict)
     """For each test, the seconds that went into programs which are now cached."""
+    portability: Portability = field(default_factory=Portability)
+    usage: Usage = field(default_factory=Usage)
     files: Counter[str] = field(default_factory=Counter)
     """Under `--changed`, how many `ran`, and how many were `carried_over`."""
     imported: set[str] = field(default_factory=set)
@@ -68,6 +72,8 @@ class PhaseResult:
         self.failed_at |= other.failed_at
         self.compiled.update(other.compiled)
         self.compiling |= other.compiling
+        self.portability = portability.combined([self.portability, other.portability])
+        self.usage.add(other.usage)
 
     def add_facts(self, facts: SessionFacts) -> None:
         """What is known already stands."""

@@ -5,8 +5,11 @@ from dataclasses import replace
 from functools import partial
 
 from jaxci.config import declared
+from jaxci.results import usage
+from jaxci.results.portability import Portability
 from jaxci.results.record import DeviceRecord, Record
-from . import compiled_programs, distributed, history, reruns
+from jaxci.results.usage import Usage
+from . import compiled_programs, distributed, history, memory_limits, portability_gate, reruns
 from .environment import TestEnvironment
 from .phase_planner import PhasePlanner
 from .suite import RunPhase, SuiteResult
@@ -32,11 +35,31 @@ class PytestJob:
 
     def run(self, *, is_preview: bool) -> SuiteResult:
         """A preview lists the files that `--changed` would run."""
-        # Neither of these changes a command, its collection or its order.
+        # None of these changes a command, its collection or its order.
         plan = self._programs.plan if self._programs else None
-        durations = self._history.durations
-        calls = [replace(call, compilation_cache=plan, durations=durations) for call in self._calls]
+        calls = [
+            replace(
+                call,
+                compilation_cache=plan,
+                durations=self._history.durations,
+                memory=memory_limits.plan(self._settings),
+                checks_portability=portability_gate.is_on(self._tests.project, self._settings),
+            )
+            for call in self._calls
+        ]
         return self._tests.run(calls, self._run_phase(is_preview))
+
+    def usage(self, result: SuiteResult) -> Usage | None:
+        parts = [phase.usage for phase in result.phases]
+        whole = usage.combined(parts, memory_limits.total(self._settings))
+        return whole if whole.processes else None
+
+    def portability(self, result: SuiteResult) -> Portability | None:
+        project, promised = self._tests.project, self._settings[declared.PORTABLE_TO]
+        if not portability_gate.is_on(project, self._settings):
+            return None
+        parts = [phase.portability for phase in result.phases]
+        return portability_gate.of_run(parts, project.config.allow_unportable, promised or ())
 
     def learn(self, result: SuiteResult) -> dict[str, int] | None:
         """Keeps the durations for the next run. Returns the compilation cache's hits and misses."""

@@ -1,4 +1,4 @@
-"""The reasons to start pytest again: a crash, jaxci's workers, its compilation cache, and retries.
+"""The reasons to start pytest again: a crash, memory, workers, the compilation cache, and retries.
 
 A failure otherwise stands. Only a run of the same tests in the same order can overturn one, unless
 the user has asked for retries.
@@ -21,6 +21,10 @@ from .pytest_runner import PytestRunner
 FEW = 8
 # Once this many have failed without the cache too, the others cannot make the run green.
 _ENOUGH_FAILURES = 10
+_IN_PARTS = (
+    "that the tests pass in one pytest: memory ran short, so a plugin's report may have only "
+    "the last part"
+)
 
 
 def run(pytest: PytestRunner, call: PytestCall, result: PhaseResult) -> None:
@@ -48,7 +52,8 @@ def run(pytest: PytestRunner, call: PytestCall, result: PhaseResult) -> None:
 
 
 def past_crashes(pytest: PytestRunner, call: PytestCall, result: PhaseResult) -> PhaseResult:
-    """Runs pytest until every selected test has a result, starting it again after a crash."""
+    """Runs pytest until every selected test has a result, starting it again after a crash, or
+    when it is too near a limit on memory."""
     losses = 0
     while True:
         done = list(result.cases)
@@ -59,8 +64,12 @@ def past_crashes(pytest: PytestRunner, call: PytestCall, result: PhaseResult) ->
         is_unfinished = result.not_run or not monitor.selections
         is_stopped = result.facts.stopped or 0 < monitor.result.facts.maxfail <= len(result.bad)
         has_got_further = len(result.cases) > len(done)
-        if is_stopped or not (monitor.losses and is_unfinished and has_got_further):
+        is_full = monitor.result.facts.ran_out_of_room
+        if is_stopped or not ((monitor.losses or is_full) and is_unfinished and has_got_further):
             return result
+        if is_full:
+            result.usage.restarts += 1
+            result.unproved.add(_IN_PARTS)
         if losses > pytest.setup.max_crashes:
             message = f"pytest was not started again after {losses} crashes and timeouts"
             hint = "JAXCI_MAX_CRASHES is the limit."

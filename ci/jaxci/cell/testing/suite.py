@@ -122,7 +122,8 @@ def judge(suite: SuiteResult, args: Sequence[str]) -> None:
 
 
 def _hint(results: Collection[Case]) -> str:
-    if lone := next((case.id for case in results if case.is_bad and case.passes_alone), None):
+    unexplained = (case for case in results if case.is_bad and not case.diagnosis)
+    if lone := next((case.id for case in unexplained if case.passes_alone), None):
         return (
             f"{lone} passes by itself. An earlier test or another file's import may change its "
             "result, or it may be flaky."

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from jaxci.results.record import Curve
+from jaxci.results.usage import Usage
 
 WIDTH, HEIGHT = 420, 220
 LEFT, RIGHT, TOP, BOTTOM = 50, WIDTH - 14, 10, HEIGHT - 26
@@ -32,7 +33,7 @@ class Plot:
     up: list[Tick]
     lines: list[Line]
     gaps: list[float]
-    """Where the run has a value that is not finite."""
+    """Where the run has a value that is not finite, or where memory was freed."""
 
 
 def plot(curve: Curve) -> Plot | None:
@@ -52,6 +53,18 @@ def plot(curve: Curve) -> Plot | None:
     lines = [_line(kind, stretches, x, y) for kind, stretches in series.items() if stretches]
     lost = (step for step, value in zip(curve.steps, curve.values, strict=False) if value is None)
     return Plot(curve, is_logarithmic, across, up, lines, sorted({round(x(s)) for s in lost}))
+
+
+def memory_plot(usage: Usage) -> Plot | None:
+    processes = [[(s.seconds, s.memory / 2**20) for s in samples] for samples in usage.processes]
+    points = [point for process in processes for point in process]
+    if len(points) < 2:
+        return None
+    x, across = _linear(0, max(second for second, _ in points), LEFT, RIGHT, are_steps=True)
+    y, up = _linear(0, max(memory for _, memory in points), BOTTOM, TOP)
+    line = _line("run", list(filter(None, processes)), x, y)
+    freed = {x(s.seconds) for samples in usage.processes for s in samples if s.was_freed}
+    return Plot(Curve("memory", "MiB"), False, across, up, [line], sorted(freed))
 
 
 def _stretches(steps: Sequence[int], values: Sequence[float | None]) -> Iterator[list[Point]]:
@@ -84,7 +97,8 @@ def _thinned(points: Sequence[Point], span: int) -> list[Point]:
     """The lowest and the highest of each `span`, so that a spike stays in the picture."""
     parts = (points[start : start + span] for start in range(0, len(points), span))
     kept = {pick(part, key=lambda point: point[1]) for part in parts for pick in (min, max)}
-    return sorted({points[0], *kept, points[-1]})
+    kept |= {points[0], points[-1]}
+    return [point for point in points if point in kept]
 
 
 def _scale(low: float, high: float, start: int, end: int) -> Scale:

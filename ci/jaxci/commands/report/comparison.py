@@ -36,6 +36,7 @@ class Comparison:
     """The legs whose suite then ran to its end, so that any other failure is new."""
     fixed: Mapping[str, Sequence[Leg]]
     changes: Sequence[Change]
+    before: Sequence[Leg]
 
     def age(self, test: str, legs: Sequence[Leg]) -> str:
         """Of a test that fails in these legs: `new`, `old`, or empty where nothing can tell."""
@@ -58,7 +59,7 @@ def compare(now: Sequence[Leg], before: Sequence[Leg], log: Log) -> Comparison:
         if leg is whole[0] and _ran_to_end(whole):
             for test in sorted(failed[leg] - _failures(whole)):
                 fixed[test].append(leg)
-    return Comparison(failed, complete, dict(fixed), _changes(pairs, log))
+    return Comparison(failed, complete, dict(fixed), _changes(pairs, log), before)
 
 
 def _counterpart(leg: Leg, before: Sequence[Leg]) -> Leg | None:

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from jaxci.results import cases
 from jaxci.system import console
-from . import coverage_table, findings
+from . import coverage_table, findings, missing_rules
 from .comparison import Comparison
 from .coverage_table import CoverageTable
 from .findings import Finding
 from .legs import Leg
+from .missing_rules import MissingRules
 from .verdict import Verdict
 
 
@@ -21,13 +22,16 @@ class Report:
     flaky: Sequence[Finding]
     slowest: Sequence[tuple[float, str, Leg]]
     coverage: CoverageTable | None
+    missing_rules: MissingRules | None
 
     @classmethod
     def of(cls, verdict: Verdict, comparison: Comparison | None = None) -> "Report":
         legs = verdict.legs
         failures = findings.failures(legs, comparison)
         flaky, slowest = findings.flaky(legs), findings.slowest(legs)
-        return cls(verdict, comparison, failures, flaky, slowest, coverage_table.of_legs(legs))
+        coverage = coverage_table.of_legs(legs)
+        rules = missing_rules.of_legs(legs, comparison.before if comparison else ())
+        return cls(verdict, comparison, failures, flaky, slowest, coverage, rules)
 
     @property
     def project(self) -> str:

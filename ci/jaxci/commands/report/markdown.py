@@ -8,6 +8,7 @@ from . import findings, text
 from .comparison import Comparison
 from .content import Report
 from .legs import Leg
+from .missing_rules import MissingRules
 
 _WITH_OUTPUT = 10
 _OUTPUT_OF_EACH = 2500
@@ -36,6 +37,10 @@ def _blocks(report: Report) -> Iterator[str]:
         yield "### Flaky tests"
         rows = ([finding.id, finding.where, finding.cause] for finding in report.flaky)
         yield _table(["Test", "Where", "First try"], rows)
+    if rules := report.missing_rules:
+        yield "### Portability"
+        yield _text(rules.clear)
+        yield _table(["No rule on", "Primitive", "Where", "Tests"], _missing(rules), _LEGS)
     if verdict.metrics:
         yield "### Performance"
         yield _table(["Leg", "Metric", "Value", "Baseline", "Gate"], _metrics(verdict.legs), _LEGS)
@@ -64,9 +69,16 @@ def _failures(report: Report) -> Iterator[str]:
         title = f"{finding.title} in {finding.where}"
         output = text.abridged(case.output or case.message, _OUTPUT_OF_EACH)
         commands = "\n".join(filter(None, (findings.repeat(leg), findings.bisect(leg))))
-        yield github.folded(text.first_line(title), f"{output}\n\n{commands}".strip())
+        parts = filter(None, (output, text.visible(case.diagnosis), commands))
+        yield github.folded(text.first_line(title), "\n\n".join(parts))
     rows = ([f.title, f.where, f.cause] for f in report.failures if f not in shown)
     yield _table(["Test", "Where", "Message"], rows)
+
+
+def _missing(rules: MissingRules) -> Iterator[list[str]]:
+    for site in rules.findings:
+        name = f"new: {site.primitive}" if rules.is_new(site) else site.primitive
+        yield [", ".join(site.platforms), name, site.place, f"{len(site.tests):,}"]
 
 
 def _metrics(legs: Sequence[Leg]) -> Iterator[list[str]]:

@@ -6,7 +6,7 @@ import hashlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxci.results import cases
+from jaxci.results import cases, portability, usage
 from jaxci.results.recorder import LOG
 from jaxci.system import console, files
 from . import charts, coverage_table, findings, layout, text
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _TEMPLATES = Path(__file__).with_name("templates")
 # A browser slows down long before a broken nightly runs out of failures.
-_LIMITS = {"listed": 1000, "output": 12_000, "rows": 100}
+_LIMITS = {"listed": 1000, "output": 12_000, "rows": 100, "files": 300, "repeats": 15}
 _WITH_OUTPUT = 200
 _LOG_LINES = 40
 
@@ -37,6 +37,7 @@ def render(report: Report) -> str:
         with_output=set(findings.representative(report.failures, _WITH_OUTPUT)),
         limits=_LIMITS,
         frame=charts,
+        excuses=portability.EXCUSES,
         style=style,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -58,9 +59,10 @@ def _template() -> "jinja2.Template":
     filters: list[Any] = [cases.in_words, console.duration, console.plural, charts.plot, log_end]
     filters += [coverage_table.missing, coverage_table.percent, findings.bisect, findings.repeat]
     filters += [layout.elapsed, layout.label_in_cell, layout.step_kind]
-    filters += [text.abridged, text.first_line, text.number]
+    filters += [text.abridged, text.first_line, text.number, charts.memory_plot, console.size]
     environment.filters |= {function.__name__: function for function in filters}
     environment.filters["count"] = "{:,}".format
+    environment.filters["relief"] = usage.in_words
     return environment.get_template("page.html")
 
 

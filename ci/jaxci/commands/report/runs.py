@@ -21,7 +21,7 @@ Key = TypeVar("Key")
 
 # These change with the machine or the job, and not what is tested.
 _INCIDENTAL_SETTING = re.compile(
-    r"JAXCI_(LEG|SHARD|WORKERS|PYTHON|ENV_FILES|CACHE_LIMIT|DOCKER_ARGS|SHELL"
+    r"JAXCI_(LEG|SHARD|WORKERS|PYTHON|ENV_FILES|(CACHE|MEMORY)_LIMIT|DOCKER_ARGS|SHELL"
     r"|(HALT|SLURM|PUBLISH).*)"
 )
 _INCIDENTAL_OPTION = re.compile(r"--(junit-?xml|cov-report|basetemp|html|log-file|report-log)")

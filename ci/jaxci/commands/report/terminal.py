@@ -1,6 +1,7 @@
 """A verdict on the terminal."""
 
 from jaxci.results import summary
+from jaxci.results.portability import Site
 from jaxci.system import console, github
 from . import findings, text
 from .comparison import Change
@@ -30,6 +31,8 @@ def show(report: Report) -> None:
     show_legs(report.verdict)
     summary.say_first(report.failures, _failure)
     summary.say_first(report.flaky, lambda finding: _finding(finding, "flaky", "yellow"))
+    if rules := report.missing_rules:
+        summary.say_first(rules.findings, lambda site: _missing_rule(site, rules.is_new(site)))
     if report.comparison:
         console.say(f"against: {report.since}")
         summary.say_first(report.comparison.changes, _change)
@@ -58,6 +61,11 @@ def _failure(finding: Finding) -> str:
 def _finding(finding: Finding, label: str, colour: str) -> str:
     line = f"{finding.id} ({finding.cause[:160]}) in {finding.where}"
     return f"{summary.label(label, colour)} {_one_line(line)}"
+
+
+def _missing_rule(site: Site, is_new: bool) -> str:
+    line = f"{'new: ' if is_new else ''}{', '.join(site.platforms)}: {site.in_words}"
+    return f"portable: {_one_line(line)}"
 
 
 def _change(change: Change) -> str:

@@ -63,6 +63,7 @@ class ProjectConfig(Declaration, frozen=True):
     pytest_args: list[str] = []
     uncached: list[str] = []
     documents: list[str] = []
+    allow_unportable: list[Annotated[str, Meta(pattern=r"^\S+ in [\w.]+$")]] = []
     env: Variables = {}
     audit: AuditPolicy = AuditPolicy()
     bazel: dict[str, Any] = {}

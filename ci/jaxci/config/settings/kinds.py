@@ -9,6 +9,8 @@ from datetime import UTC, date, datetime, time
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from jaxci.guest.protocol import PLATFORMS
+
 T = TypeVar("T")
 
 _TRUE = ("1", "true", "yes", "on")
@@ -74,6 +76,15 @@ def _moment(text: str) -> datetime:
     return found.replace(tzinfo=found.tzinfo or UTC)
 
 
+def _platforms(text: str) -> list[str] | None:
+    names = text.lower().replace(",", " ").split()
+    if names == ["none"]:
+        return None
+    if not set(names) <= set(PLATFORMS):
+        raise ValueError(text)
+    return sorted(set(names))
+
+
 def matching(expected: str, pattern: str) -> Kind[str]:
     def parse(text: str) -> str:
         if not re.fullmatch(pattern, text):
@@ -99,6 +110,7 @@ COUNT = Kind("a whole number", _count, default="0")
 SIZE = Kind("a size such as 500M or 20G", _size)
 SHARD = Kind("I/N, with I from 1 to N", _shard)
 MOMENT = Kind("a date such as 2026-06-30, or one with a time", _moment)
+PLATFORM_LIST = Kind(f"some of {', '.join(PLATFORMS)}, or none", _platforms)
 TEXT = Kind("text", str)
 PATH = Kind("a path", Path, is_path=True)
 PEM = Kind("a path, or PEM text", str, is_path=True)

@@ -15,7 +15,7 @@ from jaxci.cell.testing.pytest_command import PytestCall
 from jaxci.cell.testing.pytest_runner import PytestRunner
 from jaxci.guest import PLACES_VARIABLE, shards
 from jaxci.guest.protocol import FilePlan, SessionFacts
-from jaxci.results import cases
+from jaxci.results import cases, portability
 from jaxci.results.record import DeviceRecord
 from jaxci.system import files
 from . import conditions, fork_server, keywords, pool, selection, watching
@@ -281,6 +281,7 @@ class _Phase:
             note.run, note.has_passed = self._cell.name, run.has_passed
             note.cases = [*run.result.cases.values()] if run.has_passed else []
             note.unproved = sorted(run.result.unproved)
+            note.portability = run.result.portability
             self._store.save(self._pass_key(file), note)
 
     def _carry_over(self, carried: Sequence[TestFile]) -> None:
@@ -291,6 +292,8 @@ class _Phase:
             self._watch.carried.add((self._call.name, file.id))
             result.files["carried_over"] += bool(note.cases)
             result.unproved.update(note.unproved)
+            if note.portability:
+                result.portability = portability.combined([result.portability, note.portability])
             result.imported.update(note.wheels)
             for case in note.cases:
                 cases.add(result.cases, msgspec.structs.replace(case, carried_from=note.run))

@@ -49,6 +49,7 @@ def of_cell(
         ],
         "the device": [(each.platform, each.kind, each.platform_version) for each in devices],
         "the variables": {name: now.without_paths(now.environ.get(name, "")) for name in names},
+        "the check of portability": call.checks_portability,
         "the time limit": tests.context.settings[declared.TEST_TIMEOUT],
     }
     return {name: files.digest(value) for name, value in conditions.items()}

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from jaxci.results.cases import Case
+from jaxci.results.portability import Portability
 from jaxci.system import files
 from jaxci.system.redaction import redact
 
@@ -58,6 +59,7 @@ class Note(Struct):
     cases: list[Case] = []
     has_passed: bool = False
     unproved: list[str] = []
+    portability: Portability | None = None
     wheels: list[str] = []
     """Those that it imported."""
     keywords: dict[str, tuple[str, str]] = {}

@@ -126,6 +126,8 @@ class FilePool:
         run, state = pytest.file, pytest.setup.state
         save_last_failed(state, run.last_failed)
         call = replace(run.call, env={**run.call.env, "COVERAGE_FILE": str(state / "coverage")})
+        if memory := call.memory:
+            call = replace(call, memory=memory | {"limit": memory["limit"] // self.size})
         slot = self._slots.get()
         try:
             if call.slots:

@@ -46,6 +46,18 @@ COMPILE_CACHE = declare(
     "Keeps compiled programs between runs. Never in a release.",
     default="1",
 )
+PORTABLE_TO = declare(
+    "JAXCI_PORTABLE_TO",
+    kinds.PLATFORM_LIST,
+    "A [missing lowering rule](diagnostics.md#what-would-not-run-on-an-accelerator) for one of "
+    "these fails the run. `none` switches the check off.",
+)
+MEMORY_LIMIT = declare(
+    "JAXCI_MEMORY_LIMIT",
+    optional(kinds.SIZE),
+    "The [memory](diagnostics.md#long-suites) that the tests are kept within. Default: that of "
+    "the control group or the machine. 0 is no limit.",
+)
 SHARD = declare(
     "JAXCI_SHARD", optional(kinds.SHARD), "Runs one part of the tests, as `--shard` does."
 )
