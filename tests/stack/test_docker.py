@@ -166,6 +166,30 @@ def test_a_signal_ends_the_container_and_leaves_its_record(cell, engine, number)
     assert ended.record["steps"][-1].items() >= {"name": "pytest", "outcome": "interrupted"}.items()
 
 
+def test_a_suite_passes_within_the_memory_that_plain_pytest_is_killed_in(cell):
+    library = """
+        import functools, jax, numpy
+        ANSWER = 42
+        @functools.partial(jax.jit, static_argnums=0)
+        def look_up(seed, index): return jax.numpy.asarray(numpy.full(9_000_000, seed, "f"))[index]
+    """
+    cell.write({"demo/__init__.py": library})
+    for seed in range(14):
+        test = f"import demo\ndef test(): assert demo.look_up({seed}, 7) == {seed}"
+        cell.write({f"tests/test_{seed}.py": test})
+    give_away(cell.path)
+    limit = " --memory=700m --memory-swap=700m"
+    cell.env["JAXCI_DOCKER_ARGS"] = cell.env.get("JAXCI_DOCKER_ARGS", "") + limit
+    cell.env["JAXCI_COMPILE_CACHE"] = "0"
+    within = run(cell, TEST).passed()
+    if within.record["usage"]["limit"] != 700 << 20:
+        pytest.skip("this machine's Docker cannot limit memory")
+    assert "memory:  freed JAX's programs" in within.output
+    run(cell, f"run-{PYTHON}-cpu", "pytest").failed("SIGKILL")
+    unprotected = run(cell, TEST, "-x", JAXCI_MEMORY_LIMIT=0)
+    unprotected.failed("the kernel killed it at the limit of 700 MiB", "grew most: tests/test_")
+
+
 def test_a_killed_container_is_an_error(cell, engine):
     cell.write({"tests/test_demo.py": WAITS})
     process = cell.start(TEST, command=AS_USER)
