@@ -1,5 +1,5 @@
 """What action.yml runs: `plan` names the files for its other steps, `setup` prepares the runner,
-and `run` starts the session.
+`run` starts the session, and `keep` copies a green report's records for later runs.
 
 It has the standard library only, and the syntax of the oldest python3 that CI images carry.
 """
@@ -8,6 +8,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -50,6 +51,28 @@ class Call:
         self.name = artifact(row.get("name") or alone)
         self.records = Path("test-artifacts", self.name).resolve()
         self.wheels = Path(os.environ.get("JAXCI_OUTPUT_DIR") or "dist").resolve()
+        usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+        user = Path(os.environ.get("XDG_CACHE_HOME") or usual, "jaxci")
+        self.cache = Path(os.environ.get("JAXCI_CACHE_DIR") or user).expanduser().resolve()
+        self.channel = given("CHANNEL")
+        self.last_green = self.cache / "jaxci-green" / artifact("records")
+        self.gathers = bool(self.channel) and self.session == "report"
+        # A pull request has its own commits to explain a failure, and no last night.
+        self.compares = self.gathers and (self.channel != "presubmit" or given("COMPARE") == "true")
+
+    def of_channel(self) -> "list[str]":
+        """The arguments with which the sessions of one channel's run find each other's files."""
+        has_green = self.last_green.is_dir()
+        found = {
+            "matrix": ["--channel", self.channel, "--format", "table"],
+            "report": ["test-artifacts", "--expect", "test-artifacts/matrix.json"],
+            "bisect": ["test-artifacts"],
+        }
+        found["matrix"] += ["--output", str(self.records / "matrix.json")]
+        if has_green:
+            found["report"] += ["--against", str(self.last_green)]
+            found["bisect"] += ["--good", str(self.last_green)]
+        return found.get(self.session, []) if self.channel else []
 
 
 def artifact(name: str) -> str:
@@ -63,10 +86,17 @@ def plan(call: Call) -> None:
         if not folder.exists():
             folder.mkdir(parents=True)
             (folder / ".gitignore").write_text("*\n")
-    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    user = Path(os.environ.get("XDG_CACHE_HOME") or usual, "jaxci")
-    cache = Path(os.environ.get("JAXCI_CACHE_DIR") or user).expanduser().resolve()
-    cached = [cache / "jaxci-nox"] + [cache / "jaxci-1" / kind for kind in CACHED]
+    cached = [call.cache / "jaxci-nox"] + [call.cache / "jaxci-1" / kind for kind in CACHED]
+    if not call.is_recorded:
+        cached = []
+    owner = call.name
+    if call.gathers:
+        # On a runner that lasts, they may be another branch's or another channel's.
+        shutil.rmtree(call.last_green, ignore_errors=True)
+        owner = artifact(f"green.{call.channel}")
+    if call.compares:
+        cached = [call.last_green]
+    project = re.sub(r"[^\w.-]+", "-", os.path.normpath(given("PROJECT") or "."))
     outputs = {
         "name": call.name,
         "records": call.records,
@@ -76,7 +106,10 @@ def plan(call: Call) -> None:
         "setup": "true" if call.setup else "",
         "download-to": place,
         "builds": "true" if call.session.startswith("build-") else "",
-        "cached": "\n".join(map(str, cached)) if call.is_recorded else "",
+        "cached": "\n".join(map(str, cached)),
+        "key": f"{owner}@{project}",
+        "gathers": "true" if call.gathers else "",
+        "compares": "true" if call.compares else "",
     }
     with Path(os.environ["GITHUB_OUTPUT"]).open("a", encoding="utf-8") as file:
         file.writelines(f"{key}<<END\n{value}\nEND\n" for key, value in outputs.items())
@@ -109,8 +142,14 @@ def run(call: Call) -> None:
         env.update(JAXCI_PERF_IMAGE=pushed(env.get("JAXCI_IMAGE_LINKS", "").split(",")[-1]))
     nox = str(Path(__file__).resolve().with_name("nox"))
     # In place of this process, which is the one that gets the signal when a job is cancelled.
-    os.execve(sys.executable, [sys.executable, nox, "-s", call.session, "--", *call.args], env)
+    args = [*call.of_channel(), *call.args]
+    os.execve(sys.executable, [sys.executable, nox, "-s", call.session, "--", *args], env)
+
+
+def keep(call: Call) -> None:
+    shutil.rmtree(call.last_green, ignore_errors=True)
+    shutil.copytree("test-artifacts", call.last_green, symlinks=True)
 
 
 if __name__ == "__main__":
-    {"plan": plan, "setup": setup, "run": run}[sys.argv[1]](Call())
+    {"plan": plan, "setup": setup, "run": run, "keep": keep}[sys.argv[1]](Call())

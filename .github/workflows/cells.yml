@@ -77,9 +77,8 @@ jobs:
         uses: ./jaxci
         with:
           session: matrix
-          args: >-
-            --channel "${{ inputs.channel }}" --format table ${{ inputs.args }}
-            --output "test-artifacts/${{ inputs.name }}.matrix/matrix.json"
+          channel: ${{ inputs.channel || 'nightly' }}
+          args: ${{ inputs.args }}
           project: project/${{ inputs.project }}
           name: ${{ inputs.name }}
 
@@ -95,6 +94,7 @@ jobs:
       image: ${{ matrix.container }}
       options: ${{ matrix.container_options }}
     timeout-minutes: ${{ matrix.timeout_minutes }}
+    continue-on-error: ${{ !matrix.blocking }}
     steps: &row
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -129,6 +129,7 @@ jobs:
     runs-on: ${{ matrix.runner }}
     container: *container
     timeout-minutes: ${{ matrix.timeout_minutes }}
+    continue-on-error: ${{ !matrix.blocking }}
     steps: *row
 
   # The one check to require. It is never skipped, since GitHub counts a skipped check as passed.
@@ -138,58 +139,25 @@ jobs:
     if: always()
     runs-on: ${{ inputs.runner }}
     timeout-minutes: ${{ inputs.bisect && 180 || 30 }}
-    env:
-      # A pull request has its own commits to explain a failure, and no last night.
-      COMPARES: ${{ inputs.channel != 'presubmit' || inputs.bisect }}
-      LAST_GREEN: ${{ github.workspace }}/last-green
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           path: project
           persist-credentials: false
-          fetch-depth: ${{ env.COMPARES == 'true' && '0' || '1' }}
+          fetch-depth: ${{ (inputs.channel != 'presubmit' || inputs.bisect) && '0' || '1' }}
       - *jaxci
-      # In the cache, since another run's artifacts need a permission that callers have not given.
-      - id: last-green
-        if: env.COMPARES == 'true'
-        uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
-        with:
-          path: last-green
-          key: ${{ inputs.name }}.green.${{ inputs.channel }}@${{ github.run_id }}.${{ github.run_attempt }}
-          restore-keys: ${{ inputs.name }}.green.${{ inputs.channel }}@
-      # By pattern, for which finding nothing is no error: the report then says what is missing.
-      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
-        with:
-          pattern: ${{ inputs.name }}.matrix
-          path: project/${{ inputs.project }}/test-artifacts
-      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
-        with:
-          pattern: ${{ inputs.name }}.{build,test,check,run,bazel}-*
-          path: project/${{ inputs.project }}/test-artifacts
       - id: report
         uses: ./jaxci
         with:
           session: report
-          args: >-
-            test-artifacts --expect test-artifacts/matrix.json
-            ${{ steps.last-green.outputs.cache-matched-key && format('--against "{0}"', env.LAST_GREEN) || '' }}
+          channel: ${{ inputs.channel || 'nightly' }}
+          compare: ${{ inputs.bisect }}
           project: project/${{ inputs.project }}
           name: ${{ inputs.name }}
-      - name: Keep these records as the last green ones
-        if: env.COMPARES == 'true'
-        working-directory: project/${{ inputs.project }}/test-artifacts
-        run: rm -rf "$LAST_GREEN" && cp -r . "$LAST_GREEN"
-      - if: env.COMPARES == 'true'
-        uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
-        with:
-          path: last-green
-          key: ${{ steps.last-green.outputs.cache-primary-key }}
       - if: failure() && inputs.bisect && steps.report.outcome == 'failure'
         uses: ./jaxci
         with:
           session: bisect
-          args: >-
-            test-artifacts
-            ${{ steps.last-green.outputs.cache-matched-key && format('--good "{0}"', env.LAST_GREEN) || '' }}
+          channel: ${{ inputs.channel || 'nightly' }}
           project: project/${{ inputs.project }}
           name: ${{ inputs.name }}

@@ -174,7 +174,7 @@ def test_a_suite_passes_within_the_memory_that_plain_pytest_is_killed_in(cell):
         def look_up(seed, index): return jax.numpy.asarray(numpy.full(9_000_000, seed, "f"))[index]
     """
     cell.write({"demo/__init__.py": library})
-    for seed in range(14):
+    for seed in range(24):
         test = f"import demo\ndef test(): assert demo.look_up({seed}, 7) == {seed}"
         cell.write({f"tests/test_{seed}.py": test})
     give_away(cell.path)

@@ -10,11 +10,13 @@ from ruamel.yaml import YAML
 
 from support import PYTHON, REPOSITORY, stack
 from support.actions import act, repository_with_workflows
-from support.running import BUILD, LIBRARY, TEST, commit_all, git
+from support.running import BUILD, LIBRARY, TEST, commit_all, git, write
+from support.wheels import make_wheel
 
 pytestmark = pytest.mark.xdist_group("workflows")
 
 WORKFLOWS = sorted((REPOSITORY / ".github/workflows").iterdir())
+ACTIONS = ["action.yml", "propose/action.yml"]
 MATRIX = f"""\
     [tool.jaxci]
     backends = ["cpu"]
@@ -35,7 +37,7 @@ ROWS = [f"{TEST}-enable-x64-0", f"{TEST}-enable-x64-1"]
     "argv",
     [
         ["actionlint", "-config-file", ".github/actionlint.yaml", *WORKFLOWS],
-        ["zizmor", "--offline", "--strict-collection", "--pedantic", "action.yml", *WORKFLOWS],
+        ["zizmor", "--offline", "--strict-collection", "--pedantic", *ACTIONS, *WORKFLOWS],
     ],
     ids=lambda argv: argv[0],
 )
@@ -115,23 +117,77 @@ def test_a_green_nightly_and_a_red_one_that_is_compared_with_it_and_bisected(cop
     assert f"culprit: demo {commits[0]}" in repr(run)
 
 
-def test_from_init_to_a_green_report(tmp_path, shared_cache):
+GH = """\
+    #!/usr/bin/env python3
+    import json, sys
+    if sys.argv[1:3] == ["pr", "list"]:
+        print("[]")
+    else:
+        json.dump(sys.argv[1:], open(sys.argv[0] + ".json", "w"))
+    """
+PRESENT = """\
+    on: pull_request
+    jobs:
+      test:
+        runs-on: ubuntu-latest
+        steps:
+          - run: pip install . helper && pytest
+            env: { MY_TOKEN: "${{ secrets.MY_TOKEN }}" }
+          - run: python -c pass
+    """
+NEEDS_HELPER = """\
+    import os, demo, helper
+
+    def test_it():
+        assert os.environ["MY_TOKEN"] == "from-the-secrets"
+        assert helper.VERSION < 3
+    """
+
+
+def test_from_init_through_a_red_nightly_to_a_pull_request_with_the_pin(tmp_path, shared_cache):
+    def release(version):
+        make_wheel(
+            tmp_path / "wheels", "helper", str(version), {"helper.py": f"VERSION = {version}"}
+        )
+
     own, nox = repository_with_workflows(tmp_path, shared_cache)
     shutil.move(own.path / ".github", tmp_path / "repositories/team/jaxci")
-    own.write(LIBRARY)
-    own.configure(f'[tool.jaxci]\npythons = ["{PYTHON}"]\nsuite.hello.command = "python -V"')
-    own.configure("[tool.setuptools_scm]")
+    own.write(LIBRARY | {"tests/test_demo.py": NEEDS_HELPER, ".github/workflows/old.yml": PRESENT})
+    own.configure(f'[tool.jaxci]\npythons = ["{PYTHON}"]\nbackends = ["cpu"]')
+    own.configure('test-requires = ["helper"]')
+    write(tmp_path, {"bin/gh": GH})
+    (tmp_path / "bin/gh").chmod(0o755)
+    own.env["PATH"] = f"{tmp_path / 'bin'}:{own.env['PATH']}"
+    own.env["UV_FIND_LINKS"] = str(tmp_path / "wheels")
+    release(1)
     commit_all(own.path)
     own.run("init", "--jaxci", "team/jaxci@v1", command=nox).passed()
+    (own.path / ".github/workflows/old.yml").unlink()
     subprocess.run([stack.program("actionlint")], cwd=own.path, check=True)
-    own.run(TEST, command=nox).passed()
+    # These two need an index, and the jobs have no network.
+    pyproject = own.path / "pyproject.toml"
+    pyproject.write_text(pyproject.read_text().partition("[tool.jaxci.matrix.group.oldest-jax]")[0])
+    commit_all(own.path)
+    git(tmp_path, "init", "--bare", "origin.git")
+    git(own.path, "remote", "add", "origin", str(tmp_path / "origin.git"))
+    own.run(TEST, command=nox, MY_TOKEN="from-the-secrets").passed()
     shutil.rmtree(own.path / "test-artifacts")
 
     flags = [f"--local-repository=team/jaxci@v1={tmp_path / 'repositories/team/jaxci'}"]
-    # act does not tell a called workflow where it is from.
-    flags += ["--var=CI_JAXCI_REPOSITORY=team/jaxci"]
-    run = act(tmp_path, "jaxci.yml", own.env, *flags, event="pull_request")
-    assert run.status == 0, run
-    summary = (run.artifacts / "jaxci.report/report/summary.md").read_text()
-    assert "all 3 legs passed" in summary
-    assert repr(run).count("checkout with fetch-depth 0") == 1
+    flags += ["--var=CI_PROPOSE_PINS=true", "--secret=MY_TOKEN=from-the-secrets"]
+    green = act(tmp_path, "jaxci.yml", own.env, *flags, event="schedule")
+    assert green.status == 0, green
+    assert "all 3 legs passed" in (green.artifacts / "jaxci.report/report/summary.md").read_text()
+    assert not (tmp_path / "bin/gh.json").exists()
+
+    shutil.rmtree(green.artifacts)
+    for version in (2, 3, 4):
+        release(version)
+    red = act(tmp_path, "jaxci.yml", own.env, *flags, event="schedule")
+    assert (red.results["jaxci report"], red.results.get("propose")) == ("failure", "success"), red
+    asked = json.loads((tmp_path / "bin/gh.json").read_text())
+    assert asked[:6] == ["pr", "create", "--head", "jaxci/pin-helper-3", "--title", "Pin helper<3"]
+    git(own.path, "pull", "-q", "origin", "jaxci/pin-helper-3")
+    assert "# helper 3 (2 passes) breaks tests/test_demo.py::test_it" in pyproject.read_text()
+    pinned = own.run(TEST, command=nox, MY_TOKEN="from-the-secrets").passed()
+    assert pinned.record["packages"]["helper"] == "2"

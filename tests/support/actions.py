@@ -30,7 +30,8 @@ path = pathlib.Path(given["path"])
 artifacts = store / "artifacts"
 if action == "checkout":
     print("checkout with fetch-depth", given["fetch-depth"])
-    shutil.copytree(store / "repositories" / (given["repository"] or "own"), path, symlinks=True)
+    repository = store / "repositories" / (given["repository"] or "own")
+    shutil.copytree(repository, path, symlinks=True, dirs_exist_ok=True)
 elif action == "upload-artifact":
     for path in map(pathlib.Path, given["path"].splitlines()):
         top, pattern = (path.parent, path) if "*" in path.name else (path, path / "**")
@@ -121,7 +122,7 @@ def act(store, workflow, env, *flags, server=(), event="workflow_dispatch"):
 def repository_with_workflows(store, cache):
     """An empty repository that has copies of the workflows, beside one of jaxci at team/jaxci."""
     jaxci = store / "repositories/team/jaxci"
-    for name in ("ci", "envs", "build"):
+    for name in ("ci", "envs", "build", "propose"):
         shutil.copytree(REPOSITORY / name, jaxci / name, ignore=shutil.ignore_patterns("__py*"))
     for name in ("action.yml", "noxfile.py", "pyproject.toml"):
         shutil.copy(REPOSITORY / name, jaxci)

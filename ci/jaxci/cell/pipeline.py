@@ -12,7 +12,7 @@ from jaxci.guest.protocol import TargetSpec
 from jaxci.results import coverage
 from jaxci.results.record import CommandRecord, Record
 from jaxci.results.recorder import Recorder
-from jaxci.system import ProjectError, SettingsError
+from jaxci.system import AuditError, JaxciError, Journal, ProjectError, SettingsError
 from . import standalone
 from .bazel.client import BazelClient
 from .bazel.workspace import Workspace
@@ -36,7 +36,7 @@ from .testing.pytest_job import PytestJob
 from .testing.suite import SuiteResult
 from .wheels import output_dir
 
-_TEST_TOOLS = ("pytest>=7.4", "pytest-xdist>=3.2")
+TEST_TOOLS = ("pytest>=7.4", "pytest-xdist>=3.2")
 
 
 def run(cell: Cell, context: Context, recorder: Recorder) -> None:
@@ -52,6 +52,7 @@ def run(cell: Cell, context: Context, recorder: Recorder) -> None:
         if cell.name.job == "run":
             record.command = CommandRecord(command_job.argv_of(cell.project, spec.args))
     with context.cleaning_cache(), halts.on_error(), ExitStack() as held:
+        refusals = held.enter_context(_raising_last(journal))
         if spec.job == "bazel":
             return _bazel(cell, hardware, halts, context, recorder)
         is_build = spec.job == "build"
@@ -68,11 +69,12 @@ def run(cell: Cell, context: Context, recorder: Recorder) -> None:
                 with journal.unless_dry_run(SettingsError, ProjectError):
                     phase_planner.check_selection(project, cell.settings, spec.args)
             stages.require_jax()
-            wheels = stages.collect()
+            has_tests = cell.name.job == "test"
+            wheels = stages.collect(refusals if has_tests else None)
             recorder.wheels = [wheel.path for wheel in wheels.wheels]
             if is_checked:
                 record.add_claims(standalone.check(stages, wheels, context))
-            installing = stages.install(wheels, _TEST_TOOLS, guest_files.for_site_packages())
+            installing = stages.install(wheels, TEST_TOOLS, guest_files.for_site_packages())
             installation = held.enter_context(installing)
         recorder.checkpoint()
         tests = TestEnvironment(
@@ -87,6 +89,20 @@ def run(cell: Cell, context: Context, recorder: Recorder) -> None:
             if record.command:
                 return _command(tests, record.command, recorder)
             return _test(cell, tests, recorder)
+
+
+@contextmanager
+def _raising_last(journal: Journal) -> Iterator[list[AuditError]]:
+    """The first error that is put in the list is the run's, however the rest of it goes."""
+    errors: list[AuditError] = []
+    try:
+        yield errors
+    except JaxciError as later:
+        if not errors:
+            raise
+        journal.note(f"apart from the audit: {later.message}")
+    if errors:
+        raise errors[0]
 
 
 def _build(stages: Provision, context: Context, record: Record) -> None:

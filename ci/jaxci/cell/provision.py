@@ -12,11 +12,11 @@ from jaxci.config import Backend, Project, Settings, declared
 from jaxci.config.projects import requirements
 from jaxci.config.projects.requirements import TestRequirements
 from jaxci.results.record import Record, SourceRecord
-from jaxci.system import Runner, SettingsError, console
+from jaxci.system import AuditError, Runner, SettingsError, console
 from .bazel.client import BazelClient
 from .bazel.workspace import Workspace
 from .context import Context
-from .dependencies import consistency, jax_set, locking, needs, origins, preferences
+from .dependencies import consistency, jax_set, locking, needs, origins, preferences, project_pins
 from .dependencies.dependencies import Dependencies
 from .dependencies.jax_set import JaxPackage
 from .dependencies.jax_solver import JaxSolver, Solution
@@ -92,7 +92,11 @@ class Provision:
         if installer.as_of:
             self._journal.note(f"the index is taken as it was on {installer.as_of[:10]}")
         self._venvs = VenvCache(installer, cache, runner, installed)
-        self._resolver = Resolver(installer, cache, runner, installed)
+        not_released = [member.name for member in members if member.origin != "release"]
+        pinned = project_pins.in_force(project, settings, not_released)
+        if pinned:
+            self._journal.note(f"the project pins {', '.join(pinned)}")
+        self._resolver = Resolver(installer, cache, runner, installed, pinned)
         self.solver = JaxSolver(session, members, self._resolver)
         self._bazel = BazelClient(context)
         self._xla: list[SourceRecord] = []
@@ -115,8 +119,12 @@ class Provision:
         if is_released and not self._of_jax.profile.has_jax_sources:
             self._early_solver.require_wheels(requirements.limits_on_jax(self.project))
 
-    def collect(self) -> LocalWheels:
-        """Builds or picks, and audits, every wheel that does not come from an index."""
+    def collect(self, refusals: list[AuditError] | None = None) -> LocalWheels:
+        """Builds or picks, and audits, every wheel that does not come from an index.
+
+        With `refusals`, the audit's errors go in there and are not raised.
+        """
+        self._collector.refusals = refusals
         found = self._collector.collect()
         self._made = replace(self._made, wheels=[wheel.record for wheel in found.wheels])
         consistency.check_python(found.wheels, self._interpreter)
@@ -145,7 +153,7 @@ class Provision:
         extra = needs.backend_extra(found.own_wheels, backend, self.solver.names, self._interpreter)
         if extra.note:
             self._journal.note(extra.note)
-        return needs.of_tests(self.project, found, backend, extra, stated)
+        return needs.of_tests(self.project, found, backend, extra, stated, self._context.settings)
 
     def dependencies(
         self, found: LocalWheels, wanted: TestRequirements, tools: Sequence[str] = ()
@@ -211,6 +219,26 @@ class Provision:
                 found.tree,
                 f"{python.version} {python.name}",
             )
+
+    def install_editable(
+        self, found: LocalWheels, tools: Sequence[str], path: Path
+    ) -> Mapping[str, str]:
+        """What `install` would, at `path`, with the project editable. Returns the versions."""
+        wanted = self.requirements(found)
+        with self._journal.step("environment") as step:
+            solution = self.resolve(self.dependencies(found, wanted, tools))
+            pins, options = solution.pins.values(), wanted.index_options
+            plan = self._venvs.plan(path, pins, solution.wheels, {}, options)
+            folders = {**self._venvs.installer.project.members, **found.folders}
+            if self.project.profile.has_jax_sources and self.project.root == self.project.home:
+                folders["jax"] = self.project.root
+            venv = self._venvs.make_editable(plan, path, folders)
+            if not self._journal.dry_run:
+                self._made = replace(self._made, packages=venv.packages())
+                step.detail = _summary(self._made.packages, self.solver.members)
+        if fixed := [name for name in found.own if name in found.names and name not in folders]:
+            self._journal.note(f"{', '.join(fixed)} is not editable: no build backend makes it")
+        return self._made.packages
 
     @contextmanager
     def alone(

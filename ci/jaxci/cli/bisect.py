@@ -9,7 +9,7 @@ from pathlib import Path
 import nox
 
 from jaxci.cell.context import Context
-from jaxci.commands.bisect import answer, start
+from jaxci.commands.bisect import answer, pinning, start
 from jaxci.commands.bisect.investigation import Investigation
 from jaxci.config import declared, loader
 from jaxci.system import JaxciError, console
@@ -42,6 +42,8 @@ def bisect(session: nox.Session, folder: Path, description: str) -> bool:
             raise
         if found and found.trials.done:
             answer.show(found)
+        if found and options.apply:
+            pinning.apply(found, here)
         if error:
             answer.show_error(error)
     if options.json:
@@ -63,6 +65,7 @@ def _parser(name: str, description: str) -> flags.Parser:
     parser.add_argument("--good", metavar="RECORD|COMMIT|DATE", help=about)
     parser.add_argument("--repeat", type=int, default=1, metavar="N", help="run each trial N times")
     parser.setting("--slurm", declared.SLURM, "run each trial as a Slurm job")
+    parser.switch("--apply", "write the pin into pyproject.toml, if the run passes with it")
     parser.switch("--json", "print the answer as JSON, and all else to standard error")
     parser.switch("--fresh", "forget the trials of an earlier search, and start over")
     return parser

@@ -30,7 +30,7 @@ def run(session: nox.Session, folder: Path, description: str, job: str, backend:
         console.warn("that -x is Nox's, for several sessions. Pytest's flags go after `--`.")
     parser = flags.for_cell(session.name, description)
     try:
-        options, args = parser.parse_known_args(session.posargs)
+        options, args = flags.parse_for_cell(parser, session.posargs)
         if job == "run":
             command = options.command
             args += command[1:] if command[:1] == ["--"] else command

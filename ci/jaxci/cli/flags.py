@@ -1,6 +1,8 @@
 """The flags that come after `--`."""
 
 import argparse
+import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -60,7 +62,8 @@ class Parser(argparse.ArgumentParser):
 def _as_text(value: str | list[str] | bool, setting: declared.Setting[Any]) -> str:
     if isinstance(value, bool):
         return "1"
-    text = ",".join(value) if isinstance(value, list) else value
+    join = shlex.join if setting.kind is kinds.WORDS else ",".join
+    text = join(value) if isinstance(value, list) else value
     return str(Path.cwd() / Path(text).expanduser()) if setting.kind.is_path else text
 
 
@@ -79,6 +82,8 @@ def for_cell(name: str, description: str) -> Parser:
     add = parser.setting
     add("--suite", declared.SUITE, "take [tool.jaxci.suite.NAME]", metavar="NAME")
     add("--slurm", declared.SLURM, "run it as a Slurm job")
+    if job not in ("build", "bazel"):
+        add_requirements(parser)
     if runs_tests:
         add("--shards", declared.SLURM_SHARDS, "on Slurm, run N shards as a job array", metavar="N")
         add("--shard", declared.SHARD, "run part I of N of the tests", metavar="I/N")
@@ -91,6 +96,25 @@ def for_cell(name: str, description: str) -> Parser:
         about = "it starts at the first word that is no flag, and all after that is its own"
         parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help=about)
     return parser
+
+
+def add_requirements(parser: Parser) -> None:
+    for flag, setting, metavar, what in (
+        ("--with", declared.WITH, "PACKAGE", "that requirement"),
+        ("--extra", declared.EXTRAS, "NAME", "that extra of the project"),
+        ("--group", declared.GROUPS, "NAME", "that dependency group"),
+    ):
+        about = f"also install {what}; repeatable"
+        parser.setting(flag, setting, about, metavar=metavar, action="append", default=[])
+
+
+def parse_for_cell(parser: Parser, words: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
+    """Its own options, and the other words. A `--group` with a number is pytest-split's."""
+    options, rest = parser.parse_known_args(words)
+    for number in [name for name in getattr(options, "group", ()) if name.isdecimal()]:
+        options.group.remove(number)
+        rest = [f"--group={number}", *rest]
+    return options, rest
 
 
 def environment(session: nox.Session) -> dict[str, str]:

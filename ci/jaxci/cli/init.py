@@ -5,6 +5,7 @@ from pathlib import Path
 import nox
 
 from jaxci.commands.init import plan as planning, workflow
+from jaxci.commands.report import text
 from jaxci.config import loader
 from jaxci.system import Journal, Runner, console
 from . import flags
@@ -21,7 +22,7 @@ def init(session: nox.Session, folder: Path, description: str) -> bool:
     project, settings = loader.load(folder, options.env)
     plan = planning.make(project, options.jaxci, Runner(Journal(), settings.environ))
     for topic, choice in plan.choices.items():
-        console.say(f"  {topic:<19}{console.as_typed(choice)}")
+        console.say(f"  {topic:<20}{console.as_typed(choice)}")
     for path, content in plan.additions.items():
         if options.dry_run:
             verb = "would add to" if path.exists() else "would write"
@@ -34,9 +35,10 @@ def init(session: nox.Session, folder: Path, description: str) -> bool:
         console.say(f"{verb} {console.short_path(path)}")
     if not plan.additions:
         console.say("there is nothing to add")
-    if plan.lacks_origin:
-        console.warn(
-            "this jaxci did not come from GitHub, so the workflow cannot run yet. Push jaxci "
-            "there, and replace OWNER and COMMIT in it."
-        )
+    if plan.warning:
+        console.warn(plan.warning)
+    if plan.left:
+        console.say("not carried over:")
+    for line in plan.left:
+        console.say(f"  {text.first_line(line)}")
     return True

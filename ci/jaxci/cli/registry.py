@@ -32,6 +32,7 @@ _JOBS = {
 TOOLS = {
     "init": ("init", "Write a GitHub workflow for this project, and its matrix."),
     "watch": ("watch", "Run the tests that each save can reach, until Ctrl-C."),
+    "venv": ("venv", "Make an editable .venv with a cell's packages, for an editor."),
     "settings": ("tools", "Show each setting, and where its value comes from."),
     "doctor": ("tools", "Show what this machine can run, and what it lacks."),
     "clean": ("tools", "Free jaxci's cache."),

@@ -73,7 +73,8 @@ def _show_as_command(spec: CellSpec) -> None:
     """Prints what would run the same cell from a shell."""
     # Among jaxci's own flags is --env, whose file is shell.
     args = ["--", *spec.args] if spec.job == "run" else spec.args
-    if spec.job != "run" and flags.for_cell("test", "").parse_known_args(args)[1] != args:
+    parser = flags.for_cell("test", "")
+    if spec.job != "run" and flags.parse_for_cell(parser, args)[0] != parser.parse_args([]):
         raise RecordError(f"the record's pytest arguments hold a flag of jaxci's: {spec.args}")
     env = {k: v for k, v in {**spec.env, **spec.settings}.items() if v != os.environ.get(k)}
     redact.add_environment(env)

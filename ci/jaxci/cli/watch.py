@@ -13,7 +13,7 @@ from . import flags
 
 def watch(session: nox.Session, folder: Path, description: str) -> bool:
     parser = flags.for_cell(session.name, description)
-    options, args = parser.parse_known_args(session.posargs)
+    options, args = flags.parse_for_cell(parser, session.posargs)
     spec = CellSpec(
         python=flags.python(session),
         project=folder,

@@ -2,6 +2,7 @@
 
 A test gets a cached program only if it has passed, as it now stands, while the real compiler made
 that program for it. So whatever the compiler prints or costs, the test has already seen.
+The one exception is a program that jaxci has freed for lack of memory.
 """
 
 import hashlib
@@ -32,6 +33,12 @@ class CompilationCache:
         self._versions: dict[Path, str] = {}
         self._store: Store | None = None
         self._outcomes: set[str] = set()
+        self._loaded: set[str] = set()
+        """The programs of the tests that have passed in this process."""
+        self._freed: set[str] = set()
+
+    def after_freeing(self) -> None:
+        self._freed |= self._loaded
 
     def pytest_configure(self, config: pytest.Config) -> None:
         text = "examines compilation, so jaxci runs it without the compilation cache"
@@ -51,7 +58,7 @@ class CompilationCache:
         version = self._version_of(item, plan)
         passed = PassedPrograms(folder, plan["scope"], item.nodeid)
         allowed = passed.read(version) if plan["reads"] else []
-        module._cache = self._store = store = Store(folder, self._events, allowed)
+        module._cache = self._store = store = Store(folder, self._events, allowed, self._freed)
         self._outcomes.clear()
         minimum = jax.config.values[_MINIMUM_TIME]
         jax.config.update(_MINIMUM_TIME, 0)
@@ -65,6 +72,8 @@ class CompilationCache:
         if store.hits or store.misses:
             self._events.send(CacheUse(hits=store.hits, misses=store.misses))
         has_passed = self._outcomes == {"passed"} and not outcome.excinfo
+        if has_passed:
+            self._loaded |= store.asked_for
         if has_passed and store.compiled and plan["writes"]:
             passed.write(version, allowed, store.compiled, store.hits + store.misses)
 

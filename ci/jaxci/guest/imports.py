@@ -22,12 +22,13 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from . import IMPORTS_VARIABLE, after_import, coverage_paths
+from . import IMPORTS_VARIABLE, after_import, breakpoints, coverage_paths
 
 if TYPE_CHECKING:
     from .protocol import ImportMap
 
 _TEST_FOLDERS = {"tests", "test"}
+_TRANSLATORS = {tool.MODULE: tool.translate for tool in (coverage_paths, breakpoints)}
 _find_spec = vars(PathFinder)["find_spec"].__func__
 _active: ImportGuard | None = None
 
@@ -81,8 +82,8 @@ class ImportGuard:
             places = [spec.origin, *(spec.submodule_search_locations or ())]
             if any(place and self._in_sources(Path(place)) for place in places):
                 self._refuse_to_wheels(fullname)
-        if spec and fullname == coverage_paths.MODULE:
-            after_import.of_spec(spec, lambda m: coverage_paths.translate(m, self.source_file))
+        if spec and (translate := _TRANSLATORS.get(fullname)):
+            after_import.of_spec(spec, lambda module: translate(module, self.source_file))
         return spec
 
     def source_of(self, name: str) -> Path | None:

@@ -9,7 +9,7 @@ import os
 import resource
 import sys
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -78,8 +78,8 @@ class _Gauge:
 
 
 class MemoryWatch:
-    def __init__(self, plan: MemoryPlan, events: EventWriter) -> None:
-        self._plan, self._events = plan, events
+    def __init__(self, plan: MemoryPlan, events: EventWriter, on_freed: Callable[[], None]) -> None:
+        self._plan, self._events, self._on_freed = plan, events, on_freed
         self._gauge, self._compilations = _Gauge(), Compilations(events)
         workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
         self._limits = Amounts(plan["limit"] // workers, plan["mappings"])
@@ -124,6 +124,7 @@ class MemoryWatch:
         if following and self._fullness(used) > (_FREE_AFTER_A_FILE if ends_file else threshold):
             self._report(used)
             _free()
+            self._on_freed()
             used = self._gauge.read()
             self._report(used, was_freed=True)
             self._after_freeing = self._fullness(used)

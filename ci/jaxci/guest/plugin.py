@@ -63,18 +63,19 @@ def pytest_load_initial_conftests(
         _ONE_FILE.before_overrides(early_config)
     selection = Selection(_PLAN, _EVENTS)
     reporting = Reporter(_EVENTS, selection, retries=_PLAN.retries)
+    programs = CompilationCache(_PLAN.compilation_cache, _EVENTS)
     for plugin in (
         selection,
         reporting,
         ImportGuardPlugin(guard, _EVENTS, early_config),
         BackendWatch(_PLAN.expected, _EVENTS),
         isolation.WorkerSupervisor(_EVENTS),
-        CompilationCache(_PLAN.compilation_cache, _EVENTS),
+        programs,
         SchedulerPlugin(_PLAN, early_config),
         LargeStackFrame(),
         CoverageReport(_EVENTS.folder),
         OptionOverrides(_PLAN, _EVENTS, early_config),
-        *_observers(_PLAN, guard),
+        *_observers(_PLAN, guard, programs),
     ):
         early_config.pluginmanager.register(plugin, f"jaxci-{type(plugin).__name__}")
     if _PLAN.file:
@@ -86,10 +87,12 @@ def pytest_load_initial_conftests(
         reporting.failed_to_start(outcome.excinfo[1])
 
 
-def _observers(plan: PytestPlan, guard: imports.ImportGuard) -> Iterator[object]:
+def _observers(
+    plan: PytestPlan, guard: imports.ImportGuard, programs: CompilationCache
+) -> Iterator[object]:
     """They come last, so that their hooks are around those of the others."""
     yield SettingLeaks(guard, _EVENTS)
     if plan.checks_portability:
         yield PortabilityCheck(guard, _EVENTS, plan.expected["platform"])
     if plan.memory and memory.is_measurable():
-        yield memory.MemoryWatch(plan.memory, _EVENTS)
+        yield memory.MemoryWatch(plan.memory, _EVENTS, programs.after_freeing)

@@ -5,7 +5,7 @@ import os
 import sys
 import time
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from contextlib import suppress
 from pathlib import Path
 from types import FrameType
@@ -21,13 +21,21 @@ class Store:
     """One test's view of the programs, in the form of JAX's own cache.
 
     It gives only the `allowed` ones, and each of them once, so a test that compiles a program
-    twice still pays for it.
+    twice still pays for it. It also gives the `freed` ones, which the process would still hold if
+    jaxci had not taken them from it.
     """
 
-    def __init__(self, folder: Path, events: EventWriter, allowed: Collection[str]) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        events: EventWriter,
+        allowed: Collection[str],
+        freed: Container[str] = (),
+    ) -> None:
         self._path = folder  # JAX reads it under this name.
         self._events = events
-        self._allowed = set(allowed)
+        self._allowed, self._freed = set(allowed), freed
+        self.asked_for: set[str] = set()
         self._missed: dict[str, float] = {}
         self.pauses = 0
         """While there are any, JAX compiles as if it had no cache."""
@@ -38,8 +46,8 @@ class Store:
         if self.pauses or _is_ahead_of_time():
             return None
         name = _name_of(key)
-        is_allowed = name in self._allowed
-        self._allowed.discard(name)
+        is_allowed = name not in self.asked_for and (name in self._allowed or name in self._freed)
+        self.asked_for.add(name)
         program = _read(self._path / name) if is_allowed else None
         if program is None:
             self.misses += 1

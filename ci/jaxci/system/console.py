@@ -33,6 +33,13 @@ def is_terminal(stream: TextIO | None = None) -> bool:
     return (stream or sys.stdout).isatty() and not is_log
 
 
+def has_keyboard() -> bool:
+    """Whether a command can be given the terminal. A job in the background would be stopped."""
+    with suppress(OSError, ValueError, AttributeError):
+        return is_terminal() and os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
+    return False
+
+
 def paint(text: str, colour: str, stream: TextIO | None = None) -> str:
     if os.environ.get("NO_COLOR") or not (is_terminal(stream) or os.environ.get("FORCE_COLOR")):
         return text

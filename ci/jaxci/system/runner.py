@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from . import console, processes, signals
+from . import console, processes, pseudoterminal, signals
 from .errors import DISK_HINT, JaxciError
 from .journal import Journal
 from .redaction import redact
@@ -159,6 +159,17 @@ class Runner:
         finally:
             signal.signal(signal.SIGINT, previous)
 
+    def converse(self, command: Command) -> Finished:
+        """Like `interact`, with the output in the log too. Its descendants end with it."""
+        if self._announce(command):
+            return Finished(0)
+        output = _Output(lambda line: self.journal.log(f"{line}\n"), capture=False)
+        argv, env = [str(word) for word in command.argv], self._environment(command)
+        with processes.owned(reap=True) as mark:
+            status = pseudoterminal.run(argv, command.cwd, env | mark, output.add)
+        output.drain()
+        return output.finished(status)
+
     @contextmanager
     def if_killed(self, command: Command) -> Iterator[None]:
         """Has `command` run if jaxci is killed outright within the block."""
@@ -227,9 +238,7 @@ class Runner:
         status = process.returncode
         if status == 0 and not in_time:
             status = -signal.SIGTERM
-        lines = list(output.lines)
-        tail = "\n".join(lines[-_TAIL_LINES:])
-        return Finished(status, output.stdout, tail, not in_time, recent="\n".join(lines))
+        return output.finished(status, timed_out=not in_time)
 
 
 def _wait(
@@ -277,9 +286,10 @@ class _Output:
     def is_open(self) -> bool:
         return bool(self._selector.get_map())
 
-    @property
-    def stdout(self) -> str:
-        return os.fsdecode(bytes(self._captured))
+    def finished(self, status: int, *, timed_out: bool = False) -> Finished:
+        lines, stdout = list(self.lines), os.fsdecode(bytes(self._captured))
+        tail = "\n".join(lines[-_TAIL_LINES:])
+        return Finished(status, stdout, tail, timed_out, recent="\n".join(lines))
 
     @property
     def last_line(self) -> str:
@@ -294,12 +304,15 @@ class _Output:
             elif key.fileobj is self._captured_pipe:
                 self._captured += chunk
             else:
-                *lines, self._partial = (self._partial + chunk).split(b"\n")
-                for line in lines:
-                    self._emit(line)
-                if len(self._partial) > _LONGEST_LINE:
-                    self._flush()
+                self.add(chunk)
         return bool(ready)
+
+    def add(self, chunk: bytes) -> None:
+        *lines, self._partial = (self._partial + chunk).split(b"\n")
+        for line in lines:
+            self._emit(line)
+        if len(self._partial) > _LONGEST_LINE:
+            self._flush()
 
     def drain(self) -> None:
         deadline = time.monotonic() + _GRACE_SECONDS

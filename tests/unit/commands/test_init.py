@@ -2,13 +2,16 @@
 
 import json
 import os
+import textwrap
+import tomllib
 from types import SimpleNamespace
 
 import pytest
 from ruamel.yaml import YAML
 
 from jaxci.cli import init as session, matrix
-from jaxci.system import JaxciError
+from jaxci.commands.init.workflow import origin_of
+from jaxci.system import JaxciError, Journal, Runner
 from support.running import PYPROJECT, clean_environment, commit_all, git, snapshot, write
 
 WORKFLOW = ".github/workflows/jaxci.yml"
@@ -32,25 +35,140 @@ def rows(call, channel):
     return [row for row in found if row["job"] != "build"]
 
 
-def test_the_nightly_has_three_jaxes_and_a_check_for_each_accelerator(call, tmp_path):
-    write(tmp_path, {"uv.lock": "", ".github/workflows/old.yml": "os: [macos-latest]"})
+def names(call, channel):
+    return [row["name"] for row in rows(call, channel)]
+
+
+def configuration(folder):
+    return tomllib.loads((folder / "pyproject.toml").read_text())["tool"]["jaxci"]
+
+
+def test_the_nightly_has_every_python_three_jaxes_and_one_build(call, tmp_path):
+    lock = " ".join(f"/jaxlib-0.5.0-cp3{n}-cp3{n}-linux.whl" for n in (11, 12, 13))
+    write(tmp_path, {"uv.lock": lock, ".github/workflows/scan.yml": "os: [macos-latest]"})
     git(tmp_path, "init", "-b", "trunk")
     said = call("--jaxci", "team/jaxci@v1")
-    assert "those of uv.lock" in said
+    assert "the locked jaxlib has no wheel for 3.14" in said
     workflow = YAML(typ="safe").load(tmp_path / WORKFLOW)
-    assert workflow["jobs"]["test"]["uses"] == "team/jaxci/.github/workflows/cells.yml@v1"
+    assert workflow["jobs"]["test"]["steps"][-1]["uses"] == "team/jaxci@v1"
+    assert workflow["jobs"]["report"]["name"] in said
     assert workflow["on"]["push"]["branches"] == ["trunk"]
-    assert [row["name"] for row in rows(call, "presubmit")] == [
-        "test-3.11-cpu",
-        "test-3.15-cpu",
-        "test-3.15-cpu-macos",
+    assert "merge_group" in workflow["on"]
+    assert [job for job, keys in workflow["jobs"].items() if "permissions" in keys] == ["propose"]
+    assert names(call, "presubmit") == ["test-3.11-cpu", "test-3.13-cpu"]
+    nightly = json.loads(call(function=matrix.matrix))["include"]
+    assert [row["name"] for row in nightly] == [
+        "build-3.11-cpu",
+        *("test-3.11-cpu", "test-3.12-cpu", "test-3.13-cpu"),
+        *("test-3.11-cpu-oldest-jax", "test-3.13-cpu-newest-jax", "test-3.13-cpu-nightly-jax"),
+        *("check-3.12-tpu", "check-3.12-rocm", "check-3.12-cuda"),
     ]
-    nightly = rows(call, "nightly")
-    asked = {
-        r["settings"].get("JAXCI_RESOLUTION", r["settings"]["JAXCI_ENV_FILES"]) for r in nightly
+    assert [row["name"] for row in nightly if not row["blocking"]] == ["test-3.11-cpu-oldest-jax"]
+
+
+PRESENT = """\
+    on: [push, pull_request]
+    env: { JAX_ENABLE_X64: 1, UV_LINK_MODE: copy }
+    jobs:
+      test:
+        runs-on: ${{ matrix.os }}
+        strategy:
+          matrix:
+            os: [ubuntu-latest, macos-latest, windows-latest]
+            python: [3.9, 3.12, "3.13"]
+            part: [fast, slow]
+            exclude: [{ os: macos-latest, python: 3.12 }, { os: macos-latest, part: slow }]
+        steps:
+          - uses: actions/checkout@v4
+            with: { lfs: true }
+          - uses: actions/setup-python@v5
+            with: { python-version: "${{ matrix.python }}" }
+          - uses: someone/swap-space@v1
+          - run: |
+              python -m pip install --upgrade pip
+              pip install -e ".[plots]" pytest-cov
+          - env: { HF_TOKEN: "${{ secrets.HF_TOKEN }}" }
+            run: |
+              if [ "${{ matrix.part }}" = slow ]; then
+                SLOW=1 python -m pytest -n 4 --cov=demo tests/test_slow.py
+              else
+                pytest -n 4 --cov=demo \\
+                  tests/test_fast.py
+              fi
+          - name: Report
+            run: coverage report | tee report.txt
+          - uses: codecov/codecov-action@v4
+            with: { token: "${{ secrets.CODECOV_TOKEN }}", flags: "${{ matrix.os }}" }
+      types:
+        runs-on: ubuntu-24.04
+        steps:
+          - run: uv run -p 3.13 --group lint mypy demo/*.py && touch done > made
+          - run: uv run -p 3.13 --group lint mypy demo/*.py
+      deploy:
+        if: github.ref == 'refs/heads/main'
+        runs-on: ubuntu-latest
+        steps: [{ run: mkdocs build }]
+    """
+
+
+@pytest.mark.parametrize("spelt", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")])
+def test_the_present_workflow_is_carried_over_and_the_rest_is_listed(call, tmp_path, spelt):
+    present = spelt(textwrap.dedent(PRESENT)).encode()
+    files = {
+        "tests/test_fast.py": "",
+        "tests/test_slow.py": "",
+        ".github/workflows/ci.yml": present,
     }
-    assert asked == {"nightly", "nightly,oldest", "highest", "nightly,upstream"}
-    assert {r["backend"] for r in nightly if r["job"] == "check"} == {"cuda", "rocm", "tpu", "xpu"}
+    write(tmp_path, files | {".github/workflows/broken.yml": "on: [\n"})
+    left = call().partition("not carried over:\n")[2].partition("warning")[0]
+    assert not (tmp_path / "made").exists()
+    table = configuration(tmp_path)
+    assert table["test-requires"] == [".[plots]", "pytest-cov"]
+    assert table["pytest-args"] == ["-n", "4", "--cov=demo"]
+    assert table["env"] == {"JAX_ENABLE_X64": "1"}
+    assert table["suite"] == {
+        "fast": {"tests": ["tests/test_fast.py"]},
+        "slow": {"tests": ["tests/test_slow.py"], "env": {"SLOW": "1"}},
+        "mypy": {"test-requires": ["--group lint"], "command": "mypy demo/*.py"},
+    }
+    assert sorted(names(call, "presubmit")) == [
+        *("run-3.13-cpu-mypy", "test-3.12-cpu-fast", "test-3.12-cpu-slow"),
+        *("test-3.13-cpu-fast", "test-3.13-cpu-fast-macos", "test-3.13-cpu-slow"),
+    ]
+    jobs = YAML(typ="safe").load(tmp_path / WORKFLOW)["jobs"]
+    checkout, run = jobs["test"]["steps"]
+    assert (checkout["with"]["lfs"], run["env"]) == (True, {"HF_TOKEN": "${{ secrets.HF_TOKEN }}"})
+    assert jobs["report"]["steps"][-1]["with"] == {
+        "token": "${{ secrets.CODECOV_TOKEN }}",
+        "files": "test-artifacts/jaxci.report/report/coverage.xml",
+    }
+    listed = ("broken.yml", "swap-space", "UV_LINK_MODE", "“Report”", "windows-latest")
+    listed += ("touch done", "job deploy", "Python 3.9")
+    assert [[word for word in listed if word in line] for line in left.splitlines()] == [
+        [word] for word in listed
+    ]
+
+
+def test_a_script_that_runs_the_tests_gives_plain_pytest_its_packages(call, tmp_path):
+    steps = "[{run: uv sync --locked --extra all}, {run: uv run run_tests.py}]"
+    present = f"on: pull_request\njobs: {{a: {{runs-on: ubuntu-latest, steps: {steps}}}}}"
+    write(tmp_path, {".github/workflows/ci.yml": present})
+    call()
+    table = configuration(tmp_path)
+    assert table["test-requires"] == [".[all]"]
+    assert table["suite"] == {"run_tests": {"command": "python run_tests.py"}}
+    assert table["matrix"]["group"]["locked"]["suite"] == ["default", "run_tests"]
+
+
+def test_a_commit_of_jaxci_that_is_not_pushed_is_noticed(tmp_path):
+    write(tmp_path, {"file": ""})
+    commit_all(tmp_path)
+    git(tmp_path, "remote", "add", "origin", "git@github.com:team/jaxci.git")
+    runner = Runner(Journal(), clean_environment())
+    assert not origin_of(tmp_path, "", runner).is_pushed
+    git(tmp_path, "update-ref", "refs/remotes/origin/main", "HEAD")
+    commit = git(tmp_path, "rev-parse", "HEAD").strip()
+    assert origin_of(tmp_path, "", runner) == (f"team/jaxci@{commit}", True)
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
@@ -93,4 +211,7 @@ def test_each_project_of_a_repository_gets_a_workflow_at_the_top(call, tmp_path)
     call()
     call(folder="libs/one")
     workflow = YAML(typ="safe").load(tmp_path / ".github/workflows/jaxci-libs-one.yml")
-    assert workflow["jobs"]["test"]["with"]["project"] == "libs/one"
+    given = workflow["jobs"]["test"]["steps"][-1]["with"]
+    assert (given["project"], given["name"]) == ("libs/one", "jaxci-libs-one")
+    assert workflow["jobs"]["report"]["name"] == "jaxci-libs-one report"
+    assert "nothing to add" in call(folder="libs/one")

@@ -12,10 +12,10 @@ from jaxci.cell.installation import LocalWheels
 from jaxci.cell.venvs import metadata
 from jaxci.cell.venvs.interpreters import Interpreter
 from jaxci.cell.venvs.request import Wheel
-from jaxci.config import Backend, Project
+from jaxci.config import Backend, Project, Settings, declared
 from jaxci.config.projects import requirements
 from jaxci.config.projects.requirements import TestRequirements
-from jaxci.system import BuildError, ProjectError, tables
+from jaxci.system import BuildError, ProjectError, did_you_mean, tables
 
 _VENDOR_RELEASE = re.compile(r"(?:cuda|rocm)\d+")
 
@@ -70,17 +70,25 @@ def of_tests(
     backend: Backend,
     extra: BackendExtra,
     stated: list[str] | None,
+    settings: Settings,
 ) -> TestRequirements:
     """The `stated` requirements or else the tests', and those of the backend."""
     offered = {name for wheel in found.own_wheels if wheel.name != "jax" for name in wheel.extras}
     if project.is_virtual:
         offered = _declared_extras(project)
     more = [*backend.requirements, *extra.requirements]
+    if stated is None:
+        more += settings[declared.WITH]
+        more += [f".[{name}]" for name in settings[declared.EXTRAS]]
+        more += [f"--group {name}" for name in settings[declared.GROUPS]]
     needs = requirements.for_tests(project, offered, more, stated)
     missing = needs.extras.difference(offered, *(wheel.extras for wheel in found.wheels))
     # A dry run has not built the wheels, so it cannot know which extras they have.
     if missing and all(wheel.sha256 for wheel in found.wheels):
-        raise BuildError(f"the tests require the extra {min(missing)}, which no wheel has")
+        hint = did_you_mean(min(missing), offered)
+        raise BuildError(
+            f"the tests require the extra {min(missing)}, which no wheel has", hint=hint
+        )
     return replace(needs, backend_extra=extra.name)
 
 

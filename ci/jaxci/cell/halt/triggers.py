@@ -62,5 +62,8 @@ def _ask_github(number: object, environ: Mapping[str, str]) -> object:
             urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS) as response,
         ):
             return json.load(response)
-    console.warn("GitHub did not give the pull request's labels, so those of the event are used")
+    console.warn(
+        "GitHub did not give the pull request's labels, so those of the event are used. In a "
+        "private repository, the job needs the permission `pull-requests: read`."
+    )
     return None

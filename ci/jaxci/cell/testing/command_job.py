@@ -12,7 +12,7 @@ from jaxci.guest import coverage_report
 from jaxci.results import coverage
 from jaxci.results.coverage import Coverage
 from jaxci.results.record import Claims
-from jaxci.system import Command, Finished, SettingsError, TestsFailedError
+from jaxci.system import Command, Finished, SettingsError, TestsFailedError, console
 from . import distributed, missing_packages, phase_planner
 from .environment import TestEnvironment
 from .guest_files import PACKAGE
@@ -55,6 +55,8 @@ def run(tests: TestEnvironment, argv: Sequence[str]) -> CommandResult:
         unproved = [] if runner.dry_run else _check_program(tests, command)
         if tests.context.settings[declared.PROCESSES] > 1:
             finished, process = distributed.run_command(tests, command)
+        elif console.has_keyboard():
+            finished, process = runner.converse(command), ""
         else:
             finished, process = runner.run(command, echo=True, reap=True), ""
         if finished.status:

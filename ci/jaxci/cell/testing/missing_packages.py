@@ -3,23 +3,12 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from packaging.utils import canonicalize_name
-
 from jaxci.cell.installation import Installation
+from jaxci.results import tracebacks
 from .suite import SuiteResult
 
 _NOT_FOUND = re.compile(r"(?:No module named|could not import) ['\"]?((\w+)[\w.]*)")
 _FOR_LACK = re.compile(r"(?i)install|requir|need|missing|not (available|found)|unavailable|import")
-# Where a module's name is not its package's, with or without one of `_AFFIXES`.
-_PACKAGES = {
-    "cv2": ("opencv-python", "opencv-python-headless"),
-    "orbax": ("orbax-checkpoint",),
-    "pil": ("pillow",),
-    "skimage": ("scikit-image",),
-    "sklearn": ("scikit-learn",),
-    "tensorflow-probability": ("tfp-nightly",),
-}
-_AFFIXES = ("{}", "py{}", "python-{}", "dm-{}", "{}-py", "{}-cpu", "{}-nightly")
 
 
 def of_suite(installation: Installation, result: SuiteResult) -> Iterator[str]:
@@ -41,8 +30,7 @@ def notes(
 
 def about(installation: Installation, modules: Iterable[str]) -> Iterator[str]:
     wanted = set()
-    for module in map(canonicalize_name, modules):
-        names = {*_PACKAGES.get(module, ()), *(affix.format(module) for affix in _AFFIXES)}
+    for names in map(tracebacks.packages_named_like, modules):
         if names.isdisjoint(installation.provenance.packages):
             wanted |= names
     offers = installation.offers() if wanted else {}
@@ -56,5 +44,5 @@ def about(installation: Installation, modules: Iterable[str]) -> Iterator[str]:
         lines = ", ".join(f'"{line}"' for line in (*installation.stated, best))
         yield (
             f"the project's {kind} {name} has {', '.join(found)}, which this cell lacks. "
-            f"To install it: test-requires = [{lines}] under [tool.jaxci]"
+            f"To install it: --{kind} {name}, or test-requires = [{lines}] under [tool.jaxci]"
         )

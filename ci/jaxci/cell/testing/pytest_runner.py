@@ -20,6 +20,16 @@ _GOOD_STATUSES = (0, 5)
 # Tests failed; and pytest stopped early because of them.
 _FAILURE_STATUSES = (1, 2)
 _USAGE_ERROR = 4
+_PLUGINS = {
+    "--cov": "pytest-cov",
+    "--no-cov": "pytest-cov",
+    "--benchmark": "pytest-benchmark",
+    "--forked": "pytest-forked",
+    "--html": "pytest-html",
+    "--reruns": "pytest-rerunfailures",
+    "--splits": "pytest-split",
+    "--timeout": "pytest-timeout",
+}
 
 
 @dataclass
@@ -90,7 +100,8 @@ def problems_of(monitor: Monitor, finished: Finished) -> list[JaxciError]:
     if problems or finished.status in _GOOD_STATUSES or _is_explained(monitor, finished):
         return problems
     if finished.status == _USAGE_ERROR:
-        return [JaxciError("pytest could not start on these arguments", output=finished.tail)]
+        message = "pytest could not start on these arguments"
+        return [JaxciError(message, hint=_missing_plugin(finished.tail), output=finished.tail)]
     if reason := monitor.result.facts.stopped:
         return [TestsFailedError(f"pytest was stopped ({reason})", output=finished.tail)]
     hint = ""
@@ -98,6 +109,17 @@ def problems_of(monitor: Monitor, finished: Finished) -> list[JaxciError]:
         hint = "The tests' names or order differ between processes. `-n 0` uses only one."
     message = f"pytest ended with {finished.ending}, and no test accounts for it"
     return [TestsFailedError(message, hint=hint, output=finished.tail)]
+
+
+def _missing_plugin(usage_error: str) -> str:
+    unknown = usage_error.partition("unrecognized arguments:")[2].partition("\n")[0].split()
+    for prefix, plugin in _PLUGINS.items():
+        if option := next((word for word in unknown if word.startswith(prefix)), ""):
+            return (
+                f"{option.partition('=')[0]} needs {plugin}. Add `--with {plugin}` for one run, or "
+                "put it among the tests' requirements."
+            )
+    return ""
 
 
 def _is_explained(monitor: Monitor, finished: Finished) -> bool:

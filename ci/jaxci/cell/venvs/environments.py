@@ -61,8 +61,7 @@ class VenvCache:
         """The venv, which no other run changes during the block."""
         interpreter = self.installer.interpreter
         folder = self.cache.entry("venvs", [plan.key, interpreter, self.installer.name]).path
-        path = folder / "venv"
-        venv = Venv(path, path / f"lib/python{interpreter.name}/site-packages", reused=False)
+        venv = self._at(folder / "venv")
         is_stale = self.cache.is_stale(folder)
 
         def waiting() -> None:
@@ -86,6 +85,26 @@ class VenvCache:
             readers.acquire(waiting, shared=True)
             gate.release()
             yield replace(venv, reused=is_reused)
+
+    def make_editable(self, plan: VenvPlan, path: Path, folders: Mapping[str, Path]) -> Venv:
+        """A venv outside the cache. The wheels that `folders` names give way to those."""
+        venv = self._at(path)
+        self._create(plan, venv)
+        wheels = [wheel for wheel in plan.wheels if wheel.name not in folders]
+        if plan.linked and not self.runner.dry_run:
+            installed.link(plan.linked, venv.site)
+            for wheel in plan.wheels:
+                installed.make_room(wheel.path, venv.site)
+        self._install(plan, venv, wheels)
+        if lines := [f"-e {folders[w.name].as_uri()}" for w in plan.wheels if w.name in folders]:
+            with self.cache.scratch("install") as scratch:
+                installing = self.installer.install_pins(path, lines, scratch, refresh=False)
+                installing.run(self.runner).check(InstallError, "making the project editable")
+        return venv
+
+    def _at(self, path: Path) -> Venv:
+        site = path / f"lib/python{self.installer.interpreter.name}/site-packages"
+        return Venv(path, site, reused=False)
 
     def bytecode_variables(self) -> dict[str, str | None]:
         return bytecode.variables(self._bytecode_folder(), self.runner.environ)

@@ -3,7 +3,7 @@
 import json
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -34,11 +34,15 @@ class Resolver:
     runner: Runner
     installed: Mapping[str, InstalledPackage] = field(default_factory=dict)
     """A request for jax or jaxlib gets these, and no other versions of them."""
+    pinned: Sequence[str] = ()
+    """Constraints on the project's packages and on those of its builds."""
     asked: int = 0
     """How often the cache had no answer."""
 
     def resolve(self, request: Request) -> Pins:
         """Everything to install, the request's own wheels included. A cold dry run gets nothing."""
+        if self.pinned and (request.for_project or request.for_build):
+            request = replace(request, constraints=[*request.constraints, *self.pinned])
         needs_jax = any(name_in(line) in ("jax", "jaxlib") for line in request.requirements)
         if self.installed and needs_jax and request.dependencies and not request.pins_jax:
             stubs = [str(package.pin) for package in self.installed.values()]

@@ -21,7 +21,7 @@ from jaxci.config import Project, declared
 from jaxci.config.projects import discovery, requirements
 from jaxci.config.projects.project import WheelSource, static_name
 from jaxci.results.record import SourceRecord
-from jaxci.system import BuildError, ProjectError
+from jaxci.system import AuditError, BuildError, ProjectError
 from . import ccache, output_dir, plan
 from .audit import Auditor
 from .build_plan import BuildJax, BuildPlan, BuildPlanner, BuildSource
@@ -61,6 +61,8 @@ class WheelCollector:
         self._jax = BuildJax()
         self.sources = [pinned_jax] if pinned_jax else []
         """What has been built from so far."""
+        self.refusals: list[AuditError] | None = None
+        """If it is a list, that gets the audit's errors, and the wheels are used as they are."""
         self.build_packages: dict[str, str] = {}
         """The versions that builds have got from an index so far."""
 
@@ -144,7 +146,14 @@ class WheelCollector:
         is_plugin = wheel.name in self._solver.names - {"jax", "jaxlib"}
         if is_plugin and maker.backend.audit_ceiling:
             policy = structs.replace(policy, ceiling=maker.backend.audit_ceiling)
-        return self._builders.auditor.audit(wheel, policy)
+        try:
+            return self._builders.auditor.audit(wheel, policy)
+        except AuditError as error:
+            if self.refusals is None:
+                raise
+            self.refusals.append(error)
+            self._journal.note(f"the audit refuses {wheel.name}, and the tests run all the same")
+            return wheel
 
     def _pick(self, name: str) -> Wheel:
         with self._journal.step(f"pick {name}") as step:

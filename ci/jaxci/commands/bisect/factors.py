@@ -20,6 +20,7 @@ _OF_JAX = re.compile(r"jax|jaxlib|jax-[\w-]+-(plugin|pjrt)|libtpu(-nightly)?")
 _NO_FACTOR = re.compile(
     r"JAXCI_(\w+_FROM|XLA_\w+|CLONE_MAIN_XLA|BUILD_DATE|DOCKER_IMAGE|RUN_DOCKER_CONTAINER|SHARD"
     r"|CHANGED|SUITE|TEST_RETRIES|HERMETIC_PYTHON_VERSION|JAX_VERSION|RESOLUTION|AS_OF)"
+    r"|JAXCI_UNPIN"
     r"|\w+_SRC_REF|SOURCE_OVERRIDES"
 )
 

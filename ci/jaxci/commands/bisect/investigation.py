@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from jaxci.results import tracebacks
 from jaxci.results.record import Record
 from jaxci.system import JaxciError, console
 from . import culprits, factors, search
@@ -20,6 +21,7 @@ _MOST_ROUNDS = 3
 # The pin of a longer run is tried on the failing tests alone.
 _WHOLE_RUN_SECONDS = 900
 _NAMED = 3
+_SUSPECTS = 3
 
 
 @dataclass
@@ -27,11 +29,16 @@ class Investigation:
     trials: Trials
     history: History
     culprits: list[Culprit] = field(default_factory=list)
-    pins: list[str] = field(default_factory=list)
+    pinned: list[tuple[Culprit, str]] = field(default_factory=list)
+    """The culprits whose pins have helped, each with its failure in words."""
     notes: list[str] = field(default_factory=list)
     outcome: str = ""
     """What became of the run with the pins."""
     is_green: bool = False
+
+    @property
+    def pins(self) -> list[str]:
+        return [culprit.pin for culprit, _ in self.pinned]
 
     def run(self, bad: Record, given: GoodEnd) -> None:
         """It fills in the answer as it goes, so that an error in a later round loses nothing."""
@@ -44,6 +51,7 @@ class Investigation:
             if len(found) > 1:
                 names = " and ".join(culprit.factor.name for culprit in found)
                 self.notes.append(f"{names} fail only together")
+            self.notes += self._whose_code_breaks(found)
             if not (after := self._try_pins(good, bad, found)):
                 return
             bad = after
@@ -71,6 +79,10 @@ class Investigation:
             return trial.verdict, [f for f in others if trial.values.get(f, old[f]) != old[f]]
 
         candidates = every
+        for suspect in self._suspects(every, bad) if every[1:] else ():
+            if moved([suspect], 1)[0] == "bad":
+                candidates = [suspect]
+                break
         while True:
             needed = search.needed(candidates, lambda chosen, left: moved(chosen, left)[0])
             _, brought = moved(needed, 1)
@@ -81,6 +93,27 @@ class Investigation:
             if verdict != "bad" or set(needed) & set(in_turn) or brought == candidates:
                 return needed
             candidates = brought
+
+    def _suspects(self, every: list[Factor], bad: Record) -> list[Factor]:
+        """What is worth a trial by itself: JAX's set, and then the packages in the traceback."""
+        failure = self.trials.failure
+        names = [*factors.jax_set(bad)[:1], *tracebacks.owners(failure.record, failure.tests)]
+        packages = (Factor("package", name) for name in dict.fromkeys(names))
+        return [factor for factor in packages if factor in every][:_SUSPECTS]
+
+    def _whose_code_breaks(self, found: list[Culprit]) -> list[str]:
+        """A release often breaks another dependency, which is then the one to upgrade."""
+        record = self.trials.failure.record
+        blamed = {culprit.factor.name for culprit in found if culprit.factor.kind == "package"}
+        if blamed.intersection(factors.jax_set(record)):
+            blamed.update(factors.jax_set(record))
+        owners = tracebacks.owners(record, self.trials.failure.tests)
+        caller = next((name for name in owners if name not in blamed), tracebacks.PROJECT)
+        if not blamed or caller == tracebacks.PROJECT:
+            return []
+        return [
+            f"the code that breaks is in {caller} {record.packages[caller]}, not in the project"
+        ]
 
     def _narrowed(self, good: Record, bad: Record, needed: list[Factor]) -> list[Culprit]:
         """Each in turn, while the others are at their first bad value, or else at the bad run's."""
@@ -148,7 +181,7 @@ class Investigation:
             self.outcome = f"{culprit.pin} does not help: {trial.remark or 'it fails as before'}"
         else:
             return None
-        self.pins.append(culprit.pin)
+        self.pinned.append((culprit, trials.failure.in_words()))
         after = trial.runs[0]
         self.is_green = after.outcome == "passed" or bool(trials.metric and trial.verdict == "good")
         if self.is_green:

@@ -1,6 +1,7 @@
 """Reads what `bisect` is given, and sets the search up."""
 
 import shutil
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,7 @@ import msgspec
 from jaxci.cell import last_green
 from jaxci.cell.context import Context
 from jaxci.cell.sources import git
+from jaxci.commands.report import expected
 from jaxci.commands.reproduce import checkout, differences, environment, plan
 from jaxci.config import declared
 from jaxci.results import record as records
@@ -33,7 +35,7 @@ class Run(NamedTuple):
 
 
 def red_run(path: Path) -> Run:
-    """Of a folder of many, the first red one, and one of the CPU if there is."""
+    """Of a folder of many, the red one that is most worth tracing."""
     found = _runs_in(path)
     red = [run for run in found if run.record.outcome in ("failed", "error")]
     red = [run for run in red if run.record.job in _JOBS]
@@ -42,7 +44,8 @@ def red_run(path: Path) -> Run:
         if len(found) == 1:
             said = f"its outcome is {found[0].record.outcome}"
         raise RecordError(f"{console.short_path(path)} has no failure to trace: {said}")
-    record, folder = min(red, key=lambda run: run.record.backend != "cpu")
+    tolerated = _tolerated(path)
+    record, folder = min(red, key=lambda run: _drawbacks(run.record, tolerated))
     if not record.sources and record.job != "perf":
         raise RecordError(
             f"{record.session} stopped before it had read its sources, so there is nothing to vary",
@@ -51,6 +54,20 @@ def red_run(path: Path) -> Run:
     if record.job != "perf":
         plan.cell_of(record)
     return Run(record, folder)
+
+
+def _drawbacks(record: Record, tolerated: Collection[str]) -> tuple[bool, ...]:
+    """The worst first. A pin helps only where JAX is a release."""
+    leg = record.settings.get(declared.LEG.name, {}).get("value")
+    is_nightly = record.settings.get(declared.JAX_FROM.name, {}).get("value") == "nightly"
+    return leg in tolerated, record.backend != "cpu", is_nightly
+
+
+def _tolerated(folder: Path) -> set[str]:
+    """The rows that do not decide the verdict, if the folder has its matrix."""
+    with suppress(RecordError):
+        return {row.leg for row in expected.read(folder / "matrix.json") if not row.blocking}
+    return set()
 
 
 def _holds_many(path: Path) -> bool:

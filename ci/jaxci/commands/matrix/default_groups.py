@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from jaxci.config import Project, declared
 from jaxci.config.projects import discovery
+from jaxci.config.projects.project import NO_SUITE
 from jaxci.system import console
 from jaxci.system.tables import Table
 from . import chain, checkout
@@ -36,7 +37,10 @@ def completed(
             continue
         if not groups or backend in enabled:
             has_machine = project.config.backends or backend in ("cpu", *named)
-            tables |= (_tested if has_machine else _checked)(backend, matrix, project)
+            if has_machine:
+                tables |= _tested(backend, matrix, project)
+            elif backend in checked_backends(project):
+                tables |= _checked(backend, matrix, project)
         elif project.config.backends:
             console.warn(f"{backend} has no rows: groups replace the usual ones, and none has it")
     if not any("images" in axes.get("job", ()) for axes in axes_of_groups):
@@ -46,7 +50,28 @@ def completed(
     for name, table in tables.items():
         if layer := _layer({"arch": archs, **table}, matrix, project):
             groups.setdefault(name, layer)
+    reader = TableReader(project, matrix.named, ())
+    for name, table in _without_pins(project).items():
+        groups.setdefault(name, reader.layer(table, "tool.jaxci.pin", table))
     return replace(matrix, groups=groups)
+
+
+def _without_pins(project: Project) -> dict[str, Table]:
+    """For each pin, a nightly row that shows whether it can go."""
+    groups = {}
+    for pin in project.config.pin:
+        groups[f"without-{pin.requirement}"] = {
+            "channel": "nightly",
+            "python": pin.python if pin.python in project.pythons else "newest",
+            "backend": project.default_backend,
+            "job": "test",
+            "suite": pin.suite if pin.suite in project.suites else NO_SUITE,
+            "blocking": False,
+            "build": False,
+            declared.RESOLUTION.key: "highest",
+            declared.UNPIN.key: [pin.requirement],
+        }
+    return groups
 
 
 def _layer(table: Table, matrix: Matrix, project: Project) -> Layer | None:
@@ -75,6 +100,11 @@ def _tested(backend: str, matrix: Matrix, project: Project) -> dict[str, Table]:
         f"{backend}-presubmit": {"backend": backend, "channel": "presubmit", "python": few},
         backend: {"backend": backend, "channel": _after_presubmit(matrix), "python": every},
     }
+
+
+def checked_backends(project: Project) -> list[str]:
+    """Those whose `check` can pass on GitHub's own runners, which lack Level Zero for XPU."""
+    return [name for name in project.backends if name not in ("cpu", "xpu")]
 
 
 def _checked(backend: str, matrix: Matrix, project: Project) -> dict[str, Table]:

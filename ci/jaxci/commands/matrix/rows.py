@@ -44,10 +44,17 @@ def of(chosen: Sequence[Combination], project: Project, load: Loader) -> list[Ro
     for_builds = Host(
         full_history=checkout.needs_history(project), submodules=checkout.needs_submodules(project)
     )
+
+    def add(key: str, row: Row, word: str, leg: Combination) -> None:
+        """A row decides the verdict if any leg that needs it does."""
+        row.blocking = False
+        kept, _ = found.setdefault(key, (row, word))
+        kept.blocking |= leg.layer.blocking is not False
+
     for leg in chain.with_images(chosen, load):
         wanted, taking = builds.of(leg, project, settings_of(leg, load))
         for build in wanted:
-            found.setdefault(build.key, (_build_row(build, for_builds), build.key[:6]))
+            add(build.key, _build_row(build, for_builds), build.key[:6], leg)
         if leg.cell.job == "build":
             continue
         image = chain.image_key(leg)
@@ -55,7 +62,7 @@ def of(chosen: Sequence[Combination], project: Project, load: Loader) -> list[Ro
             is_in_image = image and row.job == "perf"
             row.needs = [image] if is_in_image else [build.key for build in wanted]
             # Groups can overlap.
-            found.setdefault(image if row.job == "images" else repr(row), (row, leg.group))
+            add(image if row.job == "images" else repr(row), row, leg.group, leg)
     combinations.refuse_too_many(len(found))
     _disambiguate(list(found.values()))
     rows = [row for row, _ in found.values()]
@@ -149,7 +156,9 @@ def _disambiguate(named: Sequence[tuple[Row, str]]) -> None:
     for row, _ in named:
         row.name = _fit(row.name)
     for row, word in shared():
-        row.name = _fit(f"{row.name}-{word}")
+        # The group that is named after the backend keeps the plain name.
+        if word != row.backend:
+            row.name = _fit(f"{row.name}-{word}")
     for row, _ in shared():
         row.name += f"-{files.digest(repr(row))[:6]}"
 

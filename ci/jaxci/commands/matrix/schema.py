@@ -69,6 +69,7 @@ class Layer:
     builds_apart: bool | None = None
     per: Sequence[Per] | None = None
     shards: int | None = None
+    blocking: bool | None = None
     axes: Mapping[str, Sequence[str]] = field(default_factory=dict)
     exclude: Sequence[Rule] = ()
 
@@ -80,6 +81,7 @@ class Layer:
             self.builds_apart if top.builds_apart is None else top.builds_apart,
             self.per if top.per is None else top.per,
             top.shards or self.shards,
+            self.blocking if top.blocking is None else top.blocking,
             {**{key: found for key, found in self.axes.items() if key not in fixed}, **top.axes},
             [*self.exclude, *top.exclude],
         )
@@ -148,6 +150,8 @@ class Row(Struct, kw_only=True):
     timeout_minutes: int
     full_history: bool = False
     submodules: bool = False
+    blocking: bool = True
+    """Whether it decides the verdict."""
     needs: list[str] = []
     """The build rows whose wheels it takes. For `perf`, the row that builds its image."""
     settings: dict[str, str] = {}

@@ -21,7 +21,17 @@ from .schema import MAX_ROWS, STAGES, Host, JobConfig, Label, Layer, Matrix, Per
 
 WHERE = "tool.jaxci.matrix"
 _HOST_KEYS = Host.__struct_encode_fields__
-_OWN_KEYS = ("group", "axis", "registry", "exclude", "shards", "build", "per", *_HOST_KEYS)
+_OWN_KEYS: tuple[str, ...] = (
+    "group",
+    "axis",
+    "registry",
+    "exclude",
+    "shards",
+    "blocking",
+    "build",
+    "per",
+)
+_OWN_KEYS += _HOST_KEYS
 _CELL_AXES = ("job", "python", "backend")
 # These follow from a row's axes and shards, but for the folders, which are the workflow's.
 _NOT_FOR_ROWS = (
@@ -32,7 +42,10 @@ _NOT_FOR_ROWS = (
 )
 SETTINGS = {s.key: s for s in declared.SETTINGS.values() if s not in _NOT_FOR_ROWS}
 # An axis of the project's own can have one of these names, and then hides the setting.
-_MAY_BE_AXES = ("suite", "resolution", "as-of", "packaging", "processes")
+_MAY_BE_AXES = (
+    *("suite", "resolution", "as-of", "packaging", "processes"),
+    *("with", "extras", "groups"),
+)
 _LISTS = (kinds.LIST, kinds.WORDS)
 _MAX_TABLES = 1000
 _Tables = dict[str, Table]
@@ -41,6 +54,7 @@ _Runners = dict[str, Label | list[Label]]
 
 class _Split(Declaration, frozen=True):
     shards: Annotated[int, Meta(ge=1, le=MAX_ROWS)] | None = None
+    blocking: bool | None = None
     build: Table | bool | None = None
 
 
@@ -101,9 +115,9 @@ class TableReader:
 
     def value(self, table: Table, where: str) -> Layer:
         rest = dict(table)
-        given = {key: rest.pop(key) for key in ("shards", "build") if key in rest}
+        given = {key: rest.pop(key) for key in _Split.__struct_fields__ if key in rest}
         split = tables.convert(given, _Split, where)
-        layer = Layer(self._job(rest, where), shards=split.shards)
+        layer = Layer(self._job(rest, where), shards=split.shards, blocking=split.blocking)
         if not isinstance(split.build, dict):
             return replace(layer, builds_apart=split.build)
         build = dict(split.build)

@@ -1,12 +1,13 @@
 """A release from start to finish. Each step can be done twice, so a rerun completes it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 from typing import TypeVar
 
 from jaxci.commands.report import text
+from jaxci.commands.report.legs import Leg
 from jaxci.commands.report.verdict import Verdict
 from jaxci.config import Settings, declared
 from jaxci.system import JaxciError, PublishError, Runner, console, github
@@ -48,10 +49,13 @@ def plan(verdict: Verdict, top: Path, settings: Settings) -> ReleasePlan:
             hint="Give it the file that `nox -s matrix` printed for this run.",
         )
     folders = list(dict.fromkeys([top.absolute(), settings[declared.OUTPUT_DIR]]))
-    day = None if settings.is_set(declared.BUILD_DATE) else images.day_of(verdict.legs)
+    legs = verdict.deciding.legs
+    day = None if settings.is_set(declared.BUILD_DATE) else images.day_of(legs)
+    uploads = _chosen(lambda: wheels.choose(legs, folders), is_needed=bool(url))
+    built = _chosen(lambda: images.choose(legs, prefix), is_needed=bool(prefix))
     made = ReleasePlan(
-        _chosen(lambda: wheels.choose(verdict.legs, folders), is_needed=bool(url)),
-        _chosen(lambda: images.choose(verdict.legs, prefix), is_needed=bool(prefix)),
+        [each for each in uploads if _is_vouched_for(each.wheel.path.name, verdict, _wheels_of)],
+        [each for each in built if _has_vouched_sources(each, verdict)],
         day or settings[declared.BUILD_DATE],
         url,
         prefix,
@@ -65,6 +69,28 @@ def plan(verdict: Verdict, top: Path, settings: Settings) -> ReleasePlan:
         )
     index.check_versions(url, [upload.wheel for upload in made.wheels])
     return made
+
+
+def _is_vouched_for(name: str, verdict: Verdict, used: Callable[[Leg], Collection[str]]) -> bool:
+    """Not if it was meant to be tested, and only by legs that do not block."""
+    testers = [leg for leg in verdict.legs if leg.job not in ("build", "images")]
+    blocking = [leg.is_blocking for leg in testers if name in used(leg)]
+    if blocking and not any(blocking):
+        console.warn(f"{name} is left out, since only legs that do not block have tested it")
+        return False
+    return True
+
+
+def _has_vouched_sources(image: ReleaseImage, verdict: Verdict) -> bool:
+    return all(_is_vouched_for(source, verdict, _image_of) for source in image.sources.values())
+
+
+def _wheels_of(leg: Leg) -> list[str]:
+    return [wheel.filename for wheel in leg.record.wheels]
+
+
+def _image_of(leg: Leg) -> list[str]:
+    return [(leg.record.container or {}).get("digest", "")]
 
 
 def show(plan: ReleasePlan) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from jaxci.system import console
 from . import text
@@ -16,7 +17,7 @@ _GREEN = "brightgreen"
 
 def overall(label: str, verdict: Verdict) -> Badge:
     """The badge of a whole verdict. Yellow is a failure in which something has passed."""
-    passed = len(verdict.legs) - len(verdict.bad)
+    passed = sum(leg.passed for leg in verdict.legs)
     colour = "red"
     if verdict.passed:
         colour = _GREEN
@@ -32,7 +33,9 @@ def in_detail(verdict: Verdict) -> dict[str, Badge]:
     for backend in dict.fromkeys(filter(None, tested)):
         # A bad leg whose backend is not known might be this one's.
         own = [leg for leg in verdict.legs if leg.backend == backend or not _is_elsewhere(leg)]
-        found[backend] = overall(backend, Verdict(own, verdict.problems))
+        # A backend's own badge is red for its failures, also where they do not block.
+        deciding = [replace(leg, is_blocking=True) for leg in own]
+        found[backend] = overall(backend, Verdict(deciding, verdict.problems))
     named: dict[str, Badge] = {}
     # Of two names that give one file's, the green one does not win.
     for name, badge in sorted(found.items(), key=lambda pair: pair[1]["color"] != _GREEN):
@@ -58,6 +61,7 @@ def sitrep(report: Report, markdown: str) -> dict[str, object]:
                 "name": leg.name,
                 "session": leg.record.session,
                 "state": leg.state,
+                "blocking": leg.is_blocking,
                 "detail": text.visible(leg.detail),
                 "record": console.short_path(leg.path.absolute()) if leg.path else None,
             }

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -20,6 +21,7 @@ class ExpectedRow(msgspec.Struct, eq=False):
     session: str
     name: str | None = None
     backend: str | None = None
+    blocking: bool = True
     settings: dict[str, str | bool | int | float | None] | None = None
 
     def setting(self, name: str) -> str:
@@ -82,6 +84,15 @@ def missing_legs(rows: Sequence[ExpectedRow], runs: Sequence[Run]) -> list[legs.
     return [_missing(row, runs) for row in candidates if row in left]
 
 
+def with_blocking(found: Sequence[legs.Leg], rows: Sequence[ExpectedRow]) -> list[legs.Leg]:
+    """A leg does not decide the verdict if the matrix has it, and in no row that does."""
+    marked = []
+    for leg in found:
+        met = [row.blocking for row in rows if row.is_met_by(leg)]
+        marked.append(replace(leg, is_blocking=any(met)) if met else leg)
+    return marked
+
+
 def _missing(row: ExpectedRow, runs: Sequence[Run]) -> legs.Leg:
     reason = "the matrix expects it, and it left no record"
     unnamed = [run for run in runs if not run.given_name]
@@ -91,7 +102,8 @@ def _missing(row: ExpectedRow, runs: Sequence[Run]) -> legs.Leg:
         reason += f" with {declared.LEG.name}={row.leg}"
     shard = parse_shard(row.setting(declared.SHARD.name))
     name = row.leg or row.name or legs.with_shard(row.session, shard)
-    return legs.missing(name, reason, row.session, row.backend or "", shard)
+    leg = legs.missing(name, reason, row.session, row.backend or "", shard)
+    return replace(leg, is_blocking=row.blocking)
 
 
 def _has(run: Run, name: str, wanted: str) -> bool:

@@ -32,6 +32,8 @@ class Leg(Run):
     suite: Suite | None = None
     coverage: Coverage | None = None
     warnings: Sequence[str] = ()
+    is_blocking: bool = True
+    """Whether it decides the verdict."""
 
     @property
     def passed(self) -> bool:

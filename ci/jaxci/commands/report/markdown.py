@@ -28,7 +28,7 @@ def _blocks(report: Report) -> Iterator[str]:
     for error in verdict.errors:
         yield f"> **Error:** {_text(error.message)}. {_text(error.hint)}"
     yield from (f"> **Warning:** {_text(warning)}" for warning in verdict.warnings[:_ROWS])
-    yield _legs(verdict.bad)
+    yield _legs([*verdict.bad, *verdict.tolerated])
     if passed := [leg for leg in verdict.legs if leg.passed]:
         title = f"<summary>{console.plural(len(passed), 'leg')} passed</summary>"
         yield f"<details>{title}\n\n{_legs(passed)}\n\n</details>" if verdict.bad else _legs(passed)
@@ -52,9 +52,8 @@ def _legs(legs: Sequence[Leg]) -> str:
     rows = []
     for leg in legs:
         attempt = f" on attempt {len(leg.earlier) + 1}" if leg.earlier else ""
-        rows.append(
-            [f"{mark(leg.passed)} {leg.name}", leg.state + attempt, leg.detail, leg.duration]
-        )
+        state = leg.state + attempt + ("" if leg.is_blocking else ", not blocking")
+        rows.append([f"{mark(leg.passed)} {leg.name}", state, leg.detail, leg.duration])
     return _table(["Leg", "Result", "Detail", "Time"], rows, _LEGS)
 
 

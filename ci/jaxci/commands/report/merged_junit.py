@@ -25,7 +25,9 @@ class _Part:
 
 def write(verdict: Verdict, path: Path) -> None:
     errors = [Case("jaxci::report", "failed", 0, e.message, e.hint) for e in verdict.errors]
-    parts = [*map(_part, verdict.legs), _Part("report", None, errors)]
+    # A failure in the file would read as one of the verdict.
+    legs = [leg for leg in verdict.legs if leg.passed or leg.is_blocking]
+    parts = [*map(_part, legs), _Part("report", None, errors)]
     parts = [part for part in parts if part.totals.tests]
     with files.replacing(path) as partial, partial.open("wb") as file:
         whole = _sum([Totals(), *(part.totals for part in parts)])

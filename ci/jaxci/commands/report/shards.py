@@ -58,7 +58,8 @@ def _absent(gaps: Sequence[int], count: int, present: Leg, legs: Sequence[Leg]) 
             nearest, keys = min(differences.items(), key=lambda pair: len(pair[1]))
             reason += f"; {nearest.name} differs from that in {', '.join(keys)}"
         name = with_shard(present.given_name or session, shard)
-        absent.append(missing(name, reason, session, present.backend, shard))
+        leg = missing(name, reason, session, present.backend, shard)
+        absent.append(replace(leg, is_blocking=present.is_blocking))
     if absent and len(gaps) > _MISSING_NAMED:
         more = f"; nor did {len(gaps) - _MISSING_NAMED:,} later ones"
         absent[-1] = replace(absent[-1], reason=absent[-1].reason + more)

@@ -19,6 +19,7 @@ def show_legs(verdict: Verdict) -> None:
         mark = console.paint("✓", "green") if leg.passed else console.paint("✗", "red")
         detail = leg.detail if leg.state in ("passed", "failed") else f"{leg.state}: {leg.detail}"
         attempt = f" (attempt {len(leg.earlier) + 1})" if leg.earlier else ""
+        attempt += "" if leg.is_blocking else " (not blocking)"
         name = text.first_line(leg.name)
         console.say(
             f"  {mark} {name:<{width}} {leg.duration:>8}  {text.first_line(detail)}{attempt}"

@@ -3,9 +3,15 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion
+
+from jaxci.config import declared
 from jaxci.results import cases
 from jaxci.results.record import MetricRecord
 from jaxci.system import JaxciError, RecordError, console
@@ -23,7 +29,16 @@ class Verdict:
 
     @property
     def bad(self) -> list[Leg]:
-        return [leg for leg in self.legs if not leg.passed]
+        return [leg for leg in self.legs if not leg.passed and leg.is_blocking]
+
+    @property
+    def tolerated(self) -> list[Leg]:
+        """Those that did not pass, and do not decide the verdict."""
+        return [leg for leg in self.legs if not leg.passed and not leg.is_blocking]
+
+    @property
+    def deciding(self) -> "Verdict":
+        return replace(self, legs=[leg for leg in self.legs if leg.is_blocking])
 
     @property
     def tests(self) -> dict[str, int]:
@@ -40,7 +55,8 @@ class Verdict:
 
     @property
     def has_tested(self) -> bool:
-        return self.tests["passed"] > 0 or self.metrics_passed > 0
+        deciding = self.deciding
+        return deciding.tests["passed"] > 0 or deciding.metrics_passed > 0
 
     @property
     def errors(self) -> list[JaxciError]:
@@ -48,7 +64,8 @@ class Verdict:
         if self.problems or self.bad or self.has_tested:
             return list(self.problems)
         hint = "Only `test`, `bazel` and `perf` sessions count, not checks, commands or builds."
-        return [RecordError("no leg ran a test, so nothing was tested", hint=hint)]
+        which = "leg" if len(self.deciding.legs) == len(self.legs) else "blocking leg"
+        return [RecordError(f"no {which} ran a test, so nothing was tested", hint=hint)]
 
     @property
     def passed(self) -> bool:
@@ -59,6 +76,9 @@ class Verdict:
         total = console.plural(len(self.legs), "leg")
         if self.errors:
             return self.errors[0].message
+        if self.passed and self.tolerated:
+            passed = len(self.legs) - len(self.tolerated)
+            return f"{passed:,} of {total} passed, and the others do not block"
         if self.passed:
             return f"all {total} passed" if len(self.legs) > 1 else f"{total} passed"
         states = Counter(leg.state for leg in self.bad)
@@ -80,6 +100,7 @@ def of_records(
     found, unreadable = discovery.find(top, leave_out)
     if not found and not unreadable:
         problems.append(_no_records(top))
+    found = expected.with_blocking(found, rows)
     every = shards.checked(found + expected.missing_legs(rows, found)) + unreadable
     every.sort(key=lambda leg: natural(leg.name))
     warnings = _warnings([leg for leg in every if leg.path], rows)
@@ -106,6 +127,7 @@ def _warnings(ran: Sequence[Leg], rows: Sequence[expected.ExpectedRow]) -> Itera
     commits: dict[str, dict[str, str]] = defaultdict(dict)
     for leg in ran:
         yield from (f"{leg.name}: {warning}" for warning in leg.warnings)
+        yield from _needless_pin(leg)
         for source in leg.record.sources:
             if source.commit:
                 commits[source.name].setdefault(source.commit, leg.name)
@@ -113,3 +135,14 @@ def _warnings(ran: Sequence[Leg], rows: Sequence[expected.ExpectedRow]) -> Itera
         if len(first) > 1:
             some = [f"{commit[:10]} in {leg}" for commit, leg in first.items()][:3]
             yield f"the legs ran {len(first)} different commits of {name}: {', '.join(some)}"
+
+
+def _needless_pin(leg: Leg) -> Iterator[str]:
+    """Only a pass on a release that the pin would have kept out shows that it can go."""
+    with suppress(InvalidRequirement, InvalidVersion):
+        pin = Requirement(leg.setting(declared.UNPIN.name))
+        name, record = canonicalize_name(pin.name), leg.record
+        versions = filter(None, (record.packages.get(name), record.build_packages.get(name)))
+        excluded = [each for each in versions if not pin.specifier.contains(each, prereleases=True)]
+        if leg.passed and excluded:
+            yield f"the pin {pin} can go: {leg.name} passes with {name} {excluded[0]}"

@@ -47,6 +47,17 @@ def between(run: Record, replay: Record, *, narrowed: bool) -> Iterator[str]:
             yield f"the wheel of {name} has another hash"
 
 
+def of_venv(run: Record, made: Record) -> Iterator[str]:
+    """How a venv that was made after a record is unlike that run's. The project is editable."""
+    own = {wheel.name for wheel in made.wheels if wheel.origin in ("source", "prebuilt")}
+    then, now = ({k: v for k, v in each.packages.items() if k not in own} for each in (run, made))
+    yield from _changed("", then, now)
+    yield from _changed("the source of ", run.direct_urls, made.direct_urls)
+    commits = [next((source.commit for source in each.sources), "") for each in (run, made)]
+    if all(commits) and commits[0] != commits[1]:
+        yield f"the run was of commit {commits[0][:12]}, and your checkout is at {commits[1][:12]}"
+
+
 def unsaved(checkout: CheckoutRecord) -> list[str]:
     """The run's changes that no replay has. A folder of data can be thousands of files."""
     left_out = sorted(checkout.left_out.items())

@@ -49,7 +49,7 @@ def for_replay(record: Record, home: Path, local: Settings) -> tuple[Changes, li
     changes = {name: value for name, value in changes.items() if not matches(name, *_NEVER_TAKEN)}
     settings, differences = _settings(record, home, local)
     variables, not_taken = _variables(record, home, local)
-    forwarded = [name for name in variables if name in _exported(record)]
+    forwarded = [name for name in variables if name in exported(record)]
     docker_env = ",".join(filter(None, [settings[declared.DOCKER_ENV.name], *forwarded]))
     places = {
         declared.DOCKER_ENV.name: docker_env or None,
@@ -86,24 +86,24 @@ def _settings(record: Record, home: Path, local: Settings) -> tuple[Changes, lis
 
 
 def _variables(record: Record, home: Path, local: Settings) -> tuple[Changes, list[str]]:
-    exported = _exported(record)
+    of_files = exported(record)
     changes: Changes = {}
     differences = []
-    for name, recorded in (record.caller_env | exported).items():
+    for name, recorded in (record.caller_env | of_files).items():
         if name in SETTINGS:
             continue
         value = moved(recorded, record, home)
         is_plain = name.isascii() and name.isidentifier() and "\0" not in value
         if is_plain and MASK not in value and not matches(name, *_NEVER_TAKEN):
             changes[name] = value
-        elif local.environ.get(name) != value and (MASK in value or name in exported):
+        elif local.environ.get(name) != value and (MASK in value or name in of_files):
             differences.append(f"{name} was {value}, and is this machine's")
         if is_plain and MASK in value and name in local.environ:
             changes[name] = local.environ[name]
     return changes, differences
 
 
-def _exported(record: Record) -> dict[str, str]:
+def exported(record: Record) -> dict[str, str]:
     """The other variables of the run's env files, which the record has among its settings."""
     settings = record.settings.items()
     return {name: each.get("value", "") for name, each in settings if not name.startswith("JAXCI_")}

@@ -9,6 +9,7 @@ from msgspec import Meta, structs
 
 from jaxci.config.backends import registry
 from jaxci.config.backends.schema import Backend, BazelConfig, Variables
+from jaxci.config.settings import kinds
 from jaxci.config.settings.envfile import Assignment
 from jaxci.config.settings.values import Settings
 from jaxci.system import SettingsError, did_you_mean, tables
@@ -53,6 +54,17 @@ class AuditPolicy(Declaration, frozen=True):
     bundle: list[str] = []
 
 
+class ProjectPin(Declaration, frozen=True):
+    """A bound that keeps a release out of the cells, and where the nightly tries without it."""
+
+    requirement: Annotated[str, Meta(pattern=r"^[\w.-]+ *([<>=!~]=? *[\w.*+!]+[, ]*)+$")]
+    python: PythonName | None = None
+    suite: str = ""
+
+    def __post_init__(self) -> None:
+        kinds.REQUIREMENT.parse(self.requirement)
+
+
 class ProjectConfig(Declaration, frozen=True):
     pythons: Annotated[list[PythonName], Meta(min_length=1)] | None = None
     backends: Annotated[list[BackendName], Meta(min_length=1)] | None = None
@@ -65,6 +77,7 @@ class ProjectConfig(Declaration, frozen=True):
     documents: list[str] = []
     allow_unportable: list[Annotated[str, Meta(pattern=r"^\S+ in [\w.]+$")]] = []
     env: Variables = {}
+    pin: list[ProjectPin] = []
     audit: AuditPolicy = AuditPolicy()
     bazel: dict[str, Any] = {}
     backend: dict[BackendName, dict[str, Any]] = {}

@@ -85,6 +85,13 @@ def _platforms(text: str) -> list[str] | None:
     return sorted(set(names))
 
 
+def _requirement(text: str) -> str:
+    from packaging.requirements import Requirement
+
+    Requirement(text)
+    return text
+
+
 def matching(expected: str, pattern: str) -> Kind[str]:
     def parse(text: str) -> str:
         if not re.fullmatch(pattern, text):
@@ -111,6 +118,7 @@ SIZE = Kind("a size such as 500M or 20G", _size)
 SHARD = Kind("I/N, with I from 1 to N", _shard)
 MOMENT = Kind("a date such as 2026-06-30, or one with a time", _moment)
 PLATFORM_LIST = Kind(f"some of {', '.join(PLATFORMS)}, or none", _platforms)
+REQUIREMENT = Kind("a requirement such as jax<0.6", _requirement)
 TEXT = Kind("text", str)
 PATH = Kind("a path", Path, is_path=True)
 PEM = Kind("a path, or PEM text", str, is_path=True)

@@ -3,9 +3,7 @@
 import os
 import re
 import signal
-import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -54,7 +52,7 @@ def run(cell: Cell, context: Context, recorder: Recorder) -> None:
         )
         own = [Mount(lasting, CACHE, writable=True), Mount(scratch, RUN)]
         plan = plan_cell(cell, replace(base, mounts=[*own, *base.mounts]), workspace, history)
-        has_terminal = _has_terminal()
+        has_terminal = console.has_keyboard()
         if has_terminal:
             plan = replace(plan, flags=["--interactive", "--tty", *plan.flags])
         command = plan.command(["/bin/sh", RUN / "start.sh"], Path(plan.env["JAXCI_PROJECT_DIR"]))
@@ -136,13 +134,6 @@ def _history(folder: Path, runner: Runner) -> list[Mount]:
         runner.journal.note(f"the container sees the project without the rest of {checkout.top}")
         return []
     return [Mount(checkout.common_dir, checkout.common_dir)] if checkout else []
-
-
-def _has_terminal() -> bool:
-    """Progress lines and `--pdb` need it. A job in the background would be stopped for using it."""
-    with suppress(OSError):
-        return console.is_terminal() and os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
-    return False
 
 
 def _run_and_adopt(

@@ -9,6 +9,14 @@ SUITE = declare(
     kinds.TEXT,
     "The [suite](configuration.md#suites) to run, as `--suite` chooses it.",
 )
+WITH = declare("JAXCI_WITH", kinds.WORDS, "More requirements for the tests, as `--with` adds them.")
+EXTRAS = declare("JAXCI_EXTRAS", kinds.LIST, "More extras of the project, as `--extra` adds them.")
+GROUPS = declare("JAXCI_GROUPS", kinds.LIST, "More dependency groups, as `--group` adds them.")
+UNPIN = declare(
+    "JAXCI_UNPIN",
+    optional(kinds.REQUIREMENT),
+    "One of the project's [pins](debugging.md#keep-the-pin), which this run does without.",
+)
 PROCESSES = declare(
     "JAXCI_PROCESSES",
     kinds.COUNT,
