@@ -109,29 +109,26 @@ def test_a_library_from_install_to_a_green_workflow(here):
     git(here.path, "init", "-q")
     reader = Reader("A library author", here.path, here.env)
     reader.follow(0)
-    reader.follow(1, 0, 0)
+    reader.follow(1, 0)
+    reader.follow(2, 0, 0)
     assert (
         "the tests imported jax, jaxlib, softy from the venv"
         in record_in(here.path, TEST)["proved"]
     )
     assert (here.path / "test-artifacts" / TEST / "junit.xml").is_file()
 
-    [table] = reader.follow(2, 0)
+    reader.follow(3, 0, 0)
+    assert (here.path / ".venv/bin/ipython").exists()
+
+    [table] = reader.follow(4, 0)
     assert len([line for line in table.splitlines() if "ubuntu" in line]) == 3
 
-    reader.follow(3, 0, 0, 0, 0)
+    reader.follow(5, 0, 0, 0, 0)
     [built] = record_in(here.path, "build-3.12-cpu/build-3.12-cpu")["wheels"]
-    for x64 in "01":
-        tested = record_in(here.path, f"{TEST}-enable-x64-{x64}/{TEST}")
+    for row in ("tests", "x64"):
+        tested = record_in(here.path, f"{TEST}-{row}/{TEST}")
         assert built | {"origin": "prebuilt"} in tested["wheels"]
-        assert tested["settings"]["JAXCI_ENABLE_X64"]["value"] == x64
-
-    # GitHub is out of reach, so the workflow is only compared with what was rehearsed.
-    reader.follow(4)
-    caller = (here.path / ".github/workflows/test.yml").read_text()
-    called = (REPOSITORY / re.search(r"uses: OWNER/jaxci/(\S+)@COMMIT", caller)[1]).read_text()
-    for line in ("workflow_call:", "default: presubmit", "session: matrix", "name: report"):
-        assert f" {line}\n" in called
+        assert ("JAXCI_ENABLE_X64" in tested["settings"]) == (row == "x64")
 
 
 @pytest.fixture

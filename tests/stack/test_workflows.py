@@ -131,7 +131,7 @@ PRESENT = """\
       test:
         runs-on: ubuntu-latest
         steps:
-          - run: pip install . helper && pytest
+          - run: pip install . jaxci-helper && pytest
             env: { MY_TOKEN: "${{ secrets.MY_TOKEN }}" }
           - run: python -c pass
     """
@@ -146,15 +146,14 @@ NEEDS_HELPER = """\
 
 def test_from_init_through_a_red_nightly_to_a_pull_request_with_the_pin(tmp_path, shared_cache):
     def release(version):
-        make_wheel(
-            tmp_path / "wheels", "helper", str(version), {"helper.py": f"VERSION = {version}"}
-        )
+        module = {"helper.py": f"VERSION = {version}"}
+        make_wheel(tmp_path / "wheels", "jaxci-helper", str(version), module)
 
     own, nox = repository_with_workflows(tmp_path, shared_cache)
     shutil.move(own.path / ".github", tmp_path / "repositories/team/jaxci")
     own.write(LIBRARY | {"tests/test_demo.py": NEEDS_HELPER, ".github/workflows/old.yml": PRESENT})
     own.configure(f'[tool.jaxci]\npythons = ["{PYTHON}"]\nbackends = ["cpu"]')
-    own.configure('test-requires = ["helper"]')
+    own.configure('test-requires = ["jaxci-helper"]')
     write(tmp_path, {"bin/gh": GH})
     (tmp_path / "bin/gh").chmod(0o755)
     own.env["PATH"] = f"{tmp_path / 'bin'}:{own.env['PATH']}"
@@ -186,8 +185,9 @@ def test_from_init_through_a_red_nightly_to_a_pull_request_with_the_pin(tmp_path
     red = act(tmp_path, "jaxci.yml", own.env, *flags, event="schedule")
     assert (red.results["jaxci report"], red.results.get("propose")) == ("failure", "success"), red
     asked = json.loads((tmp_path / "bin/gh.json").read_text())
-    assert asked[:6] == ["pr", "create", "--head", "jaxci/pin-helper-3", "--title", "Pin helper<3"]
-    git(own.path, "pull", "-q", "origin", "jaxci/pin-helper-3")
-    assert "# helper 3 (2 passes) breaks tests/test_demo.py::test_it" in pyproject.read_text()
+    branch = "jaxci/pin-jaxci-helper-3"
+    assert asked[:6] == ["pr", "create", "--head", branch, "--title", "Pin jaxci-helper<3"]
+    git(own.path, "pull", "-q", "origin", branch)
+    assert "# jaxci-helper 3 (2 passes) breaks tests/test_demo.py::test_it" in pyproject.read_text()
     pinned = own.run(TEST, command=nox, MY_TOKEN="from-the-secrets").passed()
-    assert pinned.record["packages"]["helper"] == "2"
+    assert pinned.record["packages"]["jaxci-helper"] == "2"

@@ -152,6 +152,25 @@ def test_jax_and_jaxlib_move_as_one(search, commits):
     assert (culprits(answer), answer["pins"]) == ([("package", "jax", "6", "7")], ["jax<7"])
 
 
+def test_jax_is_tried_first_and_the_package_that_breaks_is_named(search, commits):
+    frames = [f"/venv/lib/python3.12/site-packages/{name}/core.py" for name in ("flax", "jax")]
+    output = "".join(f"{frame}:1: in call\n" for frame in frames)
+    breaks = replace(FAILS, output=output)
+
+    def at(version, *failures):
+        packages = dict.fromkeys(["jax", "jaxlib", "flax", *"abcdefghijklmnop"], version)
+        wheels = [WheelRecord(name, version, "release", "") for name in ("jax", "jaxlib")]
+        return run_of(commits[0], *failures, packages=packages, wheels=wheels)
+
+    def cell(plan):
+        return breaks if plan.record.packages["jax"] == "2" else None
+
+    answer = search(at("2", breaks), cell, record=at("1"))
+    assert culprits(answer) == [("package", "jax", "1", "2")]
+    assert answer["notes"] == ["the code that breaks is in flax 2, not in the project"]
+    assert len(answer["trials"]) <= 4
+
+
 def test_a_test_that_fails_only_after_another_is_tried_with_its_file(search, commits, number):
     def cell(plan):
         is_alone = plan.only_failed and plan.record.failures == [FAILS]

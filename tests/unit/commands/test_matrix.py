@@ -19,9 +19,7 @@ def test_a_pure_library_is_built_once_and_needs_no_runner_of_its_own(matrix):
     assert list(by_name(rows, "test")) == [
         f"test-{python}-cpu" for python in ("3.11", "3.12", "3.13", "3.14", "3.14t", "3.15")
     ]
-    assert [row["backend"] for row in by_name(rows, "check").values()] == [
-        *("tpu", "rocm", "cuda", "xpu")
-    ]
+    assert [row["backend"] for row in by_name(rows, "check").values()] == ["tpu", "rocm", "cuda"]
     assert {row["runner"] for row in rows} == {"ubuntu-24.04"}
     for row in rows[1:]:
         assert (row["needs"], row["settings"]["JAXCI_WHEELS_FROM"]) == ([build], "prebuilt")
@@ -283,7 +281,7 @@ ABSURD = "\n".join(f"matrix.{key} = {list(range(1000))}" for key in COUNTS)
     [
         ("--channel presubmit --with-cpu disable", "", "presubmit matrix has no rows"),
         ("--channel presubmit --with-cpu disable --format pytorch", "", "has no rows"),
-        ("", "matrix.shards = 52", "316 rows"),
+        ("", "matrix.shards = 52", "315 rows"),
         ("--python 3.12 --backend cpu", "matrix.shards = 256", "257 rows"),
         pytest.param("", ABSURD, "too many combinations", id="absurd"),
         ("", "matrix.shards = 1000000000", "<= 256"),
@@ -396,3 +394,25 @@ def test_a_group_with_a_backends_name_tests_that_backend(matrix):
     rows = by_name(matrix(table=table), "test")
     assert [(row["session"], row["runner"]) for row in rows.values()] == [("test-3.12-tpu", "mine")]
     assert "cpu has no rows" in matrix.warnings
+
+
+def test_a_build_blocks_if_any_row_that_needs_it_does(matrix):
+    table = """
+        [tool.jaxci.matrix.group]
+        cpu = { python = "3.12" }
+        trial = { python = ["3.12", "3.13"], enable-x64 = true, blocking = false }
+        """
+    rows = matrix("", table, NATIVE)
+    assert [row["name"] for row in rows if row["blocking"]] == ["build-3.12-cpu", "test-3.12-cpu"]
+    assert len(rows) == 5
+
+
+def test_each_pin_has_a_nightly_row_without_it(matrix):
+    table = """
+        matrix.group.cpu.python = "3.12"
+        pin = [{ requirement = "jax<0.6", python = "3.13" }]
+        """
+    _, unpinned = by_name(matrix("", table), "test").values()
+    assert (unpinned["python"], unpinned["blocking"]) == ("3.13", False)
+    assert unpinned["settings"]["JAXCI_UNPIN"] == "jax<0.6"
+    assert len(by_name(matrix("--channel presubmit", table), "test")) == 1

@@ -1,5 +1,6 @@
 """What a release takes from the records, and what it refuses."""
 
+import json
 from datetime import date
 
 import pytest
@@ -74,6 +75,18 @@ def test_only_wheels_that_a_build_made_from_its_own_sources(top):
     demo.unlink()
     assert "was built, and is not in" in refusal(top, INDEX)
     assert plan(top, {}).wheels == [], "with no index, that stops nothing"
+
+
+def test_what_only_a_leg_that_does_not_block_has_tested_is_left_out(top):
+    sure, tried = (described(make_wheel(top, name, "1.0")) for name in ("sure", "tried"))
+    leave(top, BUILD, wheels=[sure, tried])
+    leave(top, TEST, wheels=[sure])
+    leave(top, "test-3.13-tpu", wheels=[sure, tried])
+    rows = [{"session": TEST}, {"session": "test-3.13-tpu", "blocking": False}]
+    (top / "matrix.json").write_text(json.dumps({"include": rows}))
+    settings = values.load(home=top.parent, start=top.parent, environ=INDEX)
+    made = release.plan(verdict.of_records(top, [top / "matrix.json"]), top, settings)
+    assert [upload.wheel.name for upload in made.wheels] == ["sure"]
 
 
 def test_a_local_version_goes_to_a_private_index_only(top):
