@@ -128,7 +128,7 @@ def test_a_library_from_install_to_a_green_workflow(here):
     for row in ("tests", "x64"):
         tested = record_in(here.path, f"{TEST}-{row}/{TEST}")
         assert built | {"origin": "prebuilt"} in tested["wheels"]
-        assert ("JAXCI_ENABLE_X64" in tested["settings"]) == (row == "x64")
+        assert (tested["settings"]["JAXCI_ENABLE_X64"]["value"] == "1") == (row == "x64")
 
 
 @pytest.fixture

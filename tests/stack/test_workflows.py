@@ -122,7 +122,7 @@ GH = """\
     import json, sys
     if sys.argv[1:3] == ["pr", "list"]:
         print("[]")
-    else:
+    if sys.argv[1:3] == ["pr", "create"]:
         json.dump(sys.argv[1:], open(sys.argv[0] + ".json", "w"))
     """
 PRESENT = """\

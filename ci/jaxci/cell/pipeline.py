@@ -5,6 +5,7 @@ The stages return values, and only this module and `provision` put them into the
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
 
 from jaxci.config import declared
 from jaxci.config.backends.hardware import Hardware
@@ -26,12 +27,14 @@ from .testing import (
     command_job,
     devices,
     guest_files,
+    known_failures,
     missing_packages,
     phase_planner,
     portability_gate,
     suite,
 )
 from .testing.environment import TestEnvironment
+from .testing.known_failures import KnownFailurePlan
 from .testing.pytest_job import PytestJob
 from .testing.suite import SuiteResult
 from .wheels import output_dir
@@ -136,7 +139,8 @@ def _test(cell: Cell, tests: TestEnvironment, recorder: Recorder) -> None:
     record, args = recorder.record, cell.spec.args
     with _on_devices(tests, record):
         job = PytestJob(tests, record, args)
-        result = _recorded(job.run(is_preview=cell.is_preview), recorder)
+        known = _known_failures(cell, record)
+        result = _recorded(job.run(known, is_preview=cell.is_preview), recorder)
     if cell.spec.dry_run:
         # A preview has run pytest to list the files, which can fail.
         if result.problems or result.cases:
@@ -146,8 +150,10 @@ def _test(cell: Cell, tests: TestEnvironment, recorder: Recorder) -> None:
     record.usage, record.portability = job.usage(result), job.portability(result)
     for note in missing_packages.of_suite(tests.installation, result):
         recorder.journal.note(note)
-    suite.judge(result, args)
     is_part = bool(cell.project.suite.tests)
+    is_cut = is_part or result.is_narrowed(args) or not result.has_run_all
+    record.known_failures = known_failures.results(known, result.cases.values(), is_part=is_cut)
+    suite.judge(result, args)
     record.add_claims(suite.judge_imports(result, tests.installation.own, args, is_part=is_part))
     if record.portability:
         record.unproved += portability_gate.unproved(record.portability)
@@ -187,16 +193,30 @@ def _bazel(cell: Cell, found: Hardware, halts: Halts, context: Context, recorder
     workspace = Workspace(project, cell.spec.python, BazelClient(context))
     job = BazelJob(workspace, cell.backend, found)
     record.sources.append(tree.describe(project.name, workspace.tree))
+    known = _known_failures(cell, record)
     try:
-        result = _recorded(job.run(cell.spec.args), recorder)
+        result = _recorded(job.run(cell.spec.args, known), recorder)
     finally:
         record.sources += workspace.overrides
         record.bazel = workspace.client.counts
     record.unproved += job.unproved
+    is_cut = bool(cell.spec.args) or not result.has_run_all
+    record.known_failures = known_failures.results(known, result.cases.values(), is_part=is_cut)
     if job.builds_only:
         record.job = "bazel-build"
     if not cell.spec.dry_run and (not job.builds_only or result.problems):
         suite.judge(result, cell.spec.args)
+
+
+def _known_failures(cell: Cell, record: Record) -> KnownFailurePlan:
+    return known_failures.plan(
+        cell.project.config.known_failure,
+        cell.name.backend,
+        {device.kind for device in record.devices},
+        next((wheel.version for wheel in record.wheels if wheel.name == "jax"), ""),
+        datetime.now(UTC).date(),
+        is_bazel=cell.spec.job == "bazel",
+    )
 
 
 def _recorded(result: SuiteResult, recorder: Recorder) -> SuiteResult:

@@ -1,12 +1,13 @@
 """The `report` session."""
 
 import argparse
+from datetime import UTC, datetime
 from pathlib import Path
 
 import nox
 
 from jaxci.cell.sources import git
-from jaxci.commands.report import comparison, report_files, terminal, verdict
+from jaxci.commands.report import comparison, known_failures, report_files, terminal, verdict
 from jaxci.commands.report.comparison import Comparison
 from jaxci.commands.report.content import Report
 from jaxci.commands.report.verdict import Verdict
@@ -23,11 +24,15 @@ def report(session: nox.Session, folder: Path, description: str) -> bool:
         "--output", metavar="DIR", type=_path, help="default: report in JAXCI_ARTIFACTS_DIR"
     )
     parser.switch("--dry-run", "give the verdict, and write nothing")
+    about = "only print the entries for pyproject.toml that would excuse the failures"
+    parser.switch("--known-failures", about)
     options = parser.parse_args(session.posargs)
     project, settings = loader.load(folder, options.env)
     top = options.folder or settings[declared.ARTIFACTS_DIR]
     output = (options.output or settings[declared.ARTIFACTS_DIR] / report_files.FOLDER).absolute()
     earlier = Path(options.against) if options.against else None
+    if options.known_failures:
+        return _propose(verdict.of_records(top))
 
     report_files.require_free(output)
     if not options.dry_run:
@@ -57,6 +62,20 @@ def _path(text: str) -> Path:
     if not text:
         raise argparse.ArgumentTypeError("it is empty")
     return Path(text)
+
+
+def _propose(now: Verdict) -> bool:
+    for problem in now.problems:
+        raise problem
+    for entry in known_failures.proposed(now.legs, datetime.now(UTC).date()):
+        console.say(entry.rstrip())
+    for leg in now.legs:
+        if not_run := sum(phase.not_run for phase in leg.record.phases):
+            tests = console.plural(not_run, "test")
+            console.warn(f"{tests} of {leg.name} did not run. Run it with `-- --maxfail=0`.")
+        elif not leg.passed and not leg.record.failures:
+            console.warn(f"no entry can excuse {leg.name}: {leg.reason}")
+    return True
 
 
 def _compare(

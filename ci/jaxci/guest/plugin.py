@@ -17,6 +17,7 @@ from .compilation_cache import CompilationCache
 from .coverage_report import CoverageReport
 from .events import EventWriter
 from .frames import LargeStackFrame
+from .known_failures import KnownFailures
 from .options import OptionOverrides, yield_workers
 from .portability import PortabilityCheck
 from .protocol import PytestPlan, SessionFacts
@@ -62,10 +63,12 @@ def pytest_load_initial_conftests(
     if _PLAN.file:
         _ONE_FILE.before_overrides(early_config)
     selection = Selection(_PLAN, _EVENTS)
-    reporting = Reporter(_EVENTS, selection, retries=_PLAN.retries)
+    known = KnownFailures(_PLAN)
+    reporting = Reporter(_EVENTS, selection, known, retries=_PLAN.retries)
     programs = CompilationCache(_PLAN.compilation_cache, _EVENTS)
     for plugin in (
         selection,
+        known,
         reporting,
         ImportGuardPlugin(guard, _EVENTS, early_config),
         BackendWatch(_PLAN.expected, _EVENTS),

@@ -111,6 +111,10 @@ class PluginOptions:
     only: Sequence[str] | None = None
     """For a second try, which writes no reports: the tests to run."""
     file: FilePlan | None = None
+    known_failures: Sequence[str] = ()
+    """Patterns for the tests whose failure is expected."""
+    skipped_failures: Sequence[str] = ()
+    """And for those that are known to fail, and do not run."""
 
     appends_coverage: bool = False
     """An earlier pytest has run other tests of this cell."""

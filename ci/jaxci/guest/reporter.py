@@ -10,6 +10,7 @@ import pytest
 
 from . import imports
 from .events import EventWriter
+from .known_failures import KnownFailures, has_failed
 from .protocol import Began, CaseReport, Ended, Problem, Result, SessionFacts
 from .selection import Selection
 
@@ -27,7 +28,10 @@ class _WatchedStatus(int):
 
 
 class Reporter:
-    def __init__(self, events: EventWriter, selection: Selection, *, retries: int) -> None:
+    def __init__(
+        self, events: EventWriter, selection: Selection, known: KnownFailures, *, retries: int
+    ) -> None:
+        self._known = known
         self._retries = retries
         self._events = events
         self._selection = selection
@@ -77,6 +81,7 @@ class Reporter:
         skipped = report and report.skipped and self._selection.reports_skipped(collector.nodeid)
         if report and (report.failed or skipped):
             self._events.send(Result(_case(collector.nodeid or ".", [report]), False))
+            self._known.excuse_file(report)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
@@ -90,7 +95,7 @@ class Reporter:
         # With pytest.exit() or Ctrl-C in the middle of it, a test has no result but a failure.
         # Nor has it under --setup-only, which passes everything but the call.
         is_whole = outcome.excinfo is None and any(r.when == "call" or r.skipped for r in reports)
-        failure = next((report for report in reports if report.failed), None)
+        failure = next(filter(has_failed, reports), None)
         if is_whole or failure:
             crash = getattr(failure and failure.longrepr, "reprcrash", None)
             place = f"{crash.path}:{crash.lineno}" if crash else ""
@@ -109,7 +114,7 @@ def _case(nodeid: str, reports: Sequence[Any]) -> CaseReport:
     # A subtest's report has a `context`. Its time is part of the test's, and its skip is not.
     whole = [report for report in reports if not hasattr(report, "context")]
     case["seconds"] = round(sum(getattr(report, "duration", 0) for report in whole), 4)
-    if failed := [report for report in reports if report.failed]:
+    if failed := list(filter(has_failed, reports)):
         case |= _failure(nodeid, failed, reports[-1])
     elif skipped := [report for report in whole if report.skipped]:
         case |= {"outcome": "skipped", "message": _reason(skipped[0])[:_LONGEST_MESSAGE]}

@@ -16,6 +16,8 @@ StepNumber = Annotated[int, Meta(ge=-(1 << 63), le=(1 << 63) - 1)]
 CaseOutcome = Literal["passed", "failed", "skipped", "crashed", "timed_out"]
 OUTCOMES: tuple[CaseOutcome, ...] = ("passed", "failed", "skipped", "crashed", "timed_out")
 BAD = ("failed", "crashed", "timed_out")
+KNOWN = "known_to_fail"
+"""What known failures are counted under, whatever their outcome."""
 
 
 class Case(msgspec.Struct, omit_defaults=True, gc=False):
@@ -39,10 +41,21 @@ class Case(msgspec.Struct, omit_defaults=True, gc=False):
     """What jaxci has seen that may be why it did not pass: a leaked setting, or a limit."""
     carried_from: str = ""
     """It did not run. This is its result in an earlier run, named by its start and its commit."""
+    is_known: bool = False
+    """An entry for a known failure has excused its failure, or has skipped it."""
+
+    @property
+    def has_failed(self) -> bool:
+        return self.outcome in BAD
 
     @property
     def is_bad(self) -> bool:
-        return self.outcome in BAD
+        """Whether it fails the run."""
+        return self.has_failed and not self.is_known
+
+    @property
+    def counted_as(self) -> str:
+        return KNOWN if self.is_known else self.outcome
 
     @property
     def outcome_in_words(self) -> str:
@@ -50,19 +63,26 @@ class Case(msgspec.Struct, omit_defaults=True, gc=False):
 
     @property
     def is_flaky(self) -> bool:
-        return bool(self.earlier) and not self.is_bad
+        return bool(self.earlier) and not self.has_failed
 
 
 def add(results: dict[str, Case], case: Case) -> None:
     """Adds a test's result. If the test has run twice, a pass never hides the other result."""
     known = results.get(case.id)
-    if known is None or (not known.is_bad and case.outcome != "skipped"):
+    if known is None or (not known.has_failed and case.outcome != "skipped"):
         results[case.id] = case
 
 
 def count(cases: Iterable[Case]) -> dict[str, int]:
-    counted = Counter(case.outcome for case in cases)
-    return {outcome: counted[outcome] for outcome in OUTCOMES}
+    return total([Counter(case.counted_as for case in cases)])
+
+
+def total(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    """It has every outcome, and `KNOWN` where there are any."""
+    whole = Counter[str]()
+    for each in counts:
+        whole.update(each)
+    return {key: whole[key] for key in (*OUTCOMES, KNOWN) if whole[key] or key != KNOWN}
 
 
 def in_words(counts: Mapping[str, int]) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jaxci.system import JaxciError, console, files, from_os_error, github
 from jaxci.system.journal import FOLDED_LINES
-from . import cases, portability, usage
+from . import cases, known_failures, portability, usage
 from .cases import Case
 from .portability import Portability
 from .record import Record
@@ -110,6 +110,8 @@ def _summary(record: Record, error: JaxciError | None, repeat: str) -> Iterator[
     if len(record.failures) > _MAX_SHOWN:
         yield f"{len(record.failures) - _MAX_SHOWN:,} more are in junit.xml."
     remarks = [f"flaky: {case.id}" for case in record.flaky[:_MAX_SHOWN]]
+    entries = list(known_failures.to_show(record.known_failures, is_shard=bool(record.shard)))
+    remarks += [f"{each.state}: {each.tests}: {each.in_words}" for each in entries[:_MAX_SHOWN]]
     if words := record.usage and usage.in_words(record.usage):
         remarks.append(f"memory: {words}")
     if found := record.portability:

@@ -30,7 +30,8 @@ class Totals(NamedTuple):
         counts = cases.count(results)
         errors = counts["crashed"] + counts["timed_out"]
         seconds = sum(case.seconds for case in results)
-        return cls(len(results), counts["failed"], errors, counts["skipped"], seconds)
+        skipped = counts["skipped"] + counts.get(cases.KNOWN, 0)
+        return cls(len(results), counts["failed"], errors, skipped, seconds)
 
     @property
     def is_red(self) -> bool:
@@ -64,7 +65,9 @@ def testcase(case: Case) -> str:
     # The names for earlier tries are Maven Surefire's, which CI services read.
     retry = "flakyFailure" if case.is_flaky else "rerunFailure"
     body = "".join(_element(retry, earlier) for earlier in case.earlier)
-    if case.outcome != "passed":
+    if case.is_known:
+        body = _element("skipped", case) + body
+    elif case.outcome != "passed":
         body = _element(_ELEMENTS[case.outcome], case) + body
     if case.carried_from:
         carried = f'<property name="{CARRIED}" value="{_escape(case.carried_from)}"/>'
@@ -80,7 +83,7 @@ def _module(path: str) -> str:
 
 
 def _element(tag: str, case: Case) -> str:
-    attributes = f'type="{case.outcome}" message="{_escape(case.message)}"'
+    attributes = f'type="{case.counted_as}" message="{_escape(case.message)}"'
     return f"<{tag} {attributes}>{_escape(case.output)}</{tag}>"
 
 

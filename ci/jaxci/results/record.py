@@ -15,6 +15,7 @@ from jaxci.system.journal import Outcome
 from jaxci.system.redaction import redact, without_logins
 from . import cases
 from .cases import Case, Count, Seconds, StepNumber
+from .known_failures import EntryResult
 from .portability import Portability
 from .usage import Usage
 
@@ -70,7 +71,7 @@ LARGEST = 256 << 20
 _UNMASKED = re.compile(
     r"(session|job|backend|started|shard|settings|(build_)?packages|installed|wheels|host)(/.*)?"
     r"|checkout/(commit|folder|changes)|sources/(name|kind|digest|commit|version)"
-    r"|project/.*|interpreter/.*|container/(id|digest)|(.*/)?outcome"
+    r"|project/.*|interpreter/.*|container/(id|digest)|(.*/)?outcome|known_failures/until"
 )
 _WITH_COMMIT = re.compile(r"(.*)(@[0-9a-f]{40,64}(?:#subdirectory=.*)?)")
 
@@ -182,6 +183,7 @@ class Record(Struct, kw_only=True):
     """How many of `tests` did not run, by the earlier run that their results are from."""
     failures: list[Case] = []
     flaky: list[Case] = []
+    known_failures: list[EntryResult] = []
     proved: list[str] = []
     unproved: list[str] = []
     notes: list[str] = []

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from jaxci.system import JaxciError, console, github
-from . import cases, github_summary, portability, usage
+from . import cases, github_summary, known_failures, portability, usage
 from .cases import Case
+from .known_failures import EntryResult
 from .portability import Portability
 from .record import Record
 
@@ -32,6 +33,8 @@ def show(record: Record, error: JaxciError | None, log: Path) -> None:
     say_first(record.failures, _failure)
     for case in record.flaky[:_NAMED]:
         console.say(_flaky(case))
+    shown = known_failures.to_show(record.known_failures, is_shard=bool(record.shard))
+    say_first(list(shown), _known_failure)
     if record.carried_over:
         console.say(f"carried: {carried_in_words(record)}")
     if words := record.usage and usage.in_words(record.usage):
@@ -70,6 +73,11 @@ def say_first(items: Sequence[T], in_words: Callable[[T], str]) -> None:
 
 def label(word: str, colour: str) -> str:
     return console.paint(f"{word}:".ljust(8), colour)
+
+
+def _known_failure(entry: EntryResult) -> str:
+    line = cases.headline(f"{entry.tests}: {entry.in_words}")
+    return f"{label(entry.state, 'red' if entry.state == 'expired' else 'yellow')} {line}"
 
 
 def command(session: str, record: Path) -> str:

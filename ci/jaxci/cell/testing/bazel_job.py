@@ -9,9 +9,11 @@ from jaxci.cell.bazel.workspace import Workspace
 from jaxci.config import Backend, Settings, declared
 from jaxci.config.backends.hardware import Hardware
 from jaxci.results import cases
+from jaxci.results.cases import Case
 from jaxci.system import BuildError, Command, Journal, ProjectError, SettingsError, files
 from . import device_locks
-from .bazel_plan import BazelPhasePlan, BazelPlanner
+from .bazel_plan import BazelPhasePlan, BazelPlanner, with_known_failures
+from .known_failures import KnownFailurePlan, Marker
 from .phase import PhaseResult
 from .suite import SuiteResult
 
@@ -48,11 +50,12 @@ class BazelJob:
         only_built = "any test: JAXCI_BAZEL_CPU_RBE_MODE=build only builds them"
         return [only_built] if self.builds_only else []
 
-    def run(self, args: Sequence[str]) -> SuiteResult:
+    def run(self, args: Sequence[str], known: KnownFailurePlan) -> SuiteResult:
         workspace, settings = self._workspace, self._settings
         journal = workspace.client.context.journal
         configs = workspace.configs(self._table)
         xla = workspace.xla.folder if workspace.xla else None
+        marker = Marker(known.excused)
         results = []
         with (
             device_locks.reserved(
@@ -64,12 +67,19 @@ class BazelJob:
             _copy_wheels(root, settings, journal)
             try:
                 for plan in plans:
-                    results.append(self._run_phase(plan, root, state))
+                    results.append(
+                        self._run_phase(with_known_failures(plan, known), marker, root, state)
+                    )
             except (Exception, KeyboardInterrupt) as error:
                 return SuiteResult(results, error)
+        if results and not journal.dry_run:
+            for target in known.skipped:
+                results[-1].cases[target] = Case(target, "skipped", is_known=True)
         return SuiteResult(results)
 
-    def _run_phase(self, plan: BazelPhasePlan, root: Path, state: Path) -> PhaseResult:
+    def _run_phase(
+        self, plan: BazelPhasePlan, marker: Marker, root: Path, state: Path
+    ) -> PhaseResult:
         bazel, name, argv = self._workspace.client, plan.name, plan.argv
         if plan.slots and not bazel.context.journal.dry_run:
             slots.write(state / _SLOTS, plan.slots)
@@ -77,10 +87,13 @@ class BazelJob:
             finished, events = bazel.run(
                 name, lambda path: Command([path, *argv], root), state, self._table.startup_options
             )
-            result = PhaseResult(name, ["bazel", *argv], testlogs.results(events.tests))
+            found = {id: marker.marked(case) for id, case in testlogs.results(events.tests).items()}
+            result = PhaseResult(name, ["bazel", *argv], found)
             actions = client.in_words(events.counts(name))
             step.detail = f"{cases.in_words(result.record.tests)} ({actions})"
-            is_explained = finished.status == _TESTS_FAILED and result.bad
+            is_explained = finished.status == _TESTS_FAILED and any(
+                c.has_failed for c in found.values()
+            )
             if finished.status not in (0, _NO_TESTS) and not is_explained:
                 failure = BuildError(f"Bazel failed ({finished.ending})", output=finished.tail)
                 result.problems.append(failure)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jaxci.cell.bazel import options, slots
@@ -12,6 +12,7 @@ from jaxci.config.backends.hardware import Hardware
 from jaxci.config.backends.schema import BazelAddition, BazelConfig, BazelPhase
 from jaxci.system import ProjectError, SettingsError, files, resources
 from . import workers
+from .known_failures import KnownFailurePlan
 
 _TARGET = re.compile(r"-?(//|:|@|\.\.\.).*")
 
@@ -160,3 +161,16 @@ def _targets(
     if not targets:
         raise ProjectError("this backend has no Bazel targets", hint="Name some after `--`.")
     return targets
+
+
+def with_known_failures(plan: BazelPhasePlan, known: KnownFailurePlan) -> BazelPhasePlan:
+    """Bazel can leave out only a whole target, and must not stop at a failure that is excused."""
+    argv = list(plan.argv)
+    if known.excused and argv[0] == "test":
+        argv.insert(argv.index("--"), "--test_keep_going")
+    for pattern in known.skipped:
+        if "::" in pattern or "*" in pattern:
+            hint = "Name one target, or take `skip` out of the entry."
+            raise ProjectError(f"Bazel cannot skip the known failure {pattern}", hint=hint)
+        argv.append(f"-{pattern}")
+    return replace(plan, argv=argv)

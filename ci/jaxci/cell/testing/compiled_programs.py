@@ -65,7 +65,7 @@ class Programs:
     def forget_failures(self, results: Collection[Case]) -> None:
         """Also where the cache is off, since a failure there counts too."""
         for case in results:
-            if case.is_bad or case.earlier:
+            if case.has_failed or case.earlier:
                 PassedPrograms(self.folder, self.scope, case.id).forget()
 
 

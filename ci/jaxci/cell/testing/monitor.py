@@ -20,6 +20,7 @@ from jaxci.results.portability import Site
 from jaxci.results.usage import FileUsage, Repeat, Sample
 from jaxci.system import Finished, console, files, processes, signals
 from . import memory_limits
+from .known_failures import Marker
 from .phase import PhaseResult
 
 # From the request for a stuck process's stack to its end.
@@ -27,6 +28,9 @@ _STACK_SECONDS = 0.5
 # The least that pytest gets for starting and for shutting down, however short a test's limit is.
 _OUTSIDE_TESTS_SECONDS = 120
 _KEPT_OF_EACH_FILE = 16 << 10
+_ENDED_EARLY = (
+    "what pytest judges at its end, such as a threshold on coverage: a known failure has ended it"
+)
 
 
 @dataclass
@@ -58,7 +62,7 @@ class _Process:
 
 
 class Monitor:
-    def __init__(self, folder: Path, timeout: float) -> None:
+    def __init__(self, folder: Path, timeout: float, marker: Marker) -> None:
         self.result = PhaseResult()
         self.counts: Counter[str] = Counter()
         """The outcomes of the tests so far, for showing the progress."""
@@ -67,7 +71,10 @@ class Monitor:
         """A digest of the tests that each process has selected, in their order."""
         self.losses = 0
         """How many processes have died, or been ended."""
+        self.explains_status = False
+        """One of those is why pytest did not end well."""
         self.file_report = b""
+        self._marker = marker
         self._folder = folder
         self._timeout = timeout
         self._processes: dict[int, _Process] = {}
@@ -150,6 +157,10 @@ class Monitor:
         self.losses += 1
         ended = process.overdue_at or process.died_at
         case = self._lost_case(process, ended - process.since, late=bool(process.overdue_at))
+        is_known = bool(process.current) and self._marker.marked(case).is_known
+        self.explains_status |= not (is_known and process.is_worker)
+        if is_known and not process.is_worker:
+            self.result.unproved.add(_ENDED_EARLY)
         if not process.current:
             what = "hung" if process.overdue_at else f"ended ({case.message})"
             when = "after its last test" if process.finished else "outside any test"
@@ -182,12 +193,13 @@ class Monitor:
         return memory_limits.diagnose(case, process.status, has_killed, self.result.usage)
 
     def _add(self, process: _Process, case: Case, *, is_test: bool, place: str = "") -> None:
+        case = self._marker.marked(case)
         if is_test:
             process.sequence.append(case.id)
             self._ran += case.id not in self.result.cases
-            self.counts[case.outcome] += 1
+            self.counts[case.counted_as] += 1
         cases.add(self.result.cases, case)
-        if case.is_bad:
+        if case.has_failed:
             self.result.failed_at.setdefault(case.id, place)
 
     def _end_test(self, process: _Process, case: Case, place: str) -> None:

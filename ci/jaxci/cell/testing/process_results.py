@@ -67,7 +67,7 @@ def _merged_case(name: str, results: Sequence[ProcessResult]) -> Case | None:
         if case := result.tests.cases.get(name):
             was_waiting = result.was_ended and case.outcome in _LOST
             (waiting if was_waiting else own)[result.rank] = case
-    if bad := {rank: case for rank, case in own.items() if case.is_bad}:
+    if bad := {rank: case for rank, case in own.items() if case.has_failed}:
         return _failure(bad, waiting, len(results))
     for case in own.values():
         if case.outcome == "skipped":
@@ -91,7 +91,9 @@ def _failure(bad: Mapping[int, Case], waiting: Mapping[int, Case], total: int) -
         remark = ", which jaxci then ended" if rank in waiting and rank not in blamed else ""
         outputs.append(f"--- process {rank}{remark} ---\n{found[rank].output}")
     message = f"{named(blamed, total)}: {worst.message}"
-    return Case(worst.id, worst.outcome, worst.seconds, message, "\n".join(outputs), worst.line)
+    case = Case(worst.id, worst.outcome, worst.seconds, message, "\n".join(outputs), worst.line)
+    case.is_known = worst.is_known
+    return case
 
 
 def _hanging(stuck: Mapping[int, Case]) -> list[int]:

@@ -11,6 +11,7 @@ from jaxci.results.record import DeviceRecord, Record
 from jaxci.results.usage import Usage
 from . import compiled_programs, distributed, history, memory_limits, portability_gate, reruns
 from .environment import TestEnvironment
+from .known_failures import KnownFailurePlan
 from .phase_planner import PhasePlanner
 from .suite import RunPhase, SuiteResult
 
@@ -33,7 +34,7 @@ class PytestJob:
         self._planner = _planner(tests, record.devices)
         self._calls = self._planner.calls(args, {**tests.installation.env, **tests.variables})
 
-    def run(self, *, is_preview: bool) -> SuiteResult:
+    def run(self, known: KnownFailurePlan, *, is_preview: bool) -> SuiteResult:
         """A preview lists the files that `--changed` would run."""
         # None of these changes a command, its collection or its order.
         plan = self._programs.plan if self._programs else None
@@ -42,6 +43,8 @@ class PytestJob:
                 call,
                 compilation_cache=plan,
                 durations=self._history.durations,
+                known_failures=known.excused,
+                skipped_failures=known.skipped,
                 memory=memory_limits.plan(self._settings),
                 checks_portability=portability_gate.is_on(self._tests.project, self._settings),
             )

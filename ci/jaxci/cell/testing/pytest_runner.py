@@ -11,6 +11,7 @@ from jaxci.guest import coverage_report, events
 from jaxci.results import coverage
 from jaxci.system import Command, Finished, JaxciError, TestsFailedError
 from . import arguments, pytest_command
+from .known_failures import Marker
 from .monitor import Monitor
 from .phase import PhaseResult
 from .pytest_command import PytestCall, PytestSetup
@@ -72,7 +73,7 @@ class PytestRunner:
             path = runner.write(folder / "plan.json", json.dumps(vars(plan)))
             runner.write(folder / events.LOST, "")
             command = replace(command, env={**command.env, guest.PLAN_VARIABLE: str(path)})
-            monitor = Monitor(folder, timeout)
+            monitor = Monitor(folder, timeout, Marker(call.known_failures, call.skipped_failures))
             self.monitors.append(monitor)
             finished = None
             try:
@@ -126,4 +127,4 @@ def _is_explained(monitor: Monitor, finished: Finished) -> bool:
     result = monitor.result
     has_stopped_early = result.facts.stopped and result.has_failed
     is_for_failures = result.bad and finished.status in _FAILURE_STATUSES
-    return bool(monitor.losses or is_for_failures or has_stopped_early)
+    return bool(monitor.explains_status or is_for_failures or has_stopped_early)

@@ -60,7 +60,7 @@ def past_crashes(pytest: PytestRunner, call: PytestCall, result: PhaseResult) ->
         result.not_run = 0
         pytest.run(replace(call, done=done), result)
         monitor = pytest.monitors[-1]
-        losses += monitor.losses
+        losses += monitor.losses - sum(map(_is_known_loss, monitor.result.cases.values()))
         is_unfinished = result.not_run or not monitor.selections
         is_stopped = result.facts.stopped or 0 < monitor.result.facts.maxfail <= len(result.bad)
         has_got_further = len(result.cases) > len(done)
@@ -75,6 +75,10 @@ def past_crashes(pytest: PytestRunner, call: PytestCall, result: PhaseResult) ->
             hint = "JAXCI_MAX_CRASHES is the limit."
             result.problems.append(TestsFailedError(message, hint=hint))
             return result
+
+
+def _is_known_loss(case: Case) -> bool:
+    return case.is_known and case.outcome in ("crashed", "timed_out")
 
 
 def _pytest_state(pytest: PytestRunner) -> list[Path]:

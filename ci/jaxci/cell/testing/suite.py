@@ -36,6 +36,14 @@ class SuiteResult:
     def problems(self) -> list[JaxciError]:
         return [problem for phase in self.phases for problem in phase.problems]
 
+    @property
+    def has_run_all(self) -> bool:
+        return not any(phase.not_run or phase.problems for phase in self.phases)
+
+    def is_narrowed(self, args: Sequence[str]) -> bool:
+        """Whether the user's `args`, or the folder, have chosen only some of the tests."""
+        return arguments.parse(args).filters_tests or any(phase.narrowed for phase in self.phases)
+
 
 def run(pytest: PytestRunner, calls: Sequence[PytestCall], run_phase: RunPhase) -> SuiteResult:
     """Runs each call as a phase, whatever became of the one before it."""
@@ -110,6 +118,8 @@ def judge(suite: SuiteResult, args: Sequence[str]) -> None:
             f"{stopped}{console.plural(not_run, 'test')} did not run, though selected"
         )
     if not counts["passed"]:
+        if cases.KNOWN in counts:
+            raise TestsFailedError(f"no test passed ({cases.in_words(counts)})")
         if skipped := [case.message for case in found]:
             raise TestsFailedError(
                 f"every test was skipped ({len(skipped):,}), so nothing was tested",
@@ -146,8 +156,7 @@ def judge_imports(
     """Says which wheels were imported. Raises if a whole suite imported none of the `own` ones."""
     imported = [name for name, was in suite.imported.items() if was]
     untouched = sorted(name for name in own if suite.imported.get(name) is False)
-    filtered = arguments.parse(args).filters_tests
-    narrowed = is_part or filtered or any(phase.narrowed for phase in suite.phases)
+    narrowed = is_part or suite.is_narrowed(args)
     if untouched and set(own).isdisjoint(imported) and not narrowed:
         raise TestsFailedError(
             f"the tests passed without importing {' or '.join(untouched)}, so no wheel was tested",

@@ -82,7 +82,9 @@ def _whole(leg: Leg, among: Sequence[Leg]) -> list[Leg]:
 
 
 def _failures(legs: Sequence[Leg]) -> frozenset[str]:
-    return frozenset(case.id for leg in legs for case in leg.record.failures)
+    """With the known ones, since a test that has been excused is not mended."""
+    failed = {case.id for leg in legs for case in leg.record.failures}
+    return frozenset(failed).union(*(e.failed for leg in legs for e in leg.record.known_failures))
 
 
 def _ran_to_end(whole: Sequence[Leg]) -> bool:

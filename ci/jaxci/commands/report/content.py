@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from jaxci.results import cases
 from jaxci.system import console
-from . import coverage_table, findings, missing_rules
+from . import coverage_table, findings, known_failures, missing_rules
 from .comparison import Comparison
 from .coverage_table import CoverageTable
 from .findings import Finding
+from .known_failures import BackendStatus
 from .legs import Leg
 from .missing_rules import MissingRules
 from .verdict import Verdict
@@ -23,6 +24,8 @@ class Report:
     slowest: Sequence[tuple[float, str, Leg]]
     coverage: CoverageTable | None
     missing_rules: MissingRules | None
+    backends: Sequence[BackendStatus]
+    """Those that have known failures."""
 
     @classmethod
     def of(cls, verdict: Verdict, comparison: Comparison | None = None) -> "Report":
@@ -31,7 +34,8 @@ class Report:
         flaky, slowest = findings.flaky(legs), findings.slowest(legs)
         coverage = coverage_table.of_legs(legs)
         rules = missing_rules.of_legs(legs, comparison.before if comparison else ())
-        return cls(verdict, comparison, failures, flaky, slowest, coverage, rules)
+        backends = known_failures.of_legs(legs, comparison)
+        return cls(verdict, comparison, failures, flaky, slowest, coverage, rules, backends)
 
     @property
     def project(self) -> str:

@@ -37,6 +37,11 @@ def _blocks(report: Report) -> Iterator[str]:
         yield "### Flaky tests"
         rows = ([finding.id, finding.where, finding.cause] for finding in report.flaky)
         yield _table(["Test", "Where", "First try"], rows)
+    for backend in report.backends:
+        yield f"### Known failures on {_text(backend.name)}"
+        yield f"{_text(backend.in_words)}."
+        rows = ([entry.state, entry.tests, entry.in_words] for entry in backend.entries)
+        yield _table(["State", "Tests", "Detail"], rows)
     if rules := report.missing_rules:
         yield "### Portability"
         yield _text(rules.clear)

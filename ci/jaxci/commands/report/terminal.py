@@ -1,6 +1,7 @@
 """A verdict on the terminal."""
 
 from jaxci.results import summary
+from jaxci.results.known_failures import EntryResult
 from jaxci.results.portability import Site
 from jaxci.system import console, github
 from . import findings, text
@@ -32,6 +33,10 @@ def show(report: Report) -> None:
     show_legs(report.verdict)
     summary.say_first(report.failures, _failure)
     summary.say_first(report.flaky, lambda finding: _finding(finding, "flaky", "yellow"))
+    for backend in report.backends:
+        console.say(f"known:   {_one_line(backend.in_words)}")
+        stale = [entry for entry in backend.entries if entry.state != "known"]
+        summary.say_first(stale, _entry)
     if rules := report.missing_rules:
         summary.say_first(rules.findings, lambda site: _missing_rule(site, rules.is_new(site)))
     if report.comparison:
@@ -62,6 +67,10 @@ def _failure(finding: Finding) -> str:
 def _finding(finding: Finding, label: str, colour: str) -> str:
     line = f"{finding.id} ({finding.cause[:160]}) in {finding.where}"
     return f"{summary.label(label, colour)} {_one_line(line)}"
+
+
+def _entry(entry: EntryResult) -> str:
+    return f"{summary.label(entry.state, 'yellow')} {_one_line(f'{entry.tests}: {entry.in_words}')}"
 
 
 def _missing_rule(site: Site, is_new: bool) -> str:

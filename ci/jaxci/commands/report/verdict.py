@@ -42,8 +42,7 @@ class Verdict:
 
     @property
     def tests(self) -> dict[str, int]:
-        counts = [leg.record.tests for leg in self.legs if leg.runs_tests]
-        return {outcome: sum(each.get(outcome, 0) for each in counts) for outcome in cases.OUTCOMES}
+        return cases.total(leg.record.tests for leg in self.legs if leg.runs_tests)
 
     @property
     def metrics(self) -> list[MetricRecord]:

@@ -123,12 +123,17 @@ def _configure(table: Table) -> tuple[dict[str, Assignment], ProjectConfig]:
             f"{_WHERE}suite holds a table for each suite, as in [tool.jaxci.suite.NAME]",
             hint="Which ones CI runs is `suite` under [tool.jaxci.matrix].",
         )
+    if isinstance(table.get("known-failure"), dict):
+        hint = "Begin each with [[tool.jaxci.known-failure]], in double brackets."
+        raise ProjectError(f"{_WHERE}known-failure is a list of entries", hint=hint)
     config = tables.convert(rest, ProjectConfig, "tool.jaxci", also_known=tuple(_SETTINGS))
     known = config.known_backends
-    for name in config.backends or ():
+    named = dict.fromkeys(config.backends or (), "backends")
+    named |= {name: "known-failure" for entry in config.known_failure for name in entry.backends}
+    for name, key in named.items():
         if name not in known:
             raise ProjectError(
-                f"{_WHERE}backends names {name}, which is no backend",
+                f"{_WHERE}{key} names {name}, which is no backend",
                 hint=did_you_mean(name, known) or f"Declare it under [tool.jaxci.backend.{name}].",
             )
     return settings, config

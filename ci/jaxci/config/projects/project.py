@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta, structs
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from jaxci.config.backends import registry
 from jaxci.config.backends.schema import Backend, BazelConfig, Variables
@@ -19,6 +21,7 @@ from .profiles import Profile
 PythonName = Annotated[str, Meta(pattern=r"^3\.[1-9]\dt?$")]
 BackendName = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]*$")]
 SuiteName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]
+Words = Annotated[str, Meta(pattern=r"\S")]
 NO_SUITE = "default"
 """Stands for the project's usual tests, among the names of suites."""
 
@@ -30,7 +33,7 @@ class Suite(Declaration, frozen=True):
     test_requires: list[str] | None = None
     pytest_args: list[str] = []
     env: Variables = {}
-    command: Annotated[str, Meta(pattern=r"\S")] | list[str] = []
+    command: Words | list[str] = []
 
 
 class WheelSource(Declaration, frozen=True):
@@ -65,6 +68,35 @@ class ProjectPin(Declaration, frozen=True):
         kinds.REQUIREMENT.parse(self.requirement)
 
 
+class KnownFailure(Declaration, frozen=True):
+    """`[[tool.jaxci.known-failure]]`. See docs/backends.md."""
+
+    tests: Words | Annotated[list[Words], Meta(min_length=1)]
+    reason: Words
+    until: date
+    backend: str | list[str] = []
+    device: str = ""
+    jax: str = ""
+    link: str = ""
+    skip: bool = False
+
+    def __post_init__(self) -> None:
+        try:
+            SpecifierSet(self.jax)
+        except InvalidSpecifier:
+            raise ValueError(f'jax is a range such as ">=0.11,<0.12", not {self.jax!r}') from None
+
+    @property
+    def patterns(self) -> list[str]:
+        """As pytest writes an id, however a path was typed."""
+        given = [self.tests] if isinstance(self.tests, str) else self.tests
+        return [each.strip().removeprefix("./").removesuffix("/") for each in given]
+
+    @property
+    def backends(self) -> list[str]:
+        return [self.backend] if isinstance(self.backend, str) else self.backend
+
+
 class ProjectConfig(Declaration, frozen=True):
     pythons: Annotated[list[PythonName], Meta(min_length=1)] | None = None
     backends: Annotated[list[BackendName], Meta(min_length=1)] | None = None
@@ -78,6 +110,7 @@ class ProjectConfig(Declaration, frozen=True):
     allow_unportable: list[Annotated[str, Meta(pattern=r"^\S+ in [\w.]+$")]] = []
     env: Variables = {}
     pin: list[ProjectPin] = []
+    known_failure: list[KnownFailure] = []
     audit: AuditPolicy = AuditPolicy()
     bazel: dict[str, Any] = {}
     backend: dict[BackendName, dict[str, Any]] = {}

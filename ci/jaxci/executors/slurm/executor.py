@@ -53,7 +53,7 @@ def run(cell: Cell, *, is_detected: bool) -> Record:
     return msgspec.structs.replace(
         next((task for task in found if task.outcome != "passed"), found[0]),
         shard=None,
-        tests={key: sum(task.tests.get(key, 0) for task in found) for key in cases.OUTCOMES},
+        tests=cases.total(task.tests for task in found),
         failures=[case for task in found for case in task.failures],
         flaky=[case for task in found for case in task.flaky],
     )

@@ -45,8 +45,9 @@ class FileRun:
 
     @property
     def has_passed(self) -> bool:
-        is_flaky = any(case.is_flaky for case in self.result.cases.values())
-        return not (self.result.has_failed or self.result.facts.stopped or is_flaky)
+        """A known failure is no pass: its entry can expire with no edit."""
+        is_excused = any(case.is_flaky or case.is_known for case in self.result.cases.values())
+        return not (self.result.has_failed or self.result.facts.stopped or is_excused)
 
 
 @dataclass(kw_only=True)
@@ -148,9 +149,10 @@ class FilePool:
         # Copies, since other threads are adding to them.
         for monitor in [monitor for run in runs for monitor in run.monitors[:1]]:
             counts += monitor.counts.copy()
-            if not self._has_shown_failure and (failed := list(monitor.result.failed_at)):
+            failed = [monitor.result.cases[name] for name in list(monitor.result.failed_at)]
+            if not self._has_shown_failure and (bad := [case for case in failed if case.is_bad]):
                 self._has_shown_failure = True
-                show_failure(monitor.result.cases[failed[0]])
+                show_failure(bad[0])
         self._context.journal.progress(f"{ended} of {len(runs)} files: {cases.in_words(counts)}")
 
 

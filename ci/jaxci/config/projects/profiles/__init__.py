@@ -5,6 +5,8 @@ from pathlib import Path
 
 from jaxci.system import tables
 
+_KNOWN_FAILURES = "known-failure"
+
 
 @dataclass(frozen=True)
 class JaxPin:
@@ -37,9 +39,13 @@ class Profile:
     """Its default test paths are for checkouts of many ages, which do not all have every file."""
 
     def over(self, table: tables.Table) -> tables.Table:
-        """The project's own `table`, laid over this profile's files."""
+        """The project's own `table`, laid over this profile's files. Known failures add up."""
         for name in self.files:
-            table = tables.overlay(tables.read(Path(__file__).with_name(name)), table)
+            below = tables.read(Path(__file__).with_name(name))
+            own = table.get(_KNOWN_FAILURES)
+            table = tables.overlay(below, table)
+            if isinstance(own, list):
+                table[_KNOWN_FAILURES] = [*below.get(_KNOWN_FAILURES, ()), *own]
         return table
 
 
