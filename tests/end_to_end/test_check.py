@@ -1,10 +1,13 @@
 """`check` sessions, with the real published plugins and no device."""
 
+from pathlib import Path
+
 import pytest
 
 from support import PYTHON
 from support.running import JAXCI, TEST, without_network
 from support.vendors import require_on_index
+from support.wheels import make_wheel, shared_library
 
 PLUGINS = {"tpu": "libtpu", "cuda": "jax-cuda12-plugin", "rocm": "jax-rocm7-plugin"}
 
@@ -74,19 +77,62 @@ def test_cuda_compiles_without_its_runtime_libraries(project):
     assert not [name for name in run.record["packages"] if "cudnn" in name or "cublas" in name]
 
 
-def test_rocm_7_2_gets_a_published_plugin_and_says_what_it_could_not_prove(project):
+def test_rocm_7_2_gets_a_published_plugin(project):
     project.env["JAXCI_ROCM_VERSION"] = "7.2.0"
     run = check(project, "rocm", JAXCI_JAX_VERSION="").passed()
     plugin = run.wheel("jax-rocm7-pjrt")
     assert (plugin["origin"], plugin["version"][:6]) == ("release", "0.11.1")
-    assert "sysdeps" not in str(run.record["unproved"])
+    assert "a sharded model compiles for gfx942" in run.record["proved"]
     forced = project.run(f"check-{PYTHON}-rocm", JAXCI_JAX_VERSION="0.12.0")
     forced.failed("0.12.0 is built for ROCm 7.14.0")
-    if "a sharded model compiles for gfx942" in run.record["proved"]:
-        pytest.skip("this machine has ROCm")
-    assert any("lacks" in line and "libamdhip64" in line for line in run.record["unproved"])
-    assert "unproved: compiling for the device" in run.stdout
-    assert run.counts == {}
+
+
+@pytest.mark.skipif(Path("/opt/rocm").exists(), reason="this machine has ROCm")
+@pytest.mark.parametrize(("target", "gib"), [("gfx942", 192), ("gfx950", 252)])
+def test_rocm_compiles_with_no_rocm(project, target, gib):
+    tests = """\
+        import jax.numpy as jnp, pytest
+        pytestmark = pytest.mark.jaxci_compile
+
+        def test_too_large(jaxci_target):
+            jaxci_target.compile(lambda x: 2 * x, jaxci_target.array((1 << 19, 1 << 18)))
+
+        def test_solver(jaxci_target):
+            jaxci_target.compile(jnp.linalg.qr, jaxci_target.array((8, 8)))
+        """
+    project.write({"tests/test_demo.py": tests})
+    run = check(project, "rocm", JAXCI_JAX_VERSION="0.12.0", JAXCI_ROCM_TARGET=target)
+    run.failed(f"needs 1024.0 GiB on each device, which has {gib}.0 GiB")
+    assert run.counts == {"passed": 2, "failed": 1, "skipped": 2}
+    assert f"a sharded model compiles for {target}" in run.record["proved"]
+    assert any("were absent, and empty ones stood in" in line for line in run.record["unproved"])
+
+
+@pytest.mark.parametrize(
+    ("call", "settings", "error"),
+    [
+        ("acme_open()", "needs-runtime = true", ""),
+        ("acme_open() + forgotten()", "needs-runtime = true", "undefined symbol: forgotten"),
+        ("acme_open()", 'hint = "Install the driver."', "Install the driver."),
+    ],
+)
+def test_a_plugin_that_does_not_load_is_not_green(project, index, tmp_path, call, settings, error):
+    shared_library(tmp_path, "libacmert.so", "int acme_open(void) { return 0; }")
+    code = "int acme_open(void), forgotten(void); static int api[16];"
+    code += f"void *GetPjrtApi(void) {{ api[9] = {call}; return api; }}"
+    plugin = shared_library(tmp_path, "plugin.so", code, f"-L{tmp_path} -lacmert")
+    make_wheel(index.folder, "acme-pjrt", "1", {"acme/plugin.so": plugin.read_bytes()})
+    project.configure(f"""
+        [tool.jaxci.backend.acme]
+        packages = [{{ requirement = "acme-pjrt", index = "{index.url}" }}]
+        vendor-libraries = ["acmert"]
+        check = {{ library = "acme/plugin.so", vendor-symbols = ["acme_*"], {settings} }}
+        """)
+    run = project.run(f"check-{PYTHON}-acme")
+    if error:
+        run.failed(error)
+    else:
+        assert "plugin.so (PJRT 0.100) loads" in run.passed().record["proved"]
 
 
 def test_the_bundled_suite_passes_on_the_last_jax_for_rocm_6(empty):

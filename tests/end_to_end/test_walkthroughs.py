@@ -11,14 +11,14 @@ import re
 import shutil
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import pytest
 from uv import find_uv_bin
 
-from support import JAX, REPOSITORY, machines, manual
-from support.running import SETUPTOOLS, TEST, Workspace, clean_environment, commit_all, git, write
+from support import JAX, REPOSITORY, manual
+from support.running import TEST, Workspace, clean_environment, commit_all, git, write
+from support.vendors import require_on_index
 from support.wheels import published, unpack
 
 pytestmark = pytest.mark.xdist_group("walkthroughs")
@@ -42,7 +42,7 @@ class Reader:
             if language == "console":
                 steps = re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", text)
                 found += [self.run(command, shown) for command, shown in steps]
-            elif named := re.match(r"# (add to )?(\S+)\n", text):
+            elif named := re.match(r"(?:#|//) (add to )?(\S+)\n", text):
                 path = self.folder / named[2]
                 write(self.folder, {named[2]: f"{path.read_text()}\n{text}" if named[1] else text})
         assert [done.returncode for done in found] == [*statuses], found
@@ -180,24 +180,10 @@ def test_a_jax_contributor_from_a_red_job_to_a_fix(here, upstream, tmp_path):
 
 
 # The head of a PJRT_Api, which is all that `check` reads.
-PJRT = """\
-    #include <stddef.h>
-    static struct { size_t a; void *b; size_t c; void *d; int major, minor; } api = {.minor = 77};
-    void *GetPjrtApi(void) { return &api; }
-    """
-SETUP = """\
-    from setuptools import Extension, setup
-    setup(ext_modules=[Extension("acme_pjrt.plugin", ["plugin.c"])])
-    """
-
-
-def test_a_plugin_vendor_from_a_checkout_to_a_tested_wheel(here, machine, tmp_path):
-    with zipfile.ZipFile(machines.plugin_wheel(tmp_path, "made-up", "acme")) as wheel:
-        here.write({"acme_pjrt/__init__.py": wheel.read("fake_acme.py")})
-    pyproject = SETUPTOOLS.replace('["demo"]', '["acme_pjrt"]').replace("demo", "acme-pjrt")
-    here.write({"pyproject.toml": pyproject, "setup.py": SETUP, "plugin.c": PJRT})
-    here.configure('[project.entry-points.jax_plugins]\nacme = "acme_pjrt"')
-    reader = Reader("A plugin vendor", here.path, here.env | {"FAKE_DEVICES": "2"})
+def test_a_plugin_vendor_from_a_checkout_to_a_tested_wheel(here, tmp_path):
+    require_on_index("xla-cpu-pjrt", here.env)
+    env = here.env | {"JAXCI_JAX_VERSION": "", "JAXCI_DEVICE_LOCK_DIR": str(tmp_path / "locks")}
+    reader = Reader("A plugin vendor", here.path, env | {"JAXCI_WORKERS": "2"})
     reader.follow(0)
     commit_all(here.path)
     reader.follow(1)
@@ -206,12 +192,10 @@ def test_a_plugin_vendor_from_a_checkout_to_a_tested_wheel(here, machine, tmp_pa
     [wheel] = (here.path / "dist").glob("*.whl")
     sha256 = hashlib.sha256(wheel.read_bytes()).hexdigest()
 
-    _, checked, _ = reader.follow(3, 0, 0, 1)
-    assert "(PJRT 0.77) loads" in checked
+    reader.follow(3, 0, 0, 1)
     assert record_in(here.path, "test-3.12-acme")["steps"] == []
 
-    write(machine, {"dev/acme0": "", "dev/acme1": ""})
-    reader.follow(4, 0, 0)
+    reader.follow(4, 0, 0, 0)
     for session in ("check-3.12-acme", "test-3.12-acme"):
         wheels = record_in(here.path, session)["wheels"]
         assert (sha256, "prebuilt") in [(found["sha256"], found["origin"]) for found in wheels]

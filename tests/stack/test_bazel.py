@@ -154,6 +154,15 @@ def test_bazel_tests_go_into_the_same_record(workspace, request, remote):
     assert run.failed("the reason").counts == {"failed": 1, "timed_out": 1}
 
 
+def test_a_known_failure_of_a_target_is_excused_or_skipped(workspace):
+    workspace.write({"checks/BUILD.bazel": TESTS})
+    entry = '[[tool.jaxci.known-failure]]\nreason = "a fault"\nuntil = 2999-01-01\n'
+    workspace.configure(f'{entry}tests = "//checks:fails"')
+    workspace.configure(f'{entry}tests = "//checks:hangs"\nskip = true')
+    targets = [f"//checks:{name}" for name in ("fails", "hangs", "on_the_cpu")]
+    assert workspace.run(BAZEL, *targets).passed().counts == {"passed": 1, "known_to_fail": 2}
+
+
 def test_a_target_that_is_no_test(workspace):
     workspace.run(BAZEL, "//:wheel").failed("nothing was tested")
 

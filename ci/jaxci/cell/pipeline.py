@@ -164,9 +164,9 @@ def _check(cell: Cell, tests: TestEnvironment, target: TargetSpec, recorder: Rec
     record, args = recorder.record, cell.spec.args
     record.test_env = tests.recorded_variables
     record.add_claims(check_job.of_installing(tests.backend))
-    claims, can_compile = check_job.load_plugin(tests, target)
+    claims, tests = check_job.load_plugin(tests, target)
     record.add_claims(claims)
-    if can_compile:
+    if target["name"]:
         result = _recorded(check_job.run(tests, args), recorder)
         if not cell.spec.dry_run:
             record.add_claims(check_job.of_compiling(result, target["name"]))

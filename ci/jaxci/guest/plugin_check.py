@@ -41,9 +41,10 @@ def load(target: TargetSpec) -> PluginReport:
             library = devices.find_library(target["library"])
             doing = f"{library.name} does not load"
             report.may_be_runtime = True
-            if missing := _missing_libraries(library):
-                problem = f"{doing}: this machine lacks {', '.join(missing)}"
-                return PluginReport(missing=missing, problem=problem, may_be_runtime=True)
+            report.missing, report.found = _libraries(library)
+            if report.missing:
+                report.problem = f"{doing}: this machine lacks {', '.join(report.missing)}"
+                return report
             report.loaded = f"{library.name} (PJRT {_api_version(library)})"
         if target["name"]:
             doing = f"the plugin cannot describe {target['name']}"
@@ -55,12 +56,13 @@ def load(target: TargetSpec) -> PluginReport:
     return report
 
 
-def _missing_libraries(library: Path) -> list[str]:
-    """All of them, where the loader names the first."""
+def _libraries(library: Path) -> tuple[list[str], list[str]]:
+    """Those that are missing, of which the loader names only the first, and the others."""
     if not shutil.which("ldd"):
-        return []
+        return [], []
     listing = subprocess.run(["ldd", library], capture_output=True, text=True).stdout
-    return sorted(set(re.findall(r"(\S+) => not found", listing)))
+    missing = re.findall(r"(\S+) => not found", listing)
+    return sorted(set(missing)), re.findall(r"(\S+) => /", listing)
 
 
 def _api_version(library: Path) -> str:

@@ -204,6 +204,8 @@ class ProofReport:
 class PluginReport:
     loaded: str = ""
     missing: list[str] = field(default_factory=list)
+    found: list[str] = field(default_factory=list)
+    """The libraries that it needs, and that this machine lacks or has."""
     devices: str = ""
     problem: str = ""
     may_be_runtime: bool = False

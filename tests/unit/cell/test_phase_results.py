@@ -7,6 +7,7 @@ import pytest
 
 from jaxci.cell.context import Context
 from jaxci.cell.testing import device_locks, node, process_results, suite
+from jaxci.cell.testing.known_failures import Marker
 from jaxci.cell.testing.monitor import Monitor
 from jaxci.cell.testing.phase import PhaseResult
 from jaxci.cell.testing.process_results import ProcessResult
@@ -101,7 +102,7 @@ def test_processes_must_collect_the_same_tests():
 def test_a_process_is_ended_20_seconds_into_a_test_that_another_has_failed(tmp_path, monkeypatch):
     context = Context(Settings({}, {}, {}), None, None)
     process = node._Process(None, 0, [], tmp_path, context)
-    process._monitors.append(Monitor(tmp_path, 0))
+    process._monitors.append(Monitor(tmp_path, 0, Marker()))
     monkeypatch.setattr(Monitor, "current", TEST)
     (tmp_path / "1.failed").write_text(json.dumps([TEST]))
 
@@ -115,7 +116,7 @@ def test_a_process_is_ended_20_seconds_into_a_test_that_another_has_failed(tmp_p
 
 def test_a_process_tells_the_others_of_its_failures(tmp_path):
     process = node._Process(None, 1, [], tmp_path, Context(Settings({}, {}, {}), None, None))
-    process._monitors.append(monitor := Monitor(tmp_path, 0))
+    process._monitors.append(monitor := Monitor(tmp_path, 0, Marker()))
     monitor.result.failed_at[TEST] = "a.py:1"
     process.poll([])
     assert json.loads((tmp_path / "1.failed").read_text()) == [TEST]

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from jaxci import guest
@@ -11,7 +12,7 @@ from jaxci.config import Backend
 from jaxci.guest.protocol import PluginReport, TargetSpec
 from jaxci.results.record import Claims
 from jaxci.system import DeviceError, SettingsError, TestsFailedError, console, files
-from . import arguments, device_proof, guest_files, phase_planner, suite
+from . import arguments, device_proof, guest_files, phase_planner, stub_libraries, suite
 from .environment import TestEnvironment
 from .pytest_command import PytestCall
 from .suite import SuiteResult
@@ -42,33 +43,46 @@ def of_installing(backend: Backend) -> Claims:
     return Claims([proved], [f"anything that runs on {backend.hardware}: a check only compiles"])
 
 
-def load_plugin(tests: TestEnvironment, target: TargetSpec) -> tuple[Claims, bool]:
-    """What loading the plugin has shown, and whether it can compile for the target."""
+def load_plugin(tests: TestEnvironment, target: TargetSpec) -> tuple[Claims, TestEnvironment]:
+    """What loading the plugin has shown, and the environment in which it loads."""
+    claims, backend = Claims([], []), tests.backend
+    with tests.context.journal.step("load plugin") as step:
+        found, tail = _ask(tests, target)
+        if found and backend.check.needs_runtime and _lacks_only_runtime(found, backend):
+            stubs = stub_libraries.of_wheels(tests.installation, backend, found)
+            tests = replace(tests, stubs=stub_libraries.make(stubs, tests.context))
+            claims.unproved.append(
+                f"that it loads beside the real libraries for {backend.hardware}: "
+                f"{len(stubs)} of them were absent, and empty ones stood in"
+            )
+            found, tail = _ask(tests, target)
+        if found is None:
+            return claims, tests
+        step.detail = ", ".join(filter(None, (found.loaded, found.devices)))
+        if found.problem:
+            hint = backend.check.hint if found.may_be_runtime else ""
+            raise DeviceError(found.problem, hint=hint, output=tail)
+    if not (found.loaded or found.devices):
+        raise SettingsError(
+            f"the backend {backend.name} has no plugin to load and no target to compile for",
+            hint=f"Give `library` or `target` under [tool.jaxci.backend.{backend.name}.check].",
+        )
+    if found.loaded:
+        claims.proved.append(f"{found.loaded} loads")
+    if not found.devices:
+        claims.unproved.append("compiling for the device, so no compile-only test has run")
+    return claims, tests
+
+
+def _ask(tests: TestEnvironment, target: TargetSpec) -> tuple[PluginReport | None, str]:
     venv, runner = tests.installation.venv, tests.context.runner
     env = {**tests.installation.env, **tests.variables}
-    with runner.journal.step("load plugin") as step:
-        argument = json.dumps(target)
-        found, tail = device_proof.ask("plugin_check", argument, PluginReport, venv, env, runner)
-        claims = Claims([], [])
-        if found is None:
-            return claims, True
-        step.detail = ", ".join(filter(None, (found.loaded, found.devices)))
-        if found.problem and not _lacks_only_runtime(found, tests.backend):
-            raise DeviceError(found.problem, output=tail)
-        if found.loaded:
-            claims.proved.append(f"{found.loaded} loads")
-        if found.problem:
-            step.detail = step.detail or "not loaded, for want of the vendor's runtime"
-            claims.unproved.append(found.problem)
-        if not found.devices:
-            claims.unproved.append("compiling for the device, so no compile-only test has run")
-        return claims, bool(found.devices)
+    return device_proof.ask("plugin_check", json.dumps(target), PluginReport, venv, env, runner)
 
 
 def _lacks_only_runtime(found: PluginReport, backend: Backend) -> bool:
     listed = backend.vendor_libraries
-    are_vendors = all(audit_policy.is_listed(name, listed) for name in found.missing)
-    return backend.check.needs_runtime and found.may_be_runtime and are_vendors
+    return bool(found.missing) and all(audit_policy.is_listed(n, listed) for n in found.missing)
 
 
 def run(tests: TestEnvironment, args: Sequence[str]) -> SuiteResult:

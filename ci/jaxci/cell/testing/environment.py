@@ -1,6 +1,7 @@
 """A venv that is ready for pytest, with the import guard and the variables of its cell."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -34,6 +35,8 @@ class TestEnvironment:
     hardware: Hardware = field(default_factory=Hardware)
     nodes: int = 1
     """The machines of its Slurm job."""
+    stubs: Path | None = None
+    """In a `check`, the folder of the stand-ins for the vendor's libraries."""
 
     @property
     def platform(self) -> str:
@@ -47,6 +50,9 @@ class TestEnvironment:
         env = variables.for_tests(self.project, self.backend, settings, self.platform, jaxlib)
         if self.hardware.restricted:
             env |= hardware.variables(self.backend, self.hardware.numbers)
+        if self.stubs:
+            search = {**settings.environ, **env}.get("LD_LIBRARY_PATH")
+            env["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, (search, str(self.stubs))))
         return env
 
     @property

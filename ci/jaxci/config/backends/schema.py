@@ -56,7 +56,11 @@ class CheckConfig(Declaration, frozen=True):
     """XLA's GPU target config, with `{figures}` for those of the target."""
     figures: dict[str, str] = {}
     needs_runtime: bool = False
-    """Without the vendor's libraries, the check says what it could not prove instead of failing."""
+    """Where the vendor's libraries are absent, empty ones stand in for them."""
+    vendor_symbols: list[str] = []
+    """Patterns for the symbols without a version that those libraries define."""
+    hint: str = ""
+    """What to do about a plugin that does not load."""
     needs_device: str = ""
     """A pattern for the compiler's errors which mean that a program needs the device to compile."""
 
