@@ -45,6 +45,7 @@ class Call:
             self.args = shlex.split(given("ARGS"))
         except ValueError as error:
             fail(f"the input `args` cannot be split: {error}", "Quote as in a shell.")
+        self.pulls_image = self.session == "perf" and "JAXCI_PERF_BUILD_IMAGE" not in self.settings
         self.is_recorded = bool(re.match(RECORDED, self.session))
         # Two jobs of a hand-written matrix can run one session, and must not share an artifact.
         alone = f"{self.session}.{given('JOB')}" if self.is_recorded else self.session
@@ -80,7 +81,7 @@ def artifact(name: str) -> str:
 
 
 def plan(call: Call) -> None:
-    kind, place = ("", NEEDED.resolve()) if call.session == "perf" else ("wheels.", call.wheels)
+    kind, place = ("", NEEDED.resolve()) if call.pulls_image else ("wheels.", call.wheels)
     wanted = [kind + artifact(name) for name in call.needs]
     for folder in [call.records.parent] + ([place] if wanted else []):
         if not folder.exists():
@@ -138,7 +139,7 @@ def run(call: Call) -> None:
     env.update(JAXCI_OUTPUT_DIR=str(call.wheels), _JAXCI_PROGRAM="jaxci")
     if given("HALT"):
         env.update(JAXCI_HALT=given("HALT"))
-    if call.session == "perf" and call.needs:
+    if call.pulls_image and call.needs:
         env.update(JAXCI_PERF_IMAGE=pushed(env.get("JAXCI_IMAGE_LINKS", "").split(",")[-1]))
     nox = str(Path(__file__).resolve().with_name("nox"))
     # In place of this process, which is the one that gets the signal when a job is cancelled.

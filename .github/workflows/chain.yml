@@ -14,9 +14,9 @@ on:
         type: string
         default: cpu
       WORKLOADS:
-        description: What to build images of and train, of t5x, pax and transformer; or none
+        description: What to build images of and train, of maxtext, t5x, pax and transformer; or none
         type: string
-        default: t5x,pax
+        default: maxtext
       BUILD_DATE:
         description: For labels and dated tags, as YYYY-MM-DD; default today in UTC
         type: string
@@ -60,7 +60,7 @@ on:
       CI_JAXCI_TOKEN:
         required: false
       CI_REGISTRY_PASSWORD:
-        description: "For the registry that the variable CI_REGISTRY names. Default: the job's token"
+        description: For the registry that the variable CI_REGISTRY names, and for a row's `setup` command
         required: false
       CI_INDEX_TOKEN:
         description: For the package index that wheels are published to
@@ -78,7 +78,9 @@ jobs:
   sources:
     name: sources
     # A fork lacks the runners and the secrets, unless its owner starts this by hand.
-    if: github.event.repository.fork == false || github.event_name == 'workflow_dispatch'
+    if: >-
+      github.event.repository.fork == false || github.event_name == 'workflow_dispatch'
+      || vars.CI_RUN_IN_FORK == 'true'
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     outputs:
@@ -140,6 +142,7 @@ jobs:
       image: ${{ matrix.container }}
       options: ${{ matrix.container_options }}
     timeout-minutes: ${{ matrix.timeout_minutes }}
+    continue-on-error: ${{ !matrix.blocking }}
     steps:
       - &project-of-row
         uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
@@ -160,6 +163,7 @@ jobs:
         env:
           JAXCI_RBE_CERT: ${{ secrets.RBE_CI_CERT }} # zizmor: ignore[secrets-outside-env]
           JAXCI_RBE_KEY: ${{ secrets.RBE_CI_KEY }} # zizmor: ignore[secrets-outside-env]
+          SETUP_PASSWORD: ${{ secrets.CI_REGISTRY_PASSWORD }} # zizmor: ignore[secrets-outside-env]
 
   test:
     name: ${{ matrix.name }}
@@ -171,6 +175,7 @@ jobs:
     runs-on: ${{ matrix.runner }}
     container: *container
     timeout-minutes: ${{ matrix.timeout_minutes }}
+    continue-on-error: ${{ !matrix.blocking }}
     steps:
       - *project-of-row
       - *jaxci
@@ -185,6 +190,7 @@ jobs:
       matrix: ${{ fromJSON(needs.sources.outputs.images || '{}') }}
     runs-on: ${{ matrix.runner }}
     timeout-minutes: ${{ matrix.timeout_minutes }}
+    continue-on-error: ${{ !matrix.blocking }}
     permissions:
       contents: read
       packages: write # to push the images to JAXCI_IMAGE_REPOSITORY
@@ -202,13 +208,14 @@ jobs:
 
   perf:
     name: ${{ matrix.name }}
-    needs: [sources, images]
+    needs: [sources, build, images]
     if: ${{ !cancelled() && needs.sources.outputs.perf != '' }}
     strategy:
       fail-fast: false
       matrix: ${{ fromJSON(needs.sources.outputs.perf || '{}') }}
     runs-on: ${{ matrix.runner }}
     timeout-minutes: ${{ matrix.timeout_minutes }}
+    continue-on-error: ${{ !matrix.blocking }}
     permissions:
       contents: read
       packages: read # to pull the image that it trains in

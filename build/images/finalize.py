@@ -18,6 +18,7 @@ OVERRIDES, CONSTRAINTS = LISTS / "overrides.txt", LISTS / "constraints.txt"
 # Overrides that hold only where a package asks by URL. Any other time they would hide its bounds,
 # and the newest Flax would be installed beside a JAX that is too old for it.
 FOR_URLS = LISTS / "overrides-for-urls.txt"
+AS_OF = LISTS / "as-of.txt"
 CACHE = Path("/var/cache/uv")
 _LOCAL = re.compile(r"(?m)^(?:-e )?([\w.-]+)(?:\[.*\])? @ (file://\S+)")
 
@@ -34,6 +35,8 @@ def install() -> None:
         # Where the step has not mounted one, a cache would stay in the image, with indexes' URLs.
         os.environ["UV_CACHE_DIR"] = str(CACHE if CACHE.is_mount() else Path(folder, "cache"))
         os.environ["UV_LINK_MODE"] = "copy"
+        if moment := AS_OF.read_text().strip():
+            os.environ["UV_EXCLUDE_NEWER"] = moment
         overrides, for_urls = by_name(OVERRIDES), by_name(FOR_URLS)
         asked = asked_by_url(overrides, Path(folder)) if for_urls else set()
         overrides |= {name: line for name, line in for_urls.items() if name in asked}

@@ -9,8 +9,8 @@ from pathlib import Path
 import nox
 
 from jaxci.cell import runs
-from jaxci.commands.perf import job, plan, workloads
-from jaxci.config import declared, loader
+from jaxci.commands.perf import job, plan
+from jaxci.config import declared, loader, workloads
 from jaxci.config.projects import discovery
 from jaxci.results.record import Record
 from jaxci.system import JaxciError, console
@@ -57,6 +57,8 @@ def _parser(name: str, description: str) -> flags.Parser:
     add("--case", declared.PERF_CASE, "default: the workload's first")
     add("--backend", declared.PERF_BACKEND, "default: the case's, or else the detected one")
     add("--image", declared.PERF_IMAGE, "train in this image, instead of a venv", metavar="REF")
+    about = "build this image, as `images` does, and train in it"
+    add("--build-image", declared.PERF_BUILD_IMAGE, about, metavar="LINK")
     add("--slurm", declared.SLURM, "train on Slurm's nodes")
     about = "a file, or a folder of them; default: perf-baselines"
     add("--baseline", declared.PERF_BASELINE, about, metavar="PATH")

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from jaxci.commands.matrix import chain
-from jaxci.commands.perf import workloads
+from jaxci.config import workloads
 from jaxci.config.projects import discovery
 from jaxci.system.errors import JaxciError
 from support.matrix import JAX, NATIVE, by_name

@@ -8,10 +8,11 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from jaxci.commands.perf import baselines, gate, measurements, tensorboard, workloads
+from jaxci.commands.perf import baselines, gate, measurements, tensorboard
 from jaxci.commands.perf.measurements import Measurement, Series
-from jaxci.commands.perf.workloads import Metric
+from jaxci.config import workloads
 from jaxci.config.projects import discovery
+from jaxci.config.workloads import Metric
 from jaxci.system import Journal
 from jaxci.system.errors import JaxciError, PerfError
 

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from jaxci.commands.perf import plan, workloads
+from jaxci.commands.perf import plan
+from jaxci.config import workloads
 from jaxci.config.backends.hardware import Hardware
 from jaxci.config.projects import discovery
 from jaxci.config.settings import values

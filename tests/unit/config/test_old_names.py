@@ -3,7 +3,7 @@
 import pytest
 
 from jaxci import JaxciError
-from jaxci.commands.perf import workloads
+from jaxci.config import workloads
 from jaxci.config.backends import hardware, registry
 from jaxci.config.projects import discovery
 from jaxci.config.settings import values

@@ -17,6 +17,7 @@ PINNED = "pinned"
 with the same manifest, bring back its `digest`, which is the commit after the patches."""
 _UPSTREAM = {
     "jax": "https://github.com/jax-ml/jax.git",
+    "maxtext": "https://github.com/AI-Hypercomputer/maxtext.git",
     "t5x": "https://github.com/google-research/t5x.git",
     "airio": "https://github.com/google/airio.git",
     "jestimator": "https://github.com/google-research/jestimator.git",

@@ -26,6 +26,8 @@ class Link(Declaration, frozen=True):
     architectures: tuple[Literal["amd64", "arm64"], ...] = ("amd64", "arm64")
     wheels: bool = False
     """It holds those of the `build` cell."""
+    workload: str = ""
+    """The one whose packages and versions it has."""
     sources: list[SourceName] = []
     requirements: list[Line] = []
     overrides: list[Line] = []
@@ -60,6 +62,11 @@ class Chain:
                 raise ProjectError(f"{_WHERE}: the parents go round in a circle: {circle}")
             names.insert(0, parent)
         return names
+
+    def workload_of(self, name: str) -> str:
+        """The link's own, or else its nearest ancestor's."""
+        named = (self.links[link].workload for link in reversed(self.lineage(name)))
+        return next(filter(None, named), "")
 
     def select(self, asked: Sequence[str], architecture: str) -> list[str]:
         for name in asked:

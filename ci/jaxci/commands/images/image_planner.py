@@ -1,26 +1,86 @@
 """Everything that the images are made of, gathered before any of them is built."""
 
 import re
+from collections import ChainMap
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from msgspec import structs
 from packaging.version import Version
 
+from jaxci.cell import fixed_versions
 from jaxci.cell.context import Context
 from jaxci.cell.sources import repositories, tree
 from jaxci.cell.sources.packages import PINNED, PinnedSources
 from jaxci.cell.venvs.request import Wheel
 from jaxci.cell.venvs.uv_project import find_uv
+from jaxci.config import Project, Settings, declared, workloads
 from jaxci.config.settings.urlref import without_login
 from jaxci.results.record import SourceRecord
 from jaxci.system import BuildError, ProjectError, files
 from .build_context import BuildContext
-from .chain import FOLDER, Link
+from .chain import FOLDER, Chain, Link
 from .mealkits import Mealkit, Packer
 
 TARGETS = ("mealkit", "final")
 _BUILT_FROM = {"jax": "jax", "jaxlib": "xla"}
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The links that are built on one `jax` mealkit."""
+
+    names: Sequence[str]
+    python: str
+    settings: Settings
+    has_project: bool = True
+    """Whether the project's wheels are in it."""
+
+
+def batches(
+    chain: Chain, names: Sequence[str], python: str, project: Project, settings: Settings
+) -> list[Batch]:
+    """Unless the run has chosen a JAX, a workload's links get the versions that it works on.
+
+    The other links come last, so that the tags without a key are theirs in the end.
+    """
+    is_fixed = not fixed_versions.has_chosen_jax(project, settings)
+    by_workload: dict[str, list[str]] = {}
+    for name in names:
+        by_workload.setdefault(chain.workload_of(name) if is_fixed else "", []).append(name)
+    usual = by_workload.pop("", [])
+    found = []
+    for workload, own in by_workload.items():
+        chosen = workloads.choose(project, workload, "")
+        its_python = "" if settings[declared.HERMETIC_PYTHON_VERSION] else chosen.workload.python
+        fixed = fixed_versions.settings_for(chosen, settings)
+        has_project = not project.profile.uses_bundled_suite
+        found.append(Batch(own, its_python or python, fixed, has_project))
+    return [*found, Batch(usual, python, settings)] if usual else found
+
+
+def with_workloads(
+    chain: Chain, project: Project, settings: Settings
+) -> tuple[Chain, PinnedSources]:
+    """The chain with its workloads' requirements in its links, and the sources with their pins."""
+    chosen = {
+        name: workloads.choose(project, link.workload, "")
+        for name, link in chain.links.items()
+        if link.workload
+    }
+    pins = [fixed_versions.source_pins(each, project.home) for each in chosen.values()]
+    packages = PinnedSources(settings, dict(ChainMap(*pins)))
+    links = dict(chain.links)
+    for name, case in chosen.items():
+        link, sources = links[name], []
+        for spelt in link.sources:
+            source = packages.name(spelt.partition("[")[0], f"tool.jaxci.images.{name}")
+            if fixed_versions.is_checked_out(source, case, packages):
+                sources.append(spelt)
+        requirements = [*case.workload.requires, *link.requirements]
+        links[name] = structs.replace(link, sources=sources, requirements=requirements)
+    return Chain(links), packages
 
 
 def without_mealkit(
@@ -37,12 +97,13 @@ def without_mealkit(
     return BuildContext(name, link, dockerfile, programs, own_files)
 
 
-def with_mealkits(contexts: Sequence[BuildContext], packer: Packer) -> list[BuildContext]:
+def with_mealkits(
+    contexts: Sequence[BuildContext], packer: Packer, as_of: str = ""
+) -> list[BuildContext]:
     """Fetches the links' sources. Parents come first in `contexts`."""
-    kits = {"": Mealkit()}
+    kits = {"": Mealkit(as_of=as_of)}
     for each in contexts:
         kits[each.name] = packer.pack(each.link, kits[each.link.parent])
-    packer.note_unused_overrides()
     return [replace(each, kit=kits[each.name]) for each in contexts]
 
 

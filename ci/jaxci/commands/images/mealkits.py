@@ -47,6 +47,7 @@ class Mealkit:
     labels: dict[str, str] = field(default_factory=dict)
     released: frozenset[str] = frozenset()
     """Those of `held` whose versions other packages' bounds can be applied to."""
+    as_of: str = ""
 
     def lists(self, link: str) -> dict[str, str]:
         always, only_for_urls = [], []
@@ -60,6 +61,7 @@ class Mealkit:
             f"requirements-{link}.in": as_lines(self.requirements),
             "overrides.txt": as_lines(always),
             "overrides-for-urls.txt": as_lines(only_for_urls),
+            "as-of.txt": self.as_of,
             "constraints.txt": as_lines(self.constraints.values()),
         }
 
@@ -87,14 +89,6 @@ class Packer:
             kit.released -= {canonicalize_name(name)}
             kit.requirements.append(f"-e {place}{bracket}{extras}")
         return kit
-
-    def note_unused_overrides(self) -> None:
-        used = set(self.obtained)
-        if self.built:
-            used.update(source.name for source in self.built.sources)
-        for name in self.packages.overrides:
-            if name not in used and self.packages.mode(name) != "pip-vcs":
-                self.runner.journal.note(f"no link is built from {name}, so its override is unused")
 
     def _add_source(self, kit: Mealkit, name: str) -> str:
         if name in _TAKEN:

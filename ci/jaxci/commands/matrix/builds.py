@@ -4,8 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from jaxci.cell import fixed_versions
 from jaxci.cell.dependencies.origins import from_settings
 from jaxci.cell.sources import packages, pinned_jax
+from jaxci.commands.images import chain as images
 from jaxci.config import Project, Settings, declared
 from jaxci.config.backends.schema import BackendPackage
 from jaxci.config.settings.declared import Setting, backends, bazel, tests
@@ -70,9 +72,11 @@ def of(
     job = leg.cell.job
     origins = _origins(project, settings, leg.cell.backend)
     takes_none = job == "bazel" and "false" not in [settings[name] for name in _BAZEL_INPUTS]
+    takes_none |= job == "perf" and not settings[declared.PERF_BUILD_IMAGE]
+    takes_none |= _has_only_fixed_versions(job, project, settings)
     builds_itself = leg.layer.builds_apart is False or "auto" in origins.values()
     built = [name for name, origin in origins.items() if origin == "source"]
-    if not built or (job != "build" and (job == "perf" or takes_none or builds_itself)):
+    if not built or (job != "build" and (takes_none or builds_itself)):
         return [], {}
     taken = dict.fromkeys(built, "prebuilt")
     if project.profile.has_jax_sources:
@@ -88,6 +92,19 @@ def of(
     return [
         SharedBuild(leg, "", leg.cell.backend, host.under(leg.layer.build.host), given, per)
     ], taken
+
+
+def _has_only_fixed_versions(job: str, project: Project, settings: Settings) -> bool:
+    """Whether it makes images of workloads that have no wheel of this run in them."""
+    links = {
+        "images": settings[declared.IMAGE_LINKS],
+        "perf": [settings[declared.PERF_BUILD_IMAGE]],
+    }
+    if not links.get(job) or fixed_versions.has_chosen_jax(project, settings):
+        return False
+    chain = images.load(project)
+    are_workloads = all(name in chain.links and chain.workload_of(name) for name in links[job])
+    return are_workloads and project.profile.uses_bundled_suite
 
 
 def _origins(project: Project, settings: Settings, backend: str) -> dict[str, str]:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from jaxci.config import declared
-from jaxci.system import ProjectError, SettingsError, console, did_you_mean, files
+from jaxci.system import SettingsError, console, did_you_mean, files
 from jaxci.system.tables import Table
 from . import builds
 from .schema import CHAIN, Combination, Host, JobConfig, Loader, settings_of
@@ -15,12 +15,14 @@ NAMING = (_WORKLOAD.key, _CASE.key)
 # Each workload's image, its case on a CPU, and its smallest one on an accelerator.
 WORKLOADS = {
     "transformer": ("jax", "small", "small"),
+    "maxtext": ("maxtext", "cpu", "1DP1FSDP1TP1PP"),
     "t5x": ("t5x", "cpu", "1P1G"),
     "pax": ("pax", "cpu", "1DP1FSDP1TP1PP"),
 }
 ONLY_PYTHON = {"pax": "3.10"}
 """For each image that can have no other, whichever the project has."""
 _BUILT_BY_DEFAULT = ("base", "jax")
+_AMD64_ONLY = ("t5x", "pax")
 
 
 def groups(backend: str, python: str) -> dict[str, Table]:
@@ -32,8 +34,8 @@ def groups(backend: str, python: str) -> dict[str, Table]:
             _WORKLOAD.key: name,
             _CASE.key: on_cpu if backend == "cpu" else on_device,
             _LINKS.key: link,
-            # T5X and Pax have no images for it.
-            "exclude": [] if link in _BUILT_BY_DEFAULT else [{"arch": "arm64"}],
+            declared.PERF_NEEDS_BASELINE.key: False,
+            "exclude": [{"arch": "arm64"}] if link in _AMD64_ONLY else [],
         }
     return found
 
@@ -58,17 +60,22 @@ def with_workloads(
 
 
 def with_images(legs: Sequence[Combination], load: Loader) -> Iterator[Combination]:
-    """The legs, and then one that builds the image of each that trains in one."""
-    yield from legs
+    """The legs, and then one that builds the image of each that trains in one.
+
+    With no repository to pass an image through, the leg that trains in it builds it.
+    """
+    training = []
     for leg in legs:
         if leg.cell.job != "perf" or not image_key(leg):
-            continue
-        if not settings_of(leg, load)[declared.IMAGE_REPOSITORY]:
-            raise ProjectError(
-                f"the group {leg.group} trains in an image that another job builds, "
-                "and there is no repository to pass it through",
-                hint="Set `image-repository` under [tool.jaxci], or give `--workloads none`.",
-            )
+            yield leg
+        elif settings_of(leg, load)[declared.IMAGE_REPOSITORY]:
+            training.append(leg)
+            yield leg
+        else:
+            own = dict(leg.settings)
+            own[declared.PERF_BUILD_IMAGE.name] = own.pop(_LINKS.name).split(",")[-1]
+            yield replace(leg, layer=replace(leg.layer, job=JobConfig(leg.layer.job.host, own)))
+    for leg in training:
         given = {k: v for k, v in leg.settings.items() if not k.startswith("JAXCI_PERF_")}
         job = JobConfig(leg.builder.under(Host(container="")), given | {_LINKS.name: _links(leg)})
         choices = {key: leg.choices[key] for key in ("channel", "python", "backend", "arch")}

@@ -153,7 +153,7 @@ class Row(Struct, kw_only=True):
     blocking: bool = True
     """Whether it decides the verdict."""
     needs: list[str] = []
-    """The build rows whose wheels it takes. For `perf`, the row that builds its image."""
+    """The build rows whose wheels it takes. For `perf`, the row that pushes its image, if any."""
     settings: dict[str, str] = {}
 
 

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import msgspec
 
+from jaxci.config import Settings, declared
+from jaxci.config.workloads import WorkloadCase
 from jaxci.system import Journal, PerfError, console
 from . import gate, measurements
 from .measurements import Measurement
-from .workloads import WorkloadCase
 
 
 def is_file(named: Path) -> bool:
@@ -19,11 +20,22 @@ def own_path(named: Path, chosen: WorkloadCase, backend: str) -> Path:
     return named if is_file(named) else named / f"{chosen.name}-{chosen.case}-{backend}.json"
 
 
+def find(named: Path, chosen: WorkloadCase, backend: str) -> Path:
+    """Where it is, or would be."""
+    path, toolbox = own_path(named, chosen, backend), named / f"{chosen.case}.json"
+    return toolbox if not path.exists() and toolbox.is_file() else path
+
+
+def may_lack(settings: Settings) -> bool:
+    """A path that the user has given must exist, or a slip in it would switch the gate off."""
+    is_found = (
+        not settings.is_set(declared.PERF_BASELINE) or settings[declared.PERF_BASELINE].is_dir()
+    )
+    return is_found and not settings[declared.PERF_NEEDS_BASELINE]
+
+
 def load(named: Path, chosen: WorkloadCase, backend: str) -> Measurement:
-    path = own_path(named, chosen, backend)
-    toolbox = named / f"{chosen.case}.json"
-    if not path.exists() and toolbox.is_file():
-        path = toolbox
+    path = find(named, chosen, backend)
     if not path.exists():
         raise PerfError(
             f"there is no baseline {console.short_path(path)}, so nothing can be gated",

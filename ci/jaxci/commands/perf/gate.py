@@ -5,9 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
+from msgspec import structs
+
+from jaxci.config.workloads import SPEED, WALL_TIME, Metric
 from jaxci.system import PerfError
 from .measurements import Measurement
-from .workloads import SPEED, WALL_TIME, Metric
 
 _SUMMARIES: dict[str, Callable[[list[float]], float]] = {"mean": fmean, "median": median}
 
@@ -45,26 +47,47 @@ def check_baseline(metrics: Mapping[str, Metric], baseline: Measurement, called:
             ) from None
 
 
-def reading(name: str, metric: Metric, run: Measurement, baseline: Measurement) -> Reading:
-    expected = _values(name, metric, baseline)
+def without_baseline(metrics: Mapping[str, Metric]) -> dict[str, Metric]:
+    """What can be asked all the same: that the values are there, finite and in fixed bounds."""
+    return {
+        name: structs.replace(metric, tolerance=None, of=_shown(metric))
+        for name, metric in metrics.items()
+        if metric.tag or _has_fixed_bound(metric)
+    }
+
+
+def _has_fixed_bound(metric: Metric) -> bool:
+    return metric.min is not None or metric.max is not None
+
+
+def _shown(metric: Metric) -> str:
+    """Without any bound, no step is the worst, and the last says most."""
+    return "last" if metric.of == "each" and not _has_fixed_bound(metric) else metric.of
+
+
+def reading(name: str, metric: Metric, run: Measurement, baseline: Measurement | None) -> Reading:
+    expected = _values(name, metric, baseline) if baseline else {}
     try:
         found = _values(name, metric, run)
         if lacking := [step for step in expected if step not in found]:
             raise _Unusable(f"has no value at step {lacking[0]}")
-        if max(found) != max(expected):
+        if expected and max(found) != max(expected):
             raise _Unusable(f"goes on to step {max(found)}, and the baseline to {max(expected)}")
     except _Unusable as problem:
         return Reading(run, -math.inf, problem=str(problem))
+    steps = list(expected or found)
     if summary := _SUMMARIES.get(metric.of):
-        value = summary([found[step] for step in expected])
-        return _compared(metric, run, value, summary([*expected.values()]), None)
-    steps = list(expected) if metric.of == "each" else [max(expected)]
-    compared = (_compared(metric, run, found[step], expected[step], step) for step in steps)
+        value = summary([found[step] for step in steps])
+        return _compared(
+            metric, run, value, summary([*expected.values()]) if expected else None, None
+        )
+    steps = steps if metric.of == "each" else [max(steps)]
+    compared = (_compared(metric, run, found[step], expected.get(step), step) for step in steps)
     return min(compared, key=lambda one: one.margin)
 
 
 def readings(
-    metrics: Mapping[str, Metric], runs: Sequence[Measurement], baseline: Measurement
+    metrics: Mapping[str, Metric], runs: Sequence[Measurement], baseline: Measurement | None
 ) -> dict[str, list[Reading]]:
     return {name: [reading(name, metrics[name], run, baseline) for run in runs] for name in metrics}
 
@@ -98,23 +121,25 @@ def rule(metric: Metric) -> str:
         parts.append(f"at least {metric.min:g}")
     if metric.max is not None:
         parts.append(f"at most {metric.max:g}")
+    if not parts:
+        return "finite"
     where = {"each": " at every step", "last": " at the last step"}.get(metric.of, "")
     return " and ".join(parts) + (where if metric.tag else "")
 
 
 def _compared(
-    metric: Metric, run: Measurement, value: float, baseline: float, step: int | None
+    metric: Metric, run: Measurement, value: float, baseline: float | None, step: int | None
 ) -> Reading:
     low = -math.inf if metric.min is None else metric.min
     high = math.inf if metric.max is None else metric.max
-    if metric.tolerance is not None:
+    if metric.tolerance is not None and baseline is not None:
         slack = metric.tolerance * abs(baseline)
         if metric.better != "lower":
             low = max(low, baseline - slack)
         if metric.better != "higher":
             high = min(high, baseline + slack)
     margin = min(value - low, high - value)
-    return Reading(run, margin / (abs(baseline) or 1), value, baseline, step)
+    return Reading(run, margin / abs(baseline or 1), value, baseline, step)
 
 
 def _values(name: str, metric: Metric, run: Measurement) -> dict[int, float]:

@@ -9,11 +9,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from jaxci.cell import defaults
 from jaxci.cell.context import Context
+from jaxci.cell.venvs import interpreters
+from jaxci.commands.images import job as images
 from jaxci.config import declared
 from jaxci.executors.container import engines, passthrough, run_command
 from jaxci.executors.container.mounts import Mount
 from jaxci.executors.container.run_command import ContainerPlan
+from jaxci.results.record import Record
 from jaxci.results.recorder import Recorder
 from jaxci.system import Command, ContainerError, PerfError
 from .plan import TrainingPlan
@@ -52,6 +56,23 @@ class PyxisContainer:
             f"--container-workdir={workdir}",
         ]
         return Command([*options, *argv], workdir, env)
+
+
+def built(plan: TrainingPlan, context: Context, record: Record) -> Context:
+    """Builds the image on this machine, and returns a context that trains in it."""
+    settings, link = context.settings, context.settings[declared.PERF_BUILD_IMAGE]
+    if settings[declared.SLURM]:
+        raise PerfError(
+            f"Slurm's nodes cannot take the image {link} from this machine",
+            hint="Push it with `images`, and name it with --image. In a matrix, set "
+            "`image-repository` under [tool.jaxci].",
+        )
+    of_build = settings.with_value(declared.IMAGE_LINKS, link)
+    of_build = of_build.with_value(declared.IMAGE_REPOSITORY, "")
+    python = interpreters.canonical(defaults.python(plan.project, settings, context.runner))
+    images.run(python, plan.project, replace(context, settings=of_build), record)
+    settings = settings.with_value(declared.PERF_IMAGE, record.images[-1].reference)
+    return replace(context, settings=settings.with_value(declared.DOCKER_PULL, "never"))
 
 
 @contextmanager

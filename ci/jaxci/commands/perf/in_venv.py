@@ -2,23 +2,19 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from pathlib import Path
 
-import msgspec
-
+from jaxci.cell import fixed_versions
 from jaxci.cell.context import Context
 from jaxci.cell.provision import provision
 from jaxci.cell.sources import packages
 from jaxci.cell.sources.packages import Source
-from jaxci.config import Backend, Project, Settings, declared
-from jaxci.config.projects import profiles
-from jaxci.config.settings import urlref
+from jaxci.config import Project, Settings, declared
+from jaxci.config.workloads import WorkloadCase
 from jaxci.results.record import Record
-from jaxci.system import NoSolutionError, ProjectError, SettingsError, bundled
+from jaxci.system import NoSolutionError, SettingsError
 from .plan import TrainingPlan
-from .workloads import WorkloadCase
 
 _OF_JAX = ("jax", "xla")
 
@@ -36,12 +32,15 @@ def installed(
     of_jax = [f"{k}={v}" for k, v in settings[declared.SOURCE_OVERRIDES].items() if k in _OF_JAX]
     settings = settings.with_value(declared.SOURCE_OVERRIDES, ",".join(of_jax))
     if workload.jax_version:
-        settings = _on_its_own_release(chosen, settings)
+        _refuse_other_jax(chosen, settings)
+        settings = settings.with_value(declared.WHEELS_FROM, "source")
         if not project.profile.uses_bundled_suite:
             alone = f"{chosen.name} ran on JAX {workload.jax_version} alone"
             record.unproved.append(f"this project's wheels: {alone}")
+    if workload.jax_version or not fixed_versions.has_chosen_jax(project, settings):
+        settings = fixed_versions.settings_for(chosen, settings)
     if workload.jax_version or project.profile.uses_bundled_suite:
-        project, backend = _without_the_project(project, backend)
+        project, backend = fixed_versions.without_the_project(project, backend)
     try:
         with ExitStack() as held:
             context = replace(context, settings=settings)
@@ -55,13 +54,13 @@ def installed(
     except NoSolutionError as error:
         raise NoSolutionError(
             f"{chosen.name} cannot be installed with JAX for {backend.name} on Python {python}",
-            hint=f"Check python, jax-version and requires under [tool.jaxci.perf.{chosen.name}], "
-            "or train in an --image.",
+            hint="Check python, jax-version, as-of and requires under "
+            f"[tool.jaxci.perf.{chosen.name}], or train in an --image.",
             output=error.output,
         ) from None
 
 
-def _on_its_own_release(chosen: WorkloadCase, settings: Settings) -> Settings:
+def _refuse_other_jax(chosen: WorkloadCase, settings: Settings) -> None:
     version = chosen.workload.jax_version
     if asked := packages.overrides(settings).get("jax"):
         raise SettingsError(
@@ -69,20 +68,6 @@ def _on_its_own_release(chosen: WorkloadCase, settings: Settings) -> Settings:
             hint=f'Train in an --image, or set jax-version = "" under '
             f"[tool.jaxci.perf.{chosen.name}].",
         )
-    for setting in (declared.JAX_FROM, declared.JAXLIB_FROM, declared.PLUGIN_FROM):
-        settings = settings.with_value(setting, "release")
-    settings = settings.with_value(declared.WHEELS_FROM, "source")
-    return settings.with_value(declared.JAX_VERSION, version)
-
-
-def _without_the_project(project: Project, backend: Backend) -> tuple[Project, Backend]:
-    """A project with no wheel and a released jax, and a backend that requires none of its files."""
-    profile = replace(profiles.BUNDLED, jax_from="release")
-    config = msgspec.structs.replace(project.config, wheels=())
-    root = bundled.BUILD / "example"
-    project = replace(project, profile=profile, root=root, pyproject={}, config=config)
-    lines = [line for line in backend.requirements if not line.startswith(("-", "."))]
-    return project, msgspec.structs.replace(backend, requirements=lines)
 
 
 def _import_folder(source: Source) -> str:
@@ -92,19 +77,9 @@ def _import_folder(source: Source) -> str:
 
 def _checkouts(chosen: WorkloadCase, project: Project, context: Context) -> Iterator[Source]:
     """Their own requirements are not read: T5X's name the moving heads of six repositories."""
-    sources = chosen.workload.sources
-    defaults = {name: _parsed(chosen, name, project.home) for name in sources if sources[name]}
-    known = packages.PinnedSources(context.settings, defaults)
-    for name in map(known.name, sources):
-        if sources.get(name, True) or known.override(name) or known.is_listed(name):
-            yield known.obtain(name, context.cache, context.runner)
-
-
-def _parsed(chosen: WorkloadCase, name: str, home: Path) -> urlref.UrlRef:
-    text = chosen.workload.sources[name]
-    with suppress(ValueError):
-        if (wanted := urlref.parse(text)).url:
-            return wanted.anchored(home)
-    raise ProjectError(
-        f"tool.jaxci.perf.{chosen.name}.sources.{name} cannot be {text!r}", hint="It takes URL#REF."
+    known = packages.PinnedSources(
+        context.settings, fixed_versions.source_pins(chosen, project.home)
     )
+    for name in map(known.name, chosen.workload.sources):
+        if fixed_versions.is_checked_out(name, chosen, known):
+            yield known.obtain(name, context.cache, context.runner)

@@ -7,15 +7,15 @@ from pathlib import Path
 from jaxci.cell import last_green, runs
 from jaxci.cell.context import Context
 from jaxci.config import Project, Settings, declared
+from jaxci.config.workloads import WALL_TIME, Metric, WorkloadCase
 from jaxci.results.cases import Case
 from jaxci.results.record import Curve, MetricRecord, PerfRecord, Record
 from jaxci.results.recorder import Recorder
-from jaxci.system import SettingsError, TestsFailedError, console
+from jaxci.system import PerfError, SettingsError, TestsFailedError, console
 from . import baselines, gate, in_venv, measurements, trainer
 from .gate import Reading
 from .measurements import Measurement
 from .plan import TrainingPlan, decide
-from .workloads import WALL_TIME, Metric, WorkloadCase
 
 
 def run(
@@ -90,6 +90,15 @@ def _gate(
     plan: TrainingPlan, given: list[Measurement], context: Context, recorder: Recorder
 ) -> None:
     named = context.settings[declared.PERF_BASELINE]
+    path = baselines.find(named, plan.chosen, recorder.record.backend)
+    if not path.exists() and baselines.may_lack(context.settings):
+        uncompared = " and ".join(plan.workload.metrics)
+        recorder.record.unproved.append(
+            f"{uncompared} against a baseline: there is no {console.short_path(path)} yet"
+        )
+        if measured := given or trainer.measure(replace(plan, repeats=1), None, context, recorder):
+            _judge(plan.chosen, measured, None, recorder)
+        return
     baseline = baselines.load(named, plan.chosen, recorder.record.backend)
     for result in given:
         baselines.require_same_devices(baseline, result.devices)
@@ -98,12 +107,20 @@ def _gate(
 
 
 def _judge(
-    chosen: WorkloadCase, measured: Sequence[Measurement], baseline: Measurement, recorder: Recorder
+    chosen: WorkloadCase,
+    measured: Sequence[Measurement],
+    baseline: Measurement | None,
+    recorder: Recorder,
 ) -> None:
     made = PerfRecord(chosen.name, chosen.case)
     recorder.record.perf.append(made)
-    for name, readings in gate.readings(chosen.workload.metrics, measured, baseline).items():
-        metric, found = chosen.workload.metrics[name], gate.verdict(readings)
+    metrics = (
+        chosen.workload.metrics if baseline else gate.without_baseline(chosen.workload.metrics)
+    )
+    if not metrics:
+        raise PerfError(f"without a baseline, no metric of {chosen.name} could fail")
+    for name, readings in gate.readings(metrics, measured, baseline).items():
+        metric, found = metrics[name], gate.verdict(readings)
         unit = metric.unit or ("s" if name == WALL_TIME else "")
         rule, said = gate.rule(metric), _in_words(metric, found, unit)
         if len(readings) > 1 and not found.problem:
@@ -112,7 +129,10 @@ def _judge(
             MetricRecord(name, found.passed, found.value, found.baseline, rule, unit)
         )
         if metric.tag:
-            ours, theirs = found.run.series(name), baseline.series(name)
+            ours, theirs = (
+                found.run.series(name),
+                (baseline or Measurement(metrics={})).series(name),
+            )
             curve = Curve(name, unit, ours.steps, ours.values, theirs.steps, theirs.values)
             made.curves.append(curve)
         case = Case(f"{recorder.record.session}::{name}", "passed")
@@ -125,7 +145,7 @@ def _judge(
         if recorder.journal.dry_run:
             console.say(f"      {said}")
     if failed := [metric.name for metric in made.metrics if not metric.passed]:
-        is_complete = all(metric.value is not None for metric in made.metrics)
+        is_complete = baseline and all(metric.value is not None for metric in made.metrics)
         raise TestsFailedError(
             f"{' and '.join(failed)} {'is' if len(failed) == 1 else 'are'} outside the gate",
             hint="If that change is meant, --update makes a new baseline." if is_complete else "",
@@ -133,11 +153,13 @@ def _judge(
 
 
 def _in_words(metric: Metric, found: Reading, unit: str) -> str:
-    if found.value is None or found.baseline is None:
+    if found.value is None:
         return f"it {found.problem}"
     text = f"{found.value:.4g} {unit}".strip()
     if found.step is not None and metric.tag:
         text += f" at step {found.step}"
+    if found.baseline is None:
+        return f"{text}, with no baseline"
     text += f", against {found.baseline:.4g}"
     if found.baseline:
         text += f" ({(found.value - found.baseline) / abs(found.baseline):+.1%})"

@@ -14,8 +14,8 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
+from jaxci.config.workloads import LOSS, SPEED, Workload
 from jaxci.system import PerfError, files, tables
-from .workloads import LOSS, SPEED, Workload
 
 SCHEMA = 1
 RESULT = "result.json"

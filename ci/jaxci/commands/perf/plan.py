@@ -10,13 +10,13 @@ import msgspec
 
 from jaxci.cell import defaults
 from jaxci.cell.testing import variables
-from jaxci.config import Backend, Project, Settings, declared
+from jaxci.config import Backend, Project, Settings, declared, workloads
 from jaxci.config.backends import hardware
 from jaxci.config.backends.hardware import Hardware
+from jaxci.config.workloads import Workload, WorkloadCase
 from jaxci.executors.container.mounts import Mount
 from jaxci.system import Command, JaxciError, PerfError, Runner
-from . import baselines, measurements, workloads
-from .workloads import Workload, WorkloadCase
+from . import baselines, measurements
 
 _UNNAMED_CASE = "results"
 _PLACEHOLDER = re.compile(r"\{(output|workloads|processes)\}")
@@ -90,7 +90,7 @@ def decide(
             note(f"{name} is what this machine has. --backend says what the nodes have")
     project.known_backend(name)
     python = ""
-    if trains and not settings[declared.PERF_IMAGE]:
+    if trains and not (settings[declared.PERF_IMAGE] or settings[declared.PERF_BUILD_IMAGE]):
         python = workload.python or defaults.python(project, settings, runner)
         if settings[declared.RUN_DOCKER_CONTAINER]:
             note("JAXCI_RUN_DOCKER_CONTAINER is for cells. To train in a container, give --image")

@@ -56,6 +56,8 @@ class TrainingSite:
 @contextmanager
 def prepared(plan: TrainingPlan, context: Context, recorder: Recorder) -> Iterator[TrainingSite]:
     """A site on which JAX has been proved. The record gets what it is made of."""
+    if context.settings[declared.PERF_BUILD_IMAGE] and not context.settings[declared.PERF_IMAGE]:
+        context = in_image.built(plan, context, recorder.record)
     settings, runner, record = context.settings, context.runner, recorder.record
     workload, image = plan.workload, settings[declared.PERF_IMAGE]
     if not image and settings[declared.LEG] and settings.is_set(declared.IMAGE_LINKS):

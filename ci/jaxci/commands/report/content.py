@@ -51,6 +51,8 @@ class Report:
         if metrics:
             total = console.plural(len(metrics), "metric")
             words += f"; {self.verdict.metrics_passed:,} of {total} within the gate"
+        if uncompared := sum(len(leg.uncompared) for leg in self.verdict.legs):
+            words += f", {uncompared:,} not compared for lack of a baseline"
         if self.coverage:
             words += f"; {self.coverage.percent} covered"
         return words

@@ -59,6 +59,11 @@ class Leg(Run):
         return [metric for perf in self.record.perf for metric in perf.metrics]
 
     @property
+    def uncompared(self) -> list[str]:
+        """The metrics that were measured, and had no baseline."""
+        return [m.name for m in self.metrics if m.value is not None and m.baseline is None]
+
+    @property
     def duration(self) -> str:
         return console.duration(self.record.seconds) if self.path else ""
 
@@ -77,6 +82,8 @@ class Leg(Run):
             return words
         if self.record.command:
             return f"ran {shlex.join(self.record.command.argv)}"
+        if self.uncompared:
+            return f"trained, with no baseline to compare {' and '.join(self.uncompared)} with"
         made = {
             "build": console.plural(len(self.record.wheels), "wheel"),
             "images": console.plural(len(self.record.images), "image"),

@@ -65,6 +65,15 @@ PERF_BACKEND = declare(
     "What it trains on. Default: the case's backend, or else the detected one.",
 )
 PERF_IMAGE = declare("JAXCI_PERF_IMAGE", kinds.TEXT, "An image to train in, instead of a venv.")
+PERF_BUILD_IMAGE = declare(
+    "JAXCI_PERF_BUILD_IMAGE", kinds.TEXT, "An image of the chain to build here, and to train in."
+)
+PERF_NEEDS_BASELINE = declare(
+    "JAXCI_PERF_NEEDS_BASELINE",
+    kinds.SWITCH,
+    "With `0`, a case that has no baseline yet trains once, and says what was not compared.",
+    default="1",
+)
 PERF_BASELINE = declare(
     "JAXCI_PERF_BASELINE",
     kinds.PATH,

@@ -4,15 +4,16 @@ docs/configuration.md describes each key."""
 import math
 import re
 from dataclasses import dataclass
+from datetime import date
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from jaxci.config import Project
-from jaxci.config.backends.schema import Variables
-from jaxci.config.settings.kinds import VERSION_PATTERN
 from jaxci.system import ProjectError, SettingsError, bundled, did_you_mean, tables
 from jaxci.system.tables import Declaration, Table
+from .backends.schema import Variables
+from .projects.project import Project
+from .settings.kinds import VERSION_PATTERN
 
 # The three metrics that JAX-Toolbox's files hold.
 LOSS, SPEED, WALL_TIME = "loss", "speed", "wall-time"
@@ -53,6 +54,8 @@ class Workload(Declaration, frozen=True):
 
     python: Annotated[str, Meta(pattern=r"^(3\.[1-9]\dt?)?$")] = ""
     jax_version: Annotated[str, Meta(pattern=f"^({VERSION_PATTERN})?$")] = ""
+    as_of: date | None = None
+    """No package that was published after this day is installed."""
     requires: list[str] = []
     sources: dict[str, str] = {}
     """Packages to import from a checkout, each with the `url#ref` to take if nothing names one."""
@@ -98,6 +101,8 @@ def choose(project: Project, name: str, case: str, *, any_case: bool = False) ->
     where = f"tool.jaxci.perf.{name}"
     shared = {key: value for key, value in declared(project)[name].items() if key != "cases"}
     table = tables.overlay(shared, known.get(case, {}))
+    if table.get("as-of") is False:
+        del table["as-of"]
     if isinstance(metrics := table.get("metrics"), dict):
         table["metrics"] = {key: _switched_on(m) for key, m in metrics.items() if m is not False}
     workload = tables.convert(table, Workload, where, also_known=("cases",))
