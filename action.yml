@@ -89,7 +89,7 @@ runs:
     - if: steps.plan.outputs.gathers != ''
       uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
       with:
-        pattern: ${{ inputs.name }}.{build,test,check,run,bazel}-*
+        pattern: ${{ inputs.name }}.{build,test,check,run,bazel,images}-*
         path: ${{ inputs.project }}/test-artifacts
 
     - if: steps.plan.outputs.download != ''

@@ -59,6 +59,7 @@ jobs:
     outputs:
       build: ${{ steps.matrix.outputs.build }}
       test: ${{ steps.matrix.outputs.test }}
+      images: ${{ steps.matrix.outputs.images }}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -132,10 +133,22 @@ jobs:
     continue-on-error: ${{ !matrix.blocking }}
     steps: *row
 
+  images:
+    name: ${{ matrix.name }}
+    needs: [matrix, build]
+    if: ${{ !cancelled() && needs.matrix.outputs.images != '' }}
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.matrix.outputs.images || '{}') }}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: ${{ matrix.timeout_minutes }}
+    continue-on-error: ${{ !matrix.blocking }}
+    steps: *row
+
   # The one check to require. It is never skipped, since GitHub counts a skipped check as passed.
   report:
     name: report
-    needs: [matrix, build, test]
+    needs: [matrix, build, test, images]
     if: always()
     runs-on: ${{ inputs.runner }}
     timeout-minutes: ${{ inputs.bisect && 180 || 30 }}

@@ -183,7 +183,9 @@ def test_from_init_through_a_red_nightly_to_a_pull_request_with_the_pin(tmp_path
     for version in (2, 3, 4):
         release(version)
     red = act(tmp_path, "jaxci.yml", own.env, *flags, event="schedule")
-    assert (red.results["jaxci report"], red.results.get("propose")) == ("failure", "success"), red
+    assert (red.results["jaxci report"], red.results.get("propose")) == ("failure", "success"), (
+        repr(red)
+    )
     asked = json.loads((tmp_path / "bin/gh.json").read_text())
     branch = "jaxci/pin-jaxci-helper-3"
     assert asked[:6] == ["pr", "create", "--head", branch, "--title", "Pin jaxci-helper<3"]

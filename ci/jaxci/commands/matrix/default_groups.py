@@ -1,6 +1,6 @@
 """The groups of a project that declares none, and of a backend that its groups leave out."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from jaxci.config import Project, declared
@@ -29,21 +29,27 @@ def completed(
     if not groups and matrix.top.axes.keys() & {"backend", "job"}:
         groups["all"] = Layer()
     axes_of_groups = [matrix.top.under(group).axes for group in groups.values()]
-    listed = [axes.get("backend") or [project.default_backend] for axes in axes_of_groups]
     named = [name for name in project.backends if name in (*enabled, *backends)]
     tables: dict[str, Table] = {}
     for backend in project.backends:
-        if any(backend in names for names in listed):
-            continue
-        if not groups or backend in enabled:
-            has_machine = project.config.backends or backend in ("cpu", *named)
-            if has_machine:
-                tables |= _tested(backend, matrix, project)
-            elif backend in checked_backends(project):
-                tables |= _checked(backend, matrix, project)
-        elif project.config.backends:
+        own = [
+            axes
+            for axes in axes_of_groups
+            if backend in (axes.get("backend") or [project.default_backend])
+        ]
+        if backend in enabled:
+            covered = {
+                channel for axes in own for channel in axes.get("channel", matrix.named["channel"])
+            }
+            tables |= _for_other_channels(_tested(backend, matrix, project), covered, groups)
+        elif not groups and (project.config.backends or backend in ("cpu", *named)):
+            tables |= _tested(backend, matrix, project)
+        elif not groups and backend in checked_backends(project):
+            tables |= _checked(backend, matrix, project)
+        elif groups and not own and project.config.backends:
             console.warn(f"{backend} has no rows: groups replace the usual ones, and none has it")
-    if not any("images" in axes.get("job", ()) for axes in axes_of_groups):
+    of_chain = (axes for axes in axes_of_groups if CHAIN in axes.get("channel", [CHAIN]))
+    if not any("images" in axes.get("job", ()) for axes in of_chain):
         for backend in named or [project.default_backend]:
             tables |= chain.groups(backend, for_plugins(project)[0])
     archs = [arch for arch in matrix.named["arch"] if arch in archs] or [DEFAULT_ARCH]
@@ -54,6 +60,17 @@ def completed(
     for name, table in _without_pins(project).items():
         groups.setdefault(name, reader.layer(table, "tool.jaxci.pin", table))
     return replace(matrix, groups=groups)
+
+
+def _for_other_channels(
+    tables: Mapping[str, Table], covered: Collection[str], taken: Collection[str]
+) -> dict[str, Table]:
+    """The groups, for the channels in which the project has none of its own for their backend."""
+    found = {}
+    for name, table in tables.items():
+        if channels := [channel for channel in table["channel"] if channel not in covered]:
+            found[f"{name}-enabled" if name in taken else name] = table | {"channel": channels}
+    return found
 
 
 def _without_pins(project: Project) -> dict[str, Table]:
@@ -97,7 +114,7 @@ def _tested(backend: str, matrix: Matrix, project: Project) -> dict[str, Table]:
     if backend != "cpu":
         few, every = for_plugins(project)[:1], sorted(for_plugins(project))
     return {
-        f"{backend}-presubmit": {"backend": backend, "channel": "presubmit", "python": few},
+        f"{backend}-presubmit": {"backend": backend, "channel": ["presubmit"], "python": few},
         backend: {"backend": backend, "channel": _after_presubmit(matrix), "python": every},
     }
 

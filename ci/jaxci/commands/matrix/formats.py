@@ -37,7 +37,7 @@ def shell(rows: Sequence[Row]) -> str:
     for row in rows:
         folder = f"{declared.ARTIFACTS_DIR.default}/{row.name}"
         settings = {**row.settings, declared.ARTIFACTS_DIR.name: folder}
-        if row.job == "perf" and row.needs:
+        if row.job == "perf" and declared.IMAGE_LINKS.name in row.settings:
             link = row.settings[declared.IMAGE_LINKS.name].rpartition(",")[2]
             image = f"localhost/jaxci/{link}:final-{row.backend}-{row.arch}"
             settings[declared.PERF_IMAGE.name] = image

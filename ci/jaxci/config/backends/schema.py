@@ -67,6 +67,8 @@ class CheckConfig(Declaration, frozen=True):
 
 class ContainerConfig(Declaration, frozen=True):
     image: str = ""
+    unfit_images: list[str] = []
+    """Patterns for images that an env file names for all backends, and that lack this one's."""
     devices: list[str] = []
     """Patterns of device files to pass in."""
     flags: list[str] = []

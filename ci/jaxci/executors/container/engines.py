@@ -11,7 +11,8 @@ from typing import Any
 
 from jaxci.cell.context import Context
 from jaxci.config import Backend, Settings, declared
-from jaxci.system import Command, ContainerError, Runner
+from jaxci.config.settings import values
+from jaxci.system import Command, ContainerError, Runner, files
 
 MARKER = "_JAXCI_IN_CONTAINER"
 """A variable that is set in the containers that jaxci starts."""
@@ -65,6 +66,10 @@ def with_image(
     """The engine, with the image that `setting` names, or else the backend's, pulled if need be."""
     settings, runner = context.settings, context.runner
     name = settings[setting] or backend.container.image
+    origin = settings.values[setting.name].origin
+    if origin != values.ENVIRONMENT and files.matches(name, *backend.container.unfit_images):
+        runner.journal.note(f"the image of {origin} is not for {backend.hardware}")
+        name = backend.container.image
     if not name:
         raise ContainerError(
             f"the backend {backend.name} has no image",
