@@ -64,6 +64,21 @@ def test_on_a_gpu_jax_chooses_its_backend_and_is_still_held_to_the_device(checko
     checkout.run(session, FAKE_MODE="broken").failed("expected cuda", "libvendor.so.1: cannot open")
 
 
+def test_a_rocm_cell_does_not_take_googles_image_unless_told(checkout):
+    googles = "registry.invalid/ml-public-container/ml-build:latest"
+    checkout.write({"ci/envs/docker.env": f"export JAXCI_DOCKER_IMAGE={googles}\n"})
+    checkout.env["DOCKER_HOST"] = "unix:///nonexistent"
+
+    def planned(backend, **env):
+        run = checkout.run(f"test-{PYTHON}-{backend}", "--env=docker", "--dry-run", **env)
+        return run.passed().stdout
+
+    assert googles in planned("cuda")
+    assert "rocm/dev-ubuntu" in planned("rocm")
+    assert "intel/oneapi" in planned("xpu")
+    assert googles in planned("rocm", JAXCI_DOCKER_IMAGE=googles)
+
+
 def test_release_stamping(checkout):
     run = checkout.run(BUILD, "--env", "release", JAXCI_WHEEL_RC_VERSION="rc1", JAX_NIGHTLY="0")
     assert run.passed().wheel("jax")["version"] == f"{JAX}rc1"

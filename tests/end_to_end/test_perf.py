@@ -68,6 +68,21 @@ def test_a_workload_is_gated_by_most_of_its_runs(mine):
     assert run.record["outcome"] == "error"
 
 
+def test_with_no_baseline_the_chain_trains_once_and_says_what_it_did_not_compare(mine, tmp_path):
+    mine.configure("[tool.jaxci.perf.mine.cases.default]\nas-of = 2026-12-31")
+    mine.env |= {"JAXCI_PERF_NEEDS_BASELINE": "0", "SPEEDS": "50"}
+    run = perf(mine, GATE).passed()
+    assert (trained(run), run.record["perf"][0]["metrics"][0]["baseline"]) == (1, None)
+    assert "speed and loss against a baseline" in run.record["unproved"][0]
+    assert "the index is taken as it was on 2026-12-31" in run.record["notes"]
+    assert "2 not compared for lack of a baseline" in mine.run("report").passed().stdout
+
+    perf(mine, GATE, SPEEDS="nan").failed("is not finite")
+    perf(mine, GATE, "--baseline=misspelt").failed("there is no baseline")
+    perf(mine, UPDATE, "--update", "--repeats=1", SPEEDS="100").passed()
+    perf(mine, GATE, "--repeats=1").failed("speed is outside the gate")
+
+
 def test_the_cache_is_kept_to_its_limit_after_a_failure(mine, tmp_path):
     unused = tmp_path / "cache/jaxci-1/wheels/unused"
     write(unused, {"old.whl": "x" * 2000})

@@ -38,10 +38,11 @@ flax:
 WITHOUT_JAX = f"""\
 [tool.jaxci.images.t5x]
 parent = "base"
+workload = ""
 sources = ["t5x"]
-requirements = []
 architectures = ["{ARCH}"]
 [tool.jaxci.images.pax]
+workload = ""
 parent = "base"
 architectures = ["{ARCH}"]
 """

@@ -90,6 +90,9 @@ def test_from_rbe_to_a_report(tmp_path, shared_cache, bazel, executor, pinned):
         [tool.jaxci.matrix]
         registry.amd = ""
         runners."*" = "ubuntu-24.04"
+        group.rocm-bazel.channel = []
+        group.rocm-asan.channel = []
+        group.rocm-images.channel = []
         group.rocm.setup = 'echo "FAKE_DEVICES=1" >> "$GITHUB_ENV"'
         """)
     commit_all(own.path)

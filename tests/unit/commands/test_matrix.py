@@ -103,8 +103,32 @@ def test_axes_exclusions_and_filters(matrix):
         "test-3.12-rocm-rocm-version-6.4"
     ]
     assert tested("--with-xpu enable --python 3.13") == ["test-3.13-xpu"]
-    assert tested("--with-rocm enable") == list(rows)
+    assert tested("--with-rocm enable --python 3.13") == ["test-3.13-rocm"]
+    assert tested("--with-tpu enable") == list(rows)
+    assert tested("--with-rocm enable --backend tpu") == list(rows)
     assert "--with-rocm enable adds nothing" in matrix.warnings
+
+
+def test_in_jax_xpu_is_enabled_in_the_channels_that_lack_it(matrix):
+    def jobs(channel):
+        rows = matrix(f"--channel {channel} --with-xpu enable", "", JAX)
+        return {row["job"] for row in rows if row["backend"] == "xpu"}
+
+    assert (jobs("presubmit"), jobs("nightly")) == ({"build"}, {"build", "test"})
+
+
+def test_jax_has_only_bazels_presubmits_for_rocm(matrix):
+    assert {row["job"] for row in matrix("--channel presubmit --backend rocm", "", JAX)} == {
+        "bazel"
+    }
+
+
+def test_amds_presubmit_has_bazel_a_sanitizer_and_an_image_of_its_wheels(matrix):
+    files = {"jax_rocm_plugin/build/build.py": ""}
+    rows = by_name(matrix("--channel presubmit", "", files))
+    bazel = [row["settings"] for row in rows.values() if row["job"] == "bazel"]
+    assert [each.get("JAXCI_BAZEL_OPTIONS") for each in bazel] == [None] * 4 + ["--config=asan"]
+    assert rows["images-3.12-rocm"]["needs"] == rows["test-3.12-rocm-7.2.0-1gpu"]["needs"]
 
 
 def test_rows_that_differ_get_names_that_differ(matrix):
@@ -199,7 +223,7 @@ def test_a_setup_command_is_for_the_rows_of_its_table(matrix):
     assert [row["setup"] for row in matrix("", table)] == ["", "./prepare.sh", ""]
 
 
-@pytest.mark.parametrize("channel", ["presubmit", "continuous", "nightly"])
+@pytest.mark.parametrize("channel", ["continuous", "nightly"])
 def test_a_fork_runs_its_rows_on_its_own_runners_without_rbe(matrix, channel):
     table = """
         matrix.rbe = false
@@ -287,7 +311,6 @@ ABSURD = "\n".join(f"matrix.{key} = {list(range(1000))}" for key in COUNTS)
         ("", "matrix.shards = 1000000000", "<= 256"),
         ("--channel nighty", "", "presubmit, nightly, release"),
         ("--python 3.9", "", "cannot be 3.9"),
-        ("--channel chain", "", "Set `image-repository`"),
         ("--channel chain --workloads paxml", "", "Did you mean pax?"),
         ("--only python", "", "python=3.12"),
         ("--only pyhton=3.12", "", "Did you mean python?"),
@@ -334,15 +357,18 @@ def test_the_chain(matrix):
     os.environ["JAXCI_BUILD_DATE"] = "2026-01-02"
     rows = by_name(matrix("--channel chain --backend cuda --arch amd64,arm64", STAGING, JAX))
     images = {name: row for name, row in rows.items() if row["session"] == "images"}
-    assert list(images) == [f"images-3.12-cuda{end}" for end in ("", "-arm64", "-t5x")]
+    ends = ("", "-arm64", "-maxtext", "-arm64-maxtext", "-t5x")
+    assert list(images) == [f"images-3.12-cuda{end}" for end in ends]
     for name, row in images.items():
-        tested = rows["test-3.12-cuda" + "-arm64" * name.endswith("arm64")]
+        tested = rows["test-3.12-cuda" + "-arm64" * ("arm64" in name)]
         assert (row["needs"], row["container"]) == (tested["needs"], "")
         assert row["settings"]["JAXCI_BUILD_DATE"] == "2026-01-02"
         assert row["settings"]["JAXCI_IMAGE_ARCH"] == row["arch"]
     assert {name: row["needs"] for name, row in rows.items() if row["session"] == "perf"} == {
         "perf-3.12-cuda-transformer-small": ["images-3.12-cuda"],
         "perf-3.12-cuda-arm64-transformer-small": ["images-3.12-cuda-arm64"],
+        "perf-3.12-cuda-maxtext-1DP1FSDP1TP1PP": ["images-3.12-cuda-maxtext"],
+        "perf-3.12-cuda-arm64-maxtext-1DP1FSDP1TP1PP": ["images-3.12-cuda-arm64-maxtext"],
         "perf-3.12-cuda-t5x-1P1G": ["images-3.12-cuda-t5x"],
     }
     assert list(by_name(matrix("--channel chain --workloads t5x", STAGING, JAX))) == [
@@ -357,6 +383,17 @@ def test_the_chain(matrix):
     for row in by_name(list(two.values()), "perf").values():
         [image] = row["needs"]
         assert two[image]["settings"]["JAXCI_CUDA_VERSION"] == row["settings"]["JAXCI_CUDA_VERSION"]
+
+
+def test_with_no_repository_a_row_builds_the_image_that_it_trains_in(matrix):
+    rows = by_name(matrix("--channel chain --workloads maxtext", "", JAX))
+    row = rows["perf-3.12-cpu-maxtext-cpu"]
+    assert row["needs"] == rows["test-3.12-cpu"]["needs"]
+    assert "JAXCI_IMAGE_LINKS" not in row["settings"]
+    wanted = {"PERF_BUILD_IMAGE": "maxtext", "PERF_NEEDS_BASELINE": "0", "JAXLIB_FROM": "prebuilt"}
+    assert {key: row["settings"][f"JAXCI_{key}"] for key in wanted} == wanted
+    lines = matrix("--channel chain --workloads maxtext --format shell", "", JAX)
+    assert "JAXCI_PERF_IMAGE" not in lines[-1]
 
 
 def test_every_job_gets_the_commit_that_a_ref_named_at_the_start(matrix, tmp_path_factory):

@@ -24,7 +24,7 @@ TOOLBOX = {
     "pax": STEPS | {"loss_values": [1e-3, 1e-5, 1e-7, 0], "step_times": [4, 5, 5, 5]},
     "maxtext": STEPS
     | {"start_step": 1, "end_step": 4, "step_interval": 1}
-    | {"loss_values": [0.3, 0, 0, 0], "step_times": [2, 0.25, 0.25, 0.25]},
+    | {"loss_values": [25, 23.5, 22, 21], "step_times": [2, 0.25, 0.25, 0.25]},
 }
 
 
@@ -75,6 +75,8 @@ def failing(chosen, run, baseline):
         ("maxtext", {"step_times": [9, 0.1, 0.1, 0.1]}, []),
         ("maxtext", {"step_times": [2, 0.3, 0.3, 0.3]}, ["speed"]),
         ("maxtext", {"step_times": [0] * 4}, ["speed"]),
+        ("maxtext", {}, []),
+        ("maxtext", {"loss_values": [25, 23.5, 25, 21]}, ["loss"]),
     ],
 )
 def test_slower_fails_and_so_does_a_missing_value(choose, read, name, changes, fails):
@@ -217,8 +219,10 @@ def test_every_bundled_case_loads(choose):
         for case in tomllib.loads(path.read_text()).get("cases", ["default"]):
             workload = choose(path.stem, case).workload
             assert workload.metrics.keys() >= {"loss", "speed"}
-            scripts = [word.format(workloads=workloads.FOLDER) for word in workload.command[1:2]]
-            assert all(Path(script).is_file() for script in scripts)
+            script = workload.command[1].format(workloads=workloads.FOLDER)
+            assert script == "-m" or Path(script).is_file()
+            # Or else a release could break it.
+            assert not workload.requires or (workload.as_of and workload.jax_version)
 
 
 @pytest.mark.parametrize(

@@ -83,6 +83,13 @@ jobs:
         if: failure() && env.CHANNEL == 'nightly'
         uses: << jaxci >>
         with: { session: bisect, channel: nightly, args: --apply<< where >> }
+<% if variables %>
+        # It runs the tests again, and so needs their variables.
+        env:
+<% for variable, value in variables.items() %>
+          << variable >>: << value >>
+<% endfor %>
+<% endif %>
 <% if coverage %>
       - if: ${{ !cancelled() }}
         continue-on-error: true
