@@ -73,7 +73,7 @@ def test_with_no_baseline_the_chain_trains_once_and_says_what_it_did_not_compare
     mine.env |= {"JAXCI_PERF_NEEDS_BASELINE": "0", "SPEEDS": "50"}
     run = perf(mine, GATE).passed()
     assert (trained(run), run.record["perf"][0]["metrics"][0]["baseline"]) == (1, None)
-    assert "speed and loss against a baseline" in run.record["unproved"][0]
+    assert "speed, loss against a baseline" in run.record["unproved"][0]
     assert "the index is taken as it was on 2026-12-31" in run.record["notes"]
     assert "2 not compared for lack of a baseline" in mine.run("report").passed().stdout
 

@@ -48,6 +48,17 @@ def test_linters(argv):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.parametrize("path", WORKFLOWS, ids=lambda path: path.name)
+def test_what_the_manual_promises_of_forks_and_rows(path):
+    for job in YAML().load(path)["jobs"].values():
+        condition = str(job.get("if"))
+        assert ("repository.fork" in condition) == ("vars.CI_RUN_IN_FORK" in condition)
+        for step in job.get("steps", ()):
+            if "row" in step.get("with", ()):
+                assert "SETUP_PASSWORD" in step["env"]
+                assert "matrix.blocking" in job["continue-on-error"]
+
+
 def test_steps_are_one_line_and_pinned_and_give_the_action_only_its_inputs():
     read = YAML(typ="safe").load
     action = read(REPOSITORY / "action.yml")

@@ -37,8 +37,7 @@ def installed(
         if not project.profile.uses_bundled_suite:
             alone = f"{chosen.name} ran on JAX {workload.jax_version} alone"
             record.unproved.append(f"this project's wheels: {alone}")
-    if workload.jax_version or not fixed_versions.has_chosen_jax(project, settings):
-        settings = fixed_versions.settings_for(chosen, settings)
+    settings = fixed_versions.settings_for(chosen, settings)
     if workload.jax_version or project.profile.uses_bundled_suite:
         project, backend = fixed_versions.without_the_project(project, backend)
     try:

@@ -92,7 +92,7 @@ def _gate(
     named = context.settings[declared.PERF_BASELINE]
     path = baselines.find(named, plan.chosen, recorder.record.backend)
     if not path.exists() and baselines.may_lack(context.settings):
-        uncompared = " and ".join(plan.workload.metrics)
+        uncompared = ", ".join(plan.workload.metrics)
         recorder.record.unproved.append(
             f"{uncompared} against a baseline: there is no {console.short_path(path)} yet"
         )
