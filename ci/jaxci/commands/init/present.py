@@ -15,7 +15,7 @@ from . import commands, expressions, scripts
 from .commands import Meaning, NotInstalled
 from .scripts import Call, Unreadable
 
-_RUNS_TESTS = re.compile(r"(?<![a-z])(py|unit)?test|\b[tn]ox\b")
+_RUNS_TESTS = re.compile(r"(?<![a-z])(py|unit)?test|\b[tn]ox\b|\b(task|poe|just|make) (ci|check|all)\b")
 _PYTHON_ACTIONS = ("actions/setup-python", "astral-sh/setup-uv")
 _NEEDLESS_ACTIONS = ("actions/cache", "snok/install-poetry", "abatilo/actions-poetry")
 COVERAGE_ACTIONS = {"codecov/codecov-action": "files", "coverallsapp/github-action": "file"}
@@ -86,7 +86,9 @@ def _tests_changes(workflow: Any) -> bool:
     text = "\n".join(str(step.get("run", "")) for job in jobs for step in _steps(job))
     text += "\n".join(str(job.get("uses", "")) for job in jobs)
     if "pull_request" in events or "workflow_call" in events:
-        return bool(_RUNS_TESTS.search(text))
+        if text.strip() and not _RUNS_TESTS.search(text):
+            raise Unreadable("none of its commands seems to run tests")
+        return bool(text.strip())
     is_for_tags = isinstance(events, dict) and "tags" in tables.at(events, "push")
     return "pytest" in text and not is_for_tags and ("push" in events or "schedule" in events)
 
