@@ -120,6 +120,8 @@ def test_the_present_workflow_is_carried_over_and_the_rest_is_listed(call, tmp_p
         ".github/workflows/ci.yml": present,
     }
     write(tmp_path, files | {".github/workflows/broken.yml": "on: [\n"})
+    unknown = "on: pull_request\njobs: {a: {steps: [{run: ./go}]}}"
+    write(tmp_path, {".github/workflows/other.yml": unknown})
     left = call().partition("not carried over:\n")[2].partition("warning")[0]
     assert not (tmp_path / "made").exists()
     table = configuration(tmp_path)
@@ -138,12 +140,13 @@ def test_the_present_workflow_is_carried_over_and_the_rest_is_listed(call, tmp_p
     jobs = YAML(typ="safe").load(tmp_path / WORKFLOW)["jobs"]
     checkout, run = jobs["test"]["steps"]
     assert (checkout["with"]["lfs"], run["env"]) == (True, {"HF_TOKEN": "${{ secrets.HF_TOKEN }}"})
+    assert jobs["report"]["steps"][2]["env"] == run["env"]
     assert jobs["report"]["steps"][-1]["with"] == {
         "token": "${{ secrets.CODECOV_TOKEN }}",
         "files": "test-artifacts/jaxci.report/report/coverage.xml",
     }
     listed = ("broken.yml", "swap-space", "UV_LINK_MODE", "“Report”", "windows-latest")
-    listed += ("touch done", "job deploy", "Python 3.9")
+    listed += ("touch done", "job deploy", "other.yml", "Python 3.9")
     assert [[word for word in listed if word in line] for line in left.splitlines()] == [
         [word] for word in listed
     ]
