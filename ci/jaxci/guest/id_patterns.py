@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterable
 
 _BOUNDARY = re.compile(r"/|::|\[")
+_WILDCARD = re.compile(r"(?<!\\)\*")
 
 
 class IdPatterns:
     """A pattern covers a test if it names the test, or its function, class, file or folder.
 
-    `*` is the only wildcard, since brackets and question marks occur in parameters.
+    `*` is the only wildcard, since brackets and question marks occur in parameters. A backslash
+    before it makes it a plain star.
     """
 
     def __init__(self, patterns: Iterable[str]) -> None:
@@ -17,7 +19,7 @@ class IdPatterns:
         self._wild: dict[str, re.Pattern[str]] = {}
         for pattern in patterns:
             if "*" in pattern:
-                pieces = map(re.escape, pattern.split("*"))
+                pieces = [re.escape(p.replace(r"\*", "*")) for p in _WILDCARD.split(pattern)]
                 self._wild[pattern] = re.compile(".*".join(pieces), re.DOTALL)
             else:
                 self._exact.add(pattern)

@@ -63,7 +63,7 @@ def pytest_load_initial_conftests(
     if _PLAN.file:
         _ONE_FILE.before_overrides(early_config)
     selection = Selection(_PLAN, _EVENTS)
-    known = KnownFailures(_PLAN)
+    known = KnownFailures(_PLAN, _EVENTS)
     reporting = Reporter(_EVENTS, selection, known, retries=_PLAN.retries)
     programs = CompilationCache(_PLAN.compilation_cache, _EVENTS)
     for plugin in (

@@ -108,6 +108,8 @@ class PluginOptions:
     shard: ShardPlan | None = None
     done: Sequence[str] = ()
     """The tests that an earlier pytest has run, before it crashed."""
+    left_out: Sequence[str] = ()
+    """The known failures that have ended an earlier pytest, which this one replaces."""
     only: Sequence[str] | None = None
     """For a second try, which writes no reports: the tests to run."""
     file: FilePlan | None = None
@@ -313,6 +315,12 @@ class CompiledOften(NamedTuple):
     seconds: float
 
 
+class Excusable(NamedTuple):
+    """Whether a known failure covers the current test's result. Not while it is torn down."""
+
+    is_excusable: bool
+
+
 class Diagnosis(NamedTuple):
     """What may have made the test fail that has begun."""
 
@@ -359,7 +367,7 @@ class SessionEnded(NamedTuple):
 
 
 Event = (
-    ProcessStarted | Selected | Began | Ended | Result | CacheUse
+    ProcessStarted | Selected | Began | Ended | Result | CacheUse | Excusable
     | MissingRule | ProgramsChecked | MemoryUse | FileEnded | CompiledOften | Diagnosis
     | SessionFacts | Problem | Unproved | WorkerExit | SessionEnded
 )  # fmt: skip

@@ -16,7 +16,7 @@ class Selection:
     def __init__(self, plan: PytestPlan, events: EventWriter) -> None:
         self._plan = plan
         self._events = events
-        self._done = set(plan.done)
+        self._done = {*plan.done, *plan.left_out}
         self._narrow(plan.only)
         self._lost: set[str] = set()
         self._lost_size = 0

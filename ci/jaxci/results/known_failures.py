@@ -22,6 +22,7 @@ class EntryResult(Struct, omit_defaults=True):
     until: date
     link: str = ""
     expired: bool = False
+    skip: bool = False
     failed: list[str] = []
     """The ids of the tests that it covers, and that failed, crashed or timed out."""
     passed: Count = 0

@@ -1,8 +1,10 @@
 from datetime import date
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 
+from jaxci.cell.bazel import testlogs
 from jaxci.cell.testing import known_failures
 from jaxci.cell.testing.bazel_plan import BazelPhasePlan, with_known_failures
 from jaxci.config.projects import discovery, profiles
@@ -30,6 +32,7 @@ def plan(*entries, jax="0.12.1.dev20270101", **options):
         ("t/a.py::x[1]", ["t/a.py::x[1]"], ["t/a.py::x1", "t/a.py::x[12]"]),
         ("t/a.py::x*", ["t/a.py::xy[1]"], ["t/a.py"]),
         ("*[f64*]", ["t/a.py::x[f64-2]"], ["t/a.py::f", "t/a.py::x[f32]"]),
+        (r"t/a.py::x[\*]", ["t/a.py::x[*]"], ["t/a.py::x[+]"]),
         ("//t:a", ["//t:a", "//t:a::C::x"], ["//t:ab"]),
     ],
 )
@@ -108,3 +111,13 @@ def test_a_wrong_entry_is_refused(tmp_path, text, message):
     (tmp_path / "pyproject.toml").write_text(text)
     with pytest.raises(ProjectError, match=message):
         discovery.load(tmp_path)
+
+
+def test_a_known_case_does_not_hide_that_its_target_timed_out(tmp_path):
+    xml = '<testsuite><testcase classname="A" name="eig"><failure/></testcase></testsuite>'
+    (tmp_path / "test.xml").write_text(xml)
+    attempt = SimpleNamespace(label="//t:x", part=0, number=1, status="TIMEOUT", seconds=1)
+    attempt.outputs = {"test.xml": tmp_path / "test.xml"}
+    marker = known_failures.Marker(["//t:x::A::eig"])
+    found = map(marker.marked, testlogs.results([attempt]).values())
+    assert [case.id for case in found if case.is_bad] == ["//t:x"]

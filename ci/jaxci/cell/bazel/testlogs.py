@@ -44,7 +44,7 @@ def _cases(attempt: TestAttempt) -> Iterator[Case]:
     passed = attempt.status == "PASSED"
     if passed and not listed:
         yield Case(attempt.label, "passed", attempt.seconds)
-    elif not passed and not any(case.is_bad for case in listed):
+    elif not passed and (attempt.status != "FAILED" or not any(case.is_bad for case in listed)):
         outcome: CaseOutcome = "timed_out" if attempt.status == "TIMEOUT" else "failed"
         log = attempt.outputs.get("test.log")
         output = files.read_end(log, _LONGEST_OUTPUT) if log else ""

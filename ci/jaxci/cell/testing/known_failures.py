@@ -81,7 +81,9 @@ def results(known: KnownFailurePlan, cases: Iterable[Case], *, is_part: bool) ->
     for entry in known.entries:
         for pattern in entry.patterns:
             is_expired = entry.until < known.today
-            result = EntryResult(pattern, entry.reason, entry.until, entry.link, is_expired)
+            result = EntryResult(
+                pattern, entry.reason, entry.until, entry.link, is_expired, entry.skip
+            )
             found.setdefault(pattern, []).append(result)
     patterns = IdPatterns(found)
     for case in cases:

@@ -28,9 +28,7 @@ _STACK_SECONDS = 0.5
 # The least that pytest gets for starting and for shutting down, however short a test's limit is.
 _OUTSIDE_TESTS_SECONDS = 120
 _KEPT_OF_EACH_FILE = 16 << 10
-_ENDED_EARLY = (
-    "what pytest judges at its end, such as a threshold on coverage: a known failure has ended it"
-)
+_AT_TEARDOWN = "no entry excuses a failure at teardown, where the fixtures of other tests end too"
 
 
 @dataclass
@@ -45,6 +43,7 @@ class _Process:
     """The current test has the compilation cache."""
     diagnosis: str = ""
     """Of the current test."""
+    is_excusable: bool = True
     samples: list[Sample] = field(default_factory=list)
     sequence: list[str] = field(default_factory=list)
     has_hit: bool = False
@@ -71,8 +70,6 @@ class Monitor:
         """A digest of the tests that each process has selected, in their order."""
         self.losses = 0
         """How many processes have died, or been ended."""
-        self.explains_status = False
-        """One of those is why pytest did not end well."""
         self.file_report = b""
         self._marker = marker
         self._folder = folder
@@ -157,10 +154,6 @@ class Monitor:
         self.losses += 1
         ended = process.overdue_at or process.died_at
         case = self._lost_case(process, ended - process.since, late=bool(process.overdue_at))
-        is_known = bool(process.current) and self._marker.marked(case).is_known
-        self.explains_status |= not (is_known and process.is_worker)
-        if is_known and not process.is_worker:
-            self.result.unproved.add(_ENDED_EARLY)
         if not process.current:
             what = "hung" if process.overdue_at else f"ended ({case.message})"
             when = "after its last test" if process.finished else "outside any test"
@@ -193,7 +186,10 @@ class Monitor:
         return memory_limits.diagnose(case, process.status, has_killed, self.result.usage)
 
     def _add(self, process: _Process, case: Case, *, is_test: bool, place: str = "") -> None:
-        case = self._marker.marked(case)
+        if process.is_excusable:
+            case = self._marker.marked(case)
+        else:
+            case.diagnosis = case.diagnosis or _AT_TEARDOWN
         if is_test:
             process.sequence.append(case.id)
             self._ran += case.id not in self.result.cases
@@ -233,7 +229,9 @@ class Monitor:
                 # Past its deadline but not yet killed, a process may still move on.
                 process.overdue_at = 0.0
                 process.current, process.since = name, self._last_event
-                process.has_cache, process.diagnosis = False, ""
+                process.has_cache, process.diagnosis, process.is_excusable = False, "", True
+            case protocol.Excusable():
+                process.is_excusable = event.is_excusable
             case protocol.CacheUse(has_hit, compile_seconds, hits, misses):
                 process.has_cache = True
                 process.has_hit |= has_hit

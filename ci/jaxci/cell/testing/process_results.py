@@ -92,7 +92,8 @@ def _failure(bad: Mapping[int, Case], waiting: Mapping[int, Case], total: int) -
         outputs.append(f"--- process {rank}{remark} ---\n{found[rank].output}")
     message = f"{named(blamed, total)}: {worst.message}"
     case = Case(worst.id, worst.outcome, worst.seconds, message, "\n".join(outputs), worst.line)
-    case.is_known = worst.is_known
+    # A process that was ended has not made its last checks.
+    case.is_known = all(each.is_known and each.outcome == "failed" for each in found.values())
     return case
 
 

@@ -127,4 +127,4 @@ def _is_explained(monitor: Monitor, finished: Finished) -> bool:
     result = monitor.result
     has_stopped_early = result.facts.stopped and result.has_failed
     is_for_failures = result.bad and finished.status in _FAILURE_STATUSES
-    return bool(monitor.explains_status or is_for_failures or has_stopped_early)
+    return bool(monitor.losses or is_for_failures or has_stopped_early)

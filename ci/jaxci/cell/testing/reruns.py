@@ -28,9 +28,34 @@ _IN_PARTS = (
 
 
 def run(pytest: PytestRunner, call: PytestCall, result: PhaseResult) -> None:
-    """Runs one phase to its verdict."""
+    """Runs one phase to its verdict.
+
+    A process that a known failure has ended has not made its last checks, or saved its coverage.
+    So a pass needs one more run, without such tests.
+    """
     # What --lf, --ff, --nf and --sw go by, which the first run changes.
     state = {path: path.read_bytes() for path in _pytest_state(pytest)}
+    lost: dict[str, Case] = {}
+    try:
+        while True:
+            _with_second_tries(pytest, replace(call, left_out=list(lost)), state, result)
+            more = {case.id: case for case in result.cases.values() if _is_known_loss(case)}
+            if result.has_failed or not more.keys() - lost.keys():
+                return
+            pytest.context.journal.note(
+                f"the known failure {min(more)} has ended a pytest, so the other tests run again "
+                "without it. `skip = true` would save that time"
+            )
+            lost |= more
+            _restore(pytest, state)
+            result.replace_with(PhaseResult())
+    finally:
+        result.cases |= lost
+
+
+def _with_second_tries(
+    pytest: PytestRunner, call: PytestCall, state: Mapping[Path, bytes], result: PhaseResult
+) -> None:
     past_crashes(pytest, call, result)
     has_own_workers = call.are_workers_optional and call.workers and not result.facts.yielded
     if has_own_workers and pytest.monitors[-1].workers_disagree:
@@ -60,7 +85,10 @@ def past_crashes(pytest: PytestRunner, call: PytestCall, result: PhaseResult) ->
         result.not_run = 0
         pytest.run(replace(call, done=done), result)
         monitor = pytest.monitors[-1]
-        losses += monitor.losses - sum(map(_is_known_loss, monitor.result.cases.values()))
+        known_losses = sum(map(_is_known_loss, monitor.result.cases.values()))
+        losses += monitor.losses - known_losses
+        if known_losses:
+            call = replace(call, ignores_coverage_threshold=True)
         is_unfinished = result.not_run or not monitor.selections
         is_stopped = result.facts.stopped or 0 < monitor.result.facts.maxfail <= len(result.bad)
         has_got_further = len(result.cases) > len(done)

@@ -15,7 +15,9 @@ from . import commands, expressions, scripts
 from .commands import Meaning, NotInstalled
 from .scripts import Call, Unreadable
 
-_RUNS_TESTS = re.compile(r"(?<![a-z])(py|unit)?test|\b[tn]ox\b|\b(task|poe|just|make) (ci|check|all)\b")
+_RUNS_TESTS = re.compile(
+    r"(?<![a-z])(py|unit)?test|\b[tn]ox\b|\b(task|poe|just|make) (ci|check|all)\b"
+)
 _PYTHON_ACTIONS = ("actions/setup-python", "astral-sh/setup-uv")
 _NEEDLESS_ACTIONS = ("actions/cache", "snok/install-poetry", "abatilo/actions-poetry")
 COVERAGE_ACTIONS = {"codecov/codecov-action": "files", "coverallsapp/github-action": "file"}

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from jaxci.guest.id_patterns import IdPatterns
 from jaxci.results import links
 from jaxci.results.record import Record
 from .legs import Leg
@@ -57,8 +58,11 @@ def compare(now: Sequence[Leg], before: Sequence[Leg], log: Log) -> Comparison:
     for leg in pairs:
         whole = _whole(leg, now)
         if leg is whole[0] and _ran_to_end(whole):
+            entries = (entry for part in whole for entry in part.record.known_failures)
+            skipped = IdPatterns(e.tests for e in entries if e.skip and not e.expired)
             for test in sorted(failed[leg] - _failures(whole)):
-                fixed[test].append(leg)
+                if not skipped.covering(test):
+                    fixed[test].append(leg)
     return Comparison(failed, complete, dict(fixed), _changes(pairs, log), before)
 
 

@@ -50,9 +50,11 @@ class Report:
             words += f"; {len(self.flaky):,} flaky"
         if metrics:
             total = console.plural(len(metrics), "metric")
-            words += f"; {self.verdict.metrics_passed:,} of {total} within the gate"
-        if uncompared := sum(len(leg.uncompared) for leg in self.verdict.legs):
-            words += f", {uncompared:,} not compared for lack of a baseline"
+            uncompared = sum(len(leg.uncompared) for leg in self.verdict.legs)
+            gated = sum(metric.passed for metric in metrics if metric.baseline is not None)
+            words += f"; {gated:,} of {total} within the gate"
+            if uncompared:
+                words += f", {uncompared:,} not compared for lack of a baseline"
         if self.coverage:
             words += f"; {self.coverage.percent} covered"
         return words

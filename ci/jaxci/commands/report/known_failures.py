@@ -100,10 +100,15 @@ def proposed(legs: Sequence[Leg], today: date) -> Iterator[str]:
     for backend, own in _by_backend(legs).items():
         failures = {case.id: case for leg in own for case in leg.record.failures}
         for reason, alike in grouped(failures.values(), _reason).items():
-            tests = sorted({case.id.replace(MASK, "*") for case in alike})
+            tests = sorted({_pattern(case.id) for case in alike})
             entry = {"tests": tests, "backend": backend, "reason": reason, "until": until}
             yield f"\n[[tool.jaxci.known-failure]]\n{tomli_w.dumps(entry)}"
 
 
 def _reason(case: cases.Case) -> str:
     return text.first_line(case.message) or case.outcome_in_words
+
+
+def _pattern(test: str) -> str:
+    """For that test alone, but for a secret in its id."""
+    return "*".join(piece.replace("*", r"\*") for piece in test.split(MASK))

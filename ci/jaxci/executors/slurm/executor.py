@@ -14,7 +14,7 @@ from jaxci.cell.cell import Cell
 from jaxci.cell.context import Context
 from jaxci.cell.spec import VARIABLE
 from jaxci.config import Settings, declared
-from jaxci.results import cases, record, recorder, summary
+from jaxci.results import cases, known_failures, record, recorder, summary
 from jaxci.results.record import Record
 from jaxci.results.recorder import Recorder
 from jaxci.system import JaxciError, Journal, Runner, SlurmError, bundled, console, files
@@ -55,6 +55,7 @@ def run(cell: Cell, *, is_detected: bool) -> Record:
         shard=None,
         tests=cases.total(task.tests for task in found),
         failures=[case for task in found for case in task.failures],
+        known_failures=known_failures.combined(e for task in found for e in task.known_failures),
         flaky=[case for task in found for case in task.flaky],
     )
 
