@@ -10,11 +10,12 @@ from pathlib import Path
 from jaxci.system import Cache, InstallError, Runner, files
 from . import bytecode, installed, metadata, venv_plan
 from .installed import InstalledPackage
-from .installer import INDEX_HINT, Installer
+from .installer import Installer
 from .request import Wheel
 from .venv_plan import VenvPlan
 
 _STAMP = "stamp.json"
+_BUILD_HINT = "That version has no wheel for this Python. Use a newer one, or an older Python."
 
 
 @dataclass(frozen=True)
@@ -158,7 +159,9 @@ class VenvCache:
             installing = self.installer.install_pins(
                 venv.path, plan.requirements, scratch, refresh=self.cache.fresh
             )
-            installing.run(runner).check(InstallError, "installing packages", INDEX_HINT)
+            finished = installing.run(runner)
+            hint = _BUILD_HINT if "build `" in finished.tail else INDEX_HINT
+            finished.check(InstallError, "installing packages", hint)
         for name, text in plan.files.items():
             runner.write(venv.site / name, text)
 
