@@ -17,6 +17,11 @@ from .environment import TestEnvironment
 from .pytest_command import PytestCall
 from .suite import SuiteResult
 
+_TOO_OLD = (
+    "An old plugin may not work without its device. If a lock file or a bound holds JAX back, try "
+    "JAXCI_RESOLUTION=highest."
+)
+
 
 def target_of(backend: Backend, home: Path) -> TargetSpec:
     check, config = backend.check, ""
@@ -77,7 +82,11 @@ def load_plugin(tests: TestEnvironment, target: TargetSpec) -> tuple[Claims, Tes
 def _ask(tests: TestEnvironment, target: TargetSpec) -> tuple[PluginReport | None, str]:
     venv, runner = tests.installation.venv, tests.context.runner
     env = {**tests.installation.env, **tests.variables}
-    return device_proof.ask("plugin_check", json.dumps(target), PluginReport, venv, env, runner)
+    try:
+        return device_proof.ask("plugin_check", json.dumps(target), PluginReport, venv, env, runner)
+    except DeviceError as error:
+        error.hint = _TOO_OLD
+        raise
 
 
 def _lacks_only_runtime(found: PluginReport, backend: Backend) -> bool:
@@ -123,7 +132,12 @@ def of_compiling(result: SuiteResult, target: str) -> Claims:
 
 
 def judge(result: SuiteResult, args: Sequence[str]) -> None:
-    suite.judge(result, args)
+    try:
+        suite.judge(result, args)
+    except TestsFailedError as error:
+        if result.phases[0].bad:
+            error.hint = _TOO_OLD
+        raise
     narrowed = result.phases[1].narrowed or arguments.parse(args).filters_tests
     if narrowed and not result.phases[1].cases and not result.shard:
         raise TestsFailedError(f"the arguments select no test marked {guest.COMPILE_MARKER}")

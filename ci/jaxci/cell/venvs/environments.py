@@ -10,7 +10,7 @@ from pathlib import Path
 from jaxci.system import Cache, InstallError, Runner, files
 from . import bytecode, installed, metadata, venv_plan
 from .installed import InstalledPackage
-from .installer import Installer
+from .installer import INDEX_HINT, Installer
 from .request import Wheel
 from .venv_plan import VenvPlan
 

@@ -53,6 +53,9 @@ def choose(
             (p for p in default_groups.for_plugins(project) if p in ordinary), ordinary[0]
         )
         groups["accelerators"] = nightly | {"job": "check", "backend": others, "python": python}
+        if has_lock:
+            # A locked JAX may be too old to compile without the device.
+            groups["accelerators"]["resolution"] = "highest"
         if not checkout.is_pure(project):
             groups["accelerators"]["build"] = False
     return groups

@@ -42,8 +42,12 @@ def test_a_Pallas_kernel(jaxci_target: Any) -> None:
     elif jaxci_target.platform == "cuda":
         if float(jaxci_target.devices[0].compute_capability) < 9:
             pytest.skip("Mosaic GPU needs compute capability 9.0")
-        from jax.experimental.pallas import mosaic_gpu
-
+        try:
+            from jax.experimental.pallas import mosaic_gpu
+        except ModuleNotFoundError as error:
+            if error.name != "absl":
+                raise
+            pytest.skip("this JAX's Mosaic GPU needs absl-py, and does not declare it")
         parameters = inspect.signature(mosaic_gpu.kernel).parameters
         keyword = "out_type" if "out_type" in parameters else "out_shape"
         kernel, custom_call = mosaic_gpu.kernel(double, **{keyword: block}), "mosaic_gpu"
