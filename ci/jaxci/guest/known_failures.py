@@ -27,6 +27,7 @@ class KnownFailures:
         self._excused = IdPatterns(plan.known_failures)
         self._skipped = IdPatterns(plan.skipped_failures)
         self._events = events
+        self._has_retries = bool(plan.retries)
 
     def excuse_file(self, report: pytest.CollectReport) -> None:
         if report.failed and self._excused.covering(report.nodeid):
@@ -49,7 +50,7 @@ class KnownFailures:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, Any, None]:
         """The fixtures that other tests have used end here too, so nothing of it is excused."""
-        if not self._excused.covering(item.nodeid):
+        if not (self._has_retries or self._excused.covering(item.nodeid)):
             yield
             return
         self._events.send(Excusable(False))
@@ -60,11 +61,12 @@ class KnownFailures:
     def pytest_runtest_makereport(self) -> Generator[None, Any, None]:
         outcome = yield
         report = outcome.get_result() if outcome.excinfo is None else None
-        if not (report and report.failed and self._excused.covering(report.nodeid)):
+        if not (report and report.failed):
             return
-        if report.when == "teardown":
+        is_known = self._excused.covering(report.nodeid)
+        if report.when == "teardown" and (is_known or self._has_retries):
             self._events.send(Excusable(False))
-        else:
+        elif is_known:
             report.outcome = "skipped"
             vars(report).update({"wasxfail": _REASON, _EXCUSED: True})
 

@@ -4,11 +4,13 @@ JAX keeps every program that it has compiled, and on the CPU each holds about th
 """
 
 import ctypes
+import functools
 import gc
 import os
 import resource
 import sys
 import time
+import traceback
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +21,8 @@ import pytest
 from . import options
 from .compilations import Compilations
 from .events import EventWriter
-from .protocol import FileEnded, MemoryPlan, MemoryUse, SessionFacts
+from .protocol import FileEnded, MemoryPlan, MemoryUse, Problem, SessionFacts
+from .setting_leaks import SettingLeaks
 
 # Shares of the room that the process had left once it had collected the tests.
 _FREE_AFTER_A_FILE = 0.6
@@ -78,8 +81,14 @@ class _Gauge:
 
 
 class MemoryWatch:
-    def __init__(self, plan: MemoryPlan, events: EventWriter, on_freed: Callable[[], None]) -> None:
-        self._plan, self._events, self._on_freed = plan, events, on_freed
+    def __init__(
+        self,
+        plan: MemoryPlan,
+        events: EventWriter,
+        leaks: SettingLeaks,
+        on_freed: Callable[[], None],
+    ) -> None:
+        self._plan, self._events, self._leaks, self._on_freed = plan, events, leaks, on_freed
         self._gauge, self._compilations = _Gauge(), Compilations(events)
         workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
         self._limits = Amounts(plan["limit"] // workers, plan["mappings"])
@@ -128,8 +137,8 @@ class MemoryWatch:
             used = self._gauge.read()
             self._report(used, was_freed=True)
             self._after_freeing = self._fullness(used)
-            if ends_file and self._after_freeing > _RESTART:
-                self._leave_the_rest(item.config)
+            if ends_file and self._after_freeing > _RESTART and self._may_restart(item.config):
+                self._leave_the_rest(item.session)
         if ends_file:
             self._begin_file(used)
 
@@ -161,12 +170,20 @@ class MemoryWatch:
         growth = used.memory - self._file_start.memory
         self._events.send(FileEnded(file, self._peak, growth, *self._compilations.end_file()))
 
-    def _leave_the_rest(self, config: pytest.Config) -> None:
-        # Each part could stay within a limit on warnings that the whole exceeds.
-        if self._plan["may_restart"] and not options.limits_warnings(config):
-            self._is_full = True
-            (self._events.folder / _FULL).touch()
-            self._events.send(SessionFacts(ran_out_of_room=True))
+    def _may_restart(self, config: pytest.Config) -> bool:
+        """A new process would put a leaked setting right, and so pass a test that fails for it."""
+        is_allowed = self._plan["may_restart"] and options.can_run_in_parts(config)
+        return is_allowed and not self._leaks.has_leak_of_a_test()
+
+    def _leave_the_rest(self, session: pytest.Session) -> None:
+        self._is_full = True
+        (self._events.folder / _FULL).touch()
+        self._events.send(SessionFacts(ran_out_of_room=True))
+        # Pytest would end the shared fixtures only after its plugins have stopped watching.
+        end_fixtures = functools.partial(session._setupstate.teardown_exact, None)
+        if failure := pytest.CallInfo.from_call(end_fixtures, "teardown").excinfo:
+            output = "".join(traceback.format_exception(failure.value))
+            self._events.send(Problem(f"a shared fixture failed at its teardown\n{output}"))
 
 
 def _clock(now: Any = time.clock_gettime) -> float:

@@ -56,7 +56,7 @@ class OptionOverrides:
         if seeds and not hasattr(session.config, "workerinput"):
             self._events.send(SessionFacts(seeds=tuple(seeds)))
         if limits_warnings(session.config):
-            self._events.send(SessionFacts(limits_warnings=True))
+            self._events.send(SessionFacts(judges_the_whole=True))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(
@@ -74,10 +74,19 @@ class OptionOverrides:
         yield
 
 
+def can_run_in_parts(config: pytest.Config) -> bool:
+    """Not if a part would change what the next selects, or could pass where the whole would not."""
+    options = vars(config.option)
+    has_syrupy = "update_snapshots" in options
+    return not (
+        options.get("lf") or options.get("stepwise") or has_syrupy or limits_warnings(config)
+    )
+
+
 def end_as_a_part(config: pytest.Config) -> None:
     """For a pytest that leaves some of its tests to another."""
     for options in (config.known_args_namespace, config.option):
-        _apply(_FILES_LEFT_OUT, options)
+        _apply(_NO_THRESHOLD, options)
 
 
 def _apply(changes: Mapping[str, object], options: object) -> None:

@@ -94,8 +94,9 @@ def _observers(
     plan: PytestPlan, guard: imports.ImportGuard, programs: CompilationCache
 ) -> Iterator[object]:
     """They come last, so that their hooks are around those of the others."""
-    yield SettingLeaks(guard, _EVENTS)
+    leaks = SettingLeaks(guard, _EVENTS)
+    yield leaks
     if plan.checks_portability:
         yield PortabilityCheck(guard, _EVENTS, plan.expected["platform"])
     if plan.memory and memory.is_measurable():
-        yield memory.MemoryWatch(plan.memory, _EVENTS, programs.after_freeing)
+        yield memory.MemoryWatch(plan.memory, _EVENTS, leaks, programs.after_freeing)

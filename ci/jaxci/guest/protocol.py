@@ -316,7 +316,7 @@ class CompiledOften(NamedTuple):
 
 
 class Excusable(NamedTuple):
-    """Whether a known failure covers the current test's result. Not while it is torn down."""
+    """Whether a known failure or a retry may excuse the current test. Not at its teardown."""
 
     is_excusable: bool
 
@@ -340,9 +340,8 @@ class SessionFacts(NamedTuple):
     """A digest of the tests that the shards are cut from."""
     stopped: str = ""
     """Why a test or the user ended pytest early."""
-    plugin_failed: bool = False
-    """A plugin has failed the run, apart from any test."""
-    limits_warnings: bool = False
+    judges_the_whole: bool = False
+    """Pytest or a plugin may fail the run apart from any test, so a test's retry cannot pass it."""
     ran_out_of_room: bool = False
     """A process is too near a limit, and leaves the remaining tests to a new pytest."""
 

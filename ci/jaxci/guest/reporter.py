@@ -21,10 +21,7 @@ _START = Path.cwd()
 
 
 class _WatchedStatus(int):
-    """Stays the same object under `|= 0`, which is how syrupy says that it is content."""
-
-    def __or__(self, other: int) -> int:
-        return int(self) | other if other else self
+    """Any status that a plugin sets is another object, even if it is the same number."""
 
 
 class Reporter:
@@ -55,7 +52,7 @@ class Reporter:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, None]:
-        """Notices a plugin's own reason to fail the run, which no retry can make up for."""
+        """Notices that a plugin may have its own reason to fail the run."""
         status = session.exitstatus
         if not (self._retries and status):
             yield
@@ -65,7 +62,7 @@ class Reporter:
         is_unchanged = session.exitstatus is watched
         # pytest-cov counts its threshold as a failed test. Others set the status.
         if session.testsfailed > self._failures or (session.exitstatus and not is_unchanged):
-            self._events.send(SessionFacts(plugin_failed=True))
+            self._events.send(SessionFacts(judges_the_whole=True))
         if is_unchanged:
             session.exitstatus = status
 

@@ -20,6 +20,7 @@ class _Author(NamedTuple):
     name: str
     """A test's or a file's node id, or a shared fixture's name."""
     in_words: str
+    is_import: bool = False
 
 
 class SettingLeaks:
@@ -29,6 +30,8 @@ class SettingLeaks:
         self._values: dict[str, Any] = {}
         self._usual: dict[str, Any] = {}
         """As JAX, the packages' imports and the conftests have left them."""
+        self._imported: dict[str, Any] = {}
+        """As they were before the first test that changed each."""
         self._left_by: dict[str, _Author] = {}
         self._asked: dict[str, dict[str, Any]] = defaultdict(dict)
         """What each author has set, even where that changed nothing."""
@@ -85,6 +88,8 @@ class SettingLeaks:
                 continue
             if author:
                 self._usual.setdefault(name, before)
+                if not author.is_import:
+                    self._imported.setdefault(name, before)
                 self._left_by[name] = author
             else:
                 self._usual[name] = value
@@ -95,7 +100,9 @@ class SettingLeaks:
         if not isinstance(collector, pytest.Module):
             yield
             return
-        self._hand_to(_Author(collector.nodeid, f"the import of {collector.nodeid}"))
+        self._hand_to(
+            _Author(collector.nodeid, f"the import of {collector.nodeid}", is_import=True)
+        )
         yield
         self._hand_to(None)
 
@@ -110,14 +117,27 @@ class SettingLeaks:
         self._asked.pop(item.nodeid, None)
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, Any, None]:
+    def pytest_fixture_setup(
+        self, fixturedef: Any, request: pytest.FixtureRequest
+    ) -> Generator[None, Any, None]:
         if fixturedef.scope == "function" or self._item is None:
             yield
             return
         name = fixturedef.argname
-        earlier = self._hand_to(_Author(name, f"the fixture {name} of {self._item.nodeid}"))
+        fixture = _Author(name, f"the fixture {name} of {self._item.nodeid}")
+        interrupted = [self._hand_to(fixture)]
+        # Finalizers run in reverse order, so these two are around the fixture's own teardown.
+        request.addfinalizer(lambda: self._hand_to(interrupted[-1]))
         yield
-        self._hand_to(earlier)
+        request.addfinalizer(lambda: interrupted.append(self._hand_to(fixture)))
+        self._hand_to(interrupted[0])
+
+    def has_leak_of_a_test(self) -> bool:
+        """Whether a test or a fixture has left an option at a value that imports do not give it."""
+        return any(
+            not author.is_import and repr(self._values.get(name)) != repr(self._imported[name])
+            for name, author in self._left_by.items()
+        )
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.failed and self._item and (leaks := self._leaks_into(self._item)):

@@ -28,7 +28,7 @@ _STACK_SECONDS = 0.5
 # The least that pytest gets for starting and for shutting down, however short a test's limit is.
 _OUTSIDE_TESTS_SECONDS = 120
 _KEPT_OF_EACH_FILE = 16 << 10
-_AT_TEARDOWN = "no entry excuses a failure at teardown, where the fixtures of other tests end too"
+_AT_TEARDOWN = "nothing excuses a failure at teardown, where the fixtures of other tests end too"
 
 
 @dataclass
@@ -190,6 +190,7 @@ class Monitor:
             case = self._marker.marked(case)
         else:
             case.diagnosis = case.diagnosis or _AT_TEARDOWN
+            self.result.failed_at_teardown.add(case.id)
         if is_test:
             process.sequence.append(case.id)
             self._ran += case.id not in self.result.cases

@@ -32,6 +32,7 @@ class PhaseResult:
     """The tests that each process ran, in order."""
     failed_at: dict[str, str] = field(default_factory=dict)
     """The file and line of each failure. Empty after a crash or a timeout."""
+    failed_at_teardown: set[str] = field(default_factory=set)
     compiled: Counter[str] = field(default_factory=Counter)
     """The compilation cache's `hits` and `misses`."""
     compiling: dict[str, float] = field(default_factory=dict)
@@ -70,6 +71,7 @@ class PhaseResult:
         self.coverage = coverage.combined([self.coverage, other.coverage])
         self.sequences += other.sequences
         self.failed_at |= other.failed_at
+        self.failed_at_teardown |= other.failed_at_teardown
         self.compiled.update(other.compiled)
         self.compiling |= other.compiling
         self.portability = portability.combined([self.portability, other.portability])

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from jaxci.results import portability
 from jaxci.results.cases import Case
 from jaxci.system import TestsFailedError
 from . import arguments
@@ -22,8 +23,8 @@ FEW = 8
 # Once this many have failed without the cache too, the others cannot make the run green.
 _ENOUGH_FAILURES = 10
 _IN_PARTS = (
-    "that the tests pass in one pytest: memory ran short, so a plugin's report may have only "
-    "the last part"
+    "that the tests pass in one pytest: memory ran short, so later tests did not see what earlier "
+    "ones left, and plugins judged and reported each part by itself"
 )
 
 
@@ -81,9 +82,11 @@ def past_crashes(pytest: PytestRunner, call: PytestCall, result: PhaseResult) ->
     when it is too near a limit on memory."""
     losses = 0
     while True:
-        done = list(result.cases)
+        done, owed = list(result.cases), result.not_run
         result.not_run = 0
         pytest.run(replace(call, done=done), result)
+        # A plugin can select other tests the second time.
+        result.not_run = max(result.not_run, owed - (len(result.cases) - len(done)))
         monitor = pytest.monitors[-1]
         known_losses = sum(map(_is_known_loss, monitor.result.cases.values()))
         losses += monitor.losses - known_losses
@@ -180,28 +183,26 @@ def _retry(
     pytest: PytestRunner, call: PytestCall, state: Mapping[Path, bytes], result: PhaseResult
 ) -> None:
     # A file that could not be imported has no tests to try.
-    failing = [name for name in result.bad if "::" in name]
+    failing = [n for n in result.bad if "::" in n and n not in result.failed_at_teardown]
     if not failing or result.not_run or result.problems:
         return
     again = _run_alone(pytest, call, failing)
     result.problems += again.problems
+    result.portability = portability.combined([result.portability, again.portability])
     for name in failing:
         # A test that skips itself the second time has not passed.
         if name in again.cases and again.cases[name].outcome != "skipped":
             result.cases[name] = _after(result.cases[name], again.cases[name])
-    if result.bad or result.problems:
-        return
-    if result.facts.plugin_failed:
-        message = "a plugin has failed the run, as pytest-cov does below its threshold"
-        result.problems.append(TestsFailedError(message, hint="The log has its reason."))
-    elif result.facts.limits_warnings:
+    if result.facts.judges_the_whole and not result.has_failed:
         _restore(pytest, state)
         _repeat_whole(pytest, call, result)
 
 
 def _repeat_whole(pytest: PytestRunner, call: PytestCall, result: PhaseResult) -> None:
-    """Pytest counts the warnings of all the tests, and judges them only if none has failed."""
-    pytest.context.journal.note("max_warnings is set, so all the tests run again for the verdict")
+    """Only a run with no failed test shows what a plugin, or `max_warnings`, makes of it."""
+    pytest.context.journal.note(
+        "a plugin or max_warnings judges the whole run, so all the tests run again for the verdict"
+    )
     whole = past_crashes(pytest, call, PhaseResult())
     for name, retried in result.cases.items():
         if retried.earlier and (latest := whole.cases.get(name)):
