@@ -117,7 +117,7 @@ def test_a_retry_does_not_excuse_the_coverage(project):
     project.configure('[dependency-groups]\ntest = ["pytest-cov"]')
     project.write({"tests/test_demo.py": HEAD + FLAKY, "demo/unused.py": "X = 1"})
     run = project.run(TEST, "--cov=demo", "--cov-fail-under=90", JAXCI_TEST_RETRIES=1)
-    assert run.failed("a plugin has failed the run").counts == {"passed": 1}
+    assert run.failed("Required test coverage of 90%").counts == {"passed": 1}
 
 
 def test_nor_a_limit_that_pytest_judges_only_when_all_have_passed(project):
@@ -138,6 +138,26 @@ def test_warns(): warnings.warn("one too many")
 def test_nor_a_plugin_that_sets_the_exit_status(project):
     project.write({"tests/test_demo.py": HEAD + FLAKY, "conftest.py": GATE.format(status=1)})
     assert project.run(TEST, JAXCI_TEST_RETRIES=1).failed().counts == {"passed": 1}
+
+
+def test_nor_one_that_judges_only_a_run_with_no_failure(project):
+    gate = "def pytest_sessionfinish(session): session.exitstatus |= not session.testsfailed"
+    project.write({"tests/test_demo.py": HEAD + FLAKY, "conftest.py": gate})
+    assert project.run(TEST, JAXCI_TEST_RETRIES=1).failed().counts == {"passed": 1}
+
+
+def test_a_failure_at_teardown_is_not_retried(project):
+    tests = """
+@pytest.fixture(scope="session")
+def shared():
+    used = []
+    yield used
+    assert not used
+def test_first(shared): shared.append(1)
+def test_last(shared): pass
+"""
+    project.write({"tests/test_demo.py": HEAD + tests})
+    project.run(TEST, JAXCI_TEST_RETRIES=1).failed("nothing excuses a failure at teardown")
 
 
 @pytest.mark.main_path

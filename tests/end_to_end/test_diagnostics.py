@@ -89,6 +89,14 @@ def test_findings_last_through_workers_a_warm_cache_and_a_carried_file(spectra):
     assert ("demo/spectra.py", 5, "eig", "") in sites(spectra.run(TEST, "--changed").passed())
 
 
+@pytest.mark.parametrize("settings", ["", "[tool.jaxci]\nwheels = []"])
+def test_a_default_device_of_the_tests_hides_no_finding(spectra, settings):
+    spectra.configure(f'{settings}\n[tool.pytest.ini_options]\npythonpath = ["."]')
+    conftest = "import jax\njax.config.update('jax_default_device', jax.devices()[0])"
+    spectra.write({"tests/conftest.py": conftest})
+    assert sites(spectra.run(TEST).passed()) == SITES
+
+
 def test_a_jax_with_other_internals_is_not_checked(spectra):
     conftest = """
         from jax._src.interpreters import mlir
@@ -187,6 +195,35 @@ def test_the_tests_go_on_in_a_new_pytest_if_freeing_is_not_enough(project, worke
     assert run.record["usage"]["restarts"] >= 1
     assert "went on in a new pytest" in run.output
     assert "unproved: that the tests pass in one pytest" in run.output
+
+
+@pytest.fixture
+def hungry(project):
+    """Its first file leaves so little room that the second would need a new pytest."""
+    keeps = "import demo\ndef test_keeps(shared):\n    demo.kept = b'x' * (400 << 20)"
+    shared = "import pytest\n@pytest.fixture(scope='session')\ndef shared():\n    yield"
+    files = {"test_a.py": keeps, "conftest.py": shared, "test_b.py": "def test_later(): pass"}
+    project.write({f"tests/{name}": text for name, text in files.items()})
+    project.env["JAXCI_MEMORY_LIMIT"] = "500M"
+    return project
+
+
+def append(project, name, text):
+    project.write({name: f"{(project.path / name).read_text()}\n{text}"})
+
+
+def test_a_shared_fixture_that_fails_as_a_part_ends_fails_the_run(hungry):
+    assert hungry.run(TEST).passed().record["usage"]["restarts"] == 1
+    append(hungry, "tests/conftest.py", "    assert 0, 'left open'")
+    hungry.run(TEST).failed("a shared fixture failed at its teardown", "left open")
+
+
+def test_no_new_pytest_forgets_what_failed_last_or_a_leaked_setting(hungry):
+    assert not hungry.run(TEST, "--lf").passed().record["usage"]["restarts"]
+    append(hungry, "tests/test_a.py", "    import jax; jax.config.update('jax_enable_x64', True)")
+    victim = "def test_later():\n    import jax; assert not jax.config.jax_enable_x64"
+    hungry.write({"tests/test_b.py": victim})
+    hungry.run(TEST).failed("which tests/test_a.py::test_keeps left")
 
 
 def test_far_from_a_limit_nothing_is_freed_and_none_switches_the_lookup_off(spectra):

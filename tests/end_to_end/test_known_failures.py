@@ -94,7 +94,7 @@ def test_the_end_of_a_shared_fixture_is_not_excused(project, ending):
         """
     project.write({"tests/conftest.py": fixture, "tests/test_z.py": "def test_z(): assert 0"})
     project.configure(entry("tests/test_z.py"))
-    project.run(TEST).failed("no entry excuses a failure at teardown")
+    project.run(TEST).failed("nothing excuses a failure at teardown")
 
 
 def test_a_skipped_entry_neither_runs_nor_imports(project):

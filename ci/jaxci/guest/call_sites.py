@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from . import usage
 from .backend_checks import Source
 from .imports import ImportGuard
-from .protocol import OF_A_TEST
+from .protocol import GUARDED, OF_A_TEST, PINNED
 
 
 class Frame(NamedTuple):
@@ -23,7 +23,7 @@ class Site(NamedTuple):
     file: str
     line: int
     function: str
-    excuse: str
+    is_of_a_test: bool
 
 
 class CallSites:
@@ -47,19 +47,30 @@ class CallSites:
         return self._of_project(Frame(frame.f_code.co_filename, line) for frame, line in stack)
 
     def site(self, frames: Sequence[Frame]) -> Site:
-        """The innermost line, with any reason why it is no finding."""
+        """The innermost line."""
         if not frames:
-            return Site("", 0, "", OF_A_TEST)
+            return Site("", 0, "", is_of_a_test=True)
         path, line = frames[0]
         original = self._original(path)
         assert original
-        file = str(original.relative_to(self._guard.project))
+        file = original.relative_to(self._guard.project)
         module = self._guard.module_at(original)
-        function = ".".join([module or original.stem, *self._source(path).names_around(line)])
-        if not module or self._guard.is_test_code(original):
-            return Site(file, line, function, OF_A_TEST)
-        excuses = (self._source(frame.path).excuse(frame.line) for frame in frames)
-        return Site(file, line, function, next(filter(None, excuses), ""))
+        names = [module] if module else file.with_suffix("").parts
+        function = ".".join([*names, *self._source(path).names_around(line)])
+        # In a project with no wheel, all but the tests is its own code.
+        is_helper = bool(self._guard.sources) and not module
+        return Site(str(file), line, function, is_helper or self._guard.is_test_code(original))
+
+    def excuse(self, frames: Sequence[Frame], platform: str, current: str) -> str:
+        """Any reason why what these lines lower on the `current` one is no finding there."""
+        if self.site(frames).is_of_a_test:
+            return OF_A_TEST
+        for path, line in frames:
+            if self._source(path).is_pinned(line):
+                return PINNED
+            if platform in self._source(path).kept_from(line, current):
+                return GUARDED
+        return ""
 
     def _of_project(self, frames: Iterable[Frame]) -> tuple[Frame, ...]:
         return tuple(frame for frame in frames if self._original(frame.path))
@@ -76,4 +87,8 @@ def _read(path: str) -> Source:
     if usage.active:
         # A result that `--changed` carries over has this file's line numbers.
         usage.active.note_read(path)
-    return Source(Path(path).read_bytes())
+    try:
+        return Source(Path(path).read_bytes())
+    except SyntaxError:
+        # Such as a README whose examples run as tests.
+        return Source(b"")

@@ -2,6 +2,8 @@
 
 import functools
 import sys
+import traceback
+from collections import defaultdict
 from typing import Any
 
 import pytest
@@ -12,6 +14,8 @@ from .events import EventWriter
 from .imports import ImportGuard
 from .lowering_rules import Lookup
 from .protocol import PINNED, MissingRule, ProgramsChecked
+
+_RUN_CALLBACKS = ("/jax/_src/callback.py", "/jax/_src/debugging.py")
 
 
 class PortabilityCheck:
@@ -64,22 +68,26 @@ class PortabilityCheck:
 
     def _check(self, jax: Any, mlir: Any, jaxpr: Any, lowered_for: Any) -> None:
         for gap in Lookup(mlir, self._sites).gaps(jaxpr):
-            site = self._sites.site(gap.frames + self._sites.of_stack())
-            excuse = site.excuse or gap.excuse
-            if not excuse and self._is_pinned(jax, lowered_for):
-                excuse = PINNED
-            platforms = tuple(sorted(gap.platforms))
-            found = MissingRule(gap.primitive, platforms, *site[:3], excuse, self._test)
-            if found not in self._sent:
-                self._sent.add(found)
-                self._events.send(found)
+            frames = gap.frames + self._sites.of_stack()
+            site = self._sites.site(frames)
+            of_program = gap.excuse or (PINNED if self._is_pinned(jax, lowered_for) else "")
+            excused: dict[str, list[str]] = defaultdict(list)
+            for name in sorted(gap.platforms):
+                excused[self._sites.excuse(frames, name, self._platform) or of_program].append(name)
+            for excuse, platforms in excused.items():
+                found = MissingRule(gap.primitive, tuple(platforms), *site[:3], excuse, self._test)
+                if found not in self._sent:
+                    self._sent.add(found)
+                    self._events.send(found)
         self._programs += 1
 
     def _is_pinned(self, jax: Any, lowered_for: Any) -> bool:
         if self._platform != "cpu":
             return list(lowered_for) == ["cpu"]
-        # JAX also chooses the CPU in this way for a callback.
-        return jax.config.jax_default_device is not None
+        # JAX makes the CPU the default device for a callback. A conftest may choose any device.
+        files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+        in_callback = any(file.endswith(_RUN_CALLBACKS) for file in files)
+        return in_callback and jax.config.jax_default_device is not None
 
     def _give_up(self, error: Exception) -> None:
         self._events.send(ProgramsChecked(0, f"{type(error).__name__}: {error}"))

@@ -10,9 +10,12 @@ EXCUSED = {
     "guarded": [
         "def f(a):\n if jax.default_backend() == 'cpu':\n  return HERE(a)",
         "def f(a):\n return HERE(a) if a.device.platform == 'cpu' else a",
-        "def f(a):\n if jax.default_backend() == 'tpu':\n  return a\n return HERE(a)",
+        "def f(a):\n if jax.default_backend() == 'gpu':\n  return a\n return HERE(a)",
+        "ON: bool = jax.default_backend() == 'cpu'\ndef f(a):\n if ON:\n  HERE(a)",
+        "from .platforms import on_cpu\ndef f(a):\n if on_cpu():\n  HERE(a)",
+        "pytestmark = skipif(jax.default_backend() != 'cpu')\ndef test():\n HERE()",
         "ON_CPU = jax.default_backend() == 'cpu'\ndef f(a):\n if ON_CPU:\n  HERE(a)",
-        "def on_tpu():\n return default_backend() == 'tpu'\ndef f(a):\n if not on_tpu():\n  HERE()",
+        "def fast():\n return default_backend() == 'gpu'\ndef f(a):\n if not fast():\n  HERE()",
         "if jax.default_backend() == 'cpu':\n def f(a):\n  return HERE(a)",
         "def _f(a):\n return HERE(a)\nf = _f if jax.default_backend() == 'cpu' else g",
         "def f(a):\n match jax.default_backend():\n  case 'cpu':\n   HERE(a)",
@@ -21,11 +24,17 @@ EXCUSED = {
         "def test():\n if jax.default_backend() != 'cpu':\n  pytest.skip()\n HERE()",
     ],
     "pinned": [
+        "def f(a):\n with jax.default_device(devices.CPU):\n  return HERE(a)",
+        "def f(a):\n return HERE(\n jax.device_put(a, jax.devices('cpu')[0]))",
         "def f(a):\n a = jax.device_put(a, jax.devices('cpu')[0])\n return HERE(a)",
         "CPU = jax.devices('cpu')[0]\ndef f(a):\n return HERE(jax.device_put(a, CPU))",
         "@partial(jax.jit, backend='cpu')\ndef f(a):\n return HERE(a)",
     ],
     "": [
+        "def f(a):\n if jax.default_backend() == 'tpu':\n  return a\n return HERE(a)",
+        "def fast():\n return default_backend() == 'tpu'\ndef f(a):\n if not fast():\n  HERE()",
+        "def f(a):\n b = HERE(a)\n return jax.device_put(b, jax.devices('cpu')[0])",
+        "def f(a, device):\n with jax.default_device(device):\n  return HERE(a)",
         "def f(a):\n return HERE(a)",
         "def f(a):\n if sys.platform == 'linux':\n  return HERE(a)",
         "def f(a):\n if jax.default_backend() == 'gpu':\n  a = a + 1\n return HERE(a)",
@@ -42,9 +51,11 @@ EXCUSED = {
 @pytest.mark.parametrize(
     ("excuse", "text"), [(excuse, text) for excuse, texts in EXCUSED.items() for text in texts]
 )
-def test_a_line_is_excused_only_where_a_backend_decides_whether_it_runs(excuse, text):
+def test_a_line_is_excused_for_cuda_only_where_cuda_may_not_reach_it(excuse, text):
     line = text.partition("HERE")[0].count("\n") + 1
-    assert Source(text.encode()).excuse(line) == excuse
+    source = Source(text.encode())
+    assert source.is_pinned(line) == (excuse == "pinned")
+    assert ("cuda" in source.kept_from(line, "cpu")) == (excuse == "guarded")
 
 
 def test_a_line_is_named_by_the_definitions_around_it():
