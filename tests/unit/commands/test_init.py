@@ -146,10 +146,99 @@ def test_the_present_workflow_is_carried_over_and_the_rest_is_listed(call, tmp_p
         "files": "test-artifacts/jaxci.report/report/coverage.xml",
     }
     listed = ("broken.yml", "swap-space", "UV_LINK_MODE", "“Report”", "windows-latest")
-    listed += ("touch done", "job deploy", "other.yml", "Python 3.9")
+    listed += ("touch done", "job deploy", "other.yml", "Python 3.9", "`flags`")
     assert [[word for word in listed if word in line] for line in left.splitlines()] == [
         [word] for word in listed
     ]
+
+
+@pytest.fixture
+def carry(call, tmp_path):
+    """Runs init on a workflow with one job. Returns the configuration, and what was left."""
+
+    def carry(*steps, on="pull_request", **keys):
+        steps = [{"run": step} if isinstance(step, str) else step for step in steps]
+        job = {"runs-on": "ubuntu-latest", "steps": steps, **keys}
+        write(tmp_path, {".github/workflows/ci.yml": json.dumps({"on": on, "jobs": {"a": job}})})
+        left = call().partition("not carried over:\n")[2].partition("warning")[0]
+        return configuration(tmp_path), left
+
+    return carry
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "for f in examples/*.py; do python $f; done",
+        "python - <<END\nassert 0\nEND",
+        "python < check.py",
+        "cd docs && python check.py",
+        ".venv/bin/python check.py && python more.py",
+        "source setup.sh && python check.py",
+        "env -u HOME python check.py",
+        '[ -z "${CI:-}" ] || python check.py',
+        "if [ -f made-earlier ]; then python check.py; fi",
+        "A=1 python check.py; A=2 python check.py",
+        {"run": "python check.py $API_TOKEN", "env": {"API_TOKEN": "hunter2-hunter2"}},
+    ],
+)
+def test_a_step_that_a_suite_would_not_repeat_is_listed(carry, step):
+    table, left = carry("pytest", step)
+    assert "suite" not in table
+    assert "ci.yml, job a, step" in left
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"on": "push"}, "no pull request runs it"),
+        ({"on": {"push": {"branches": ["main"], "tags": ["v*"]}}}, "no pull request runs it"),
+        ({"on": {"push": {"tags": ["v*"]}}}, "for no pull request, branch or schedule"),
+        ({"environment": "production"}, "it has `environment`"),
+    ],
+)
+def test_pull_requests_get_nothing_that_may_deploy(carry, tmp_path, keys, said):
+    deploy = {"run": "mike deploy", "env": {"KEY": "${{ secrets.KEY }}"}}
+    table, left = carry("pytest", deploy, **keys)
+    assert "suite" not in table
+    assert said in left
+    assert "secrets.KEY" not in (tmp_path / WORKFLOW).read_text()
+
+
+def test_each_pytest_of_a_job_keeps_what_it_ran_with(carry):
+    table, left = carry(
+        "pip install . && env X=1 pytest -k 'a|b'",
+        "pip install jax==0.6.2 chex && uv run --no-sync -p 3.12 pytest",
+        "pip install -U jax && uv run --no-sync --resolution lowest pytest",
+        "ruff check --exclude 'docs/*' src/*.py",
+        **{"continue-on-error": True, "timeout-minutes": 20},
+    )
+    assert not left
+    assert table["test-requires"] == ["chex"]
+    assert list(table["suite"].values()) == [
+        {"env": {"X": "1"}, "pytest-args": ["-k", "a|b"], "test-requires": []},
+        {"test-requires": ["jax==0.6.2", "chex"]},
+        {"test-requires": ["chex", "jax"]},
+        {"test-requires": ["chex", "jax"], "command": "ruff check --exclude 'docs/*' src/*.py"},
+    ]
+    groups = [group for group in table["matrix"]["group"].values() if "suite" in group]
+    assert [(group["python"], group.get("resolution")) for group in groups] == [
+        (["3.11"], None),
+        (["3.12"], None),
+        (["3.11"], "oldest"),
+    ]
+    assert {(group["blocking"], group["timeout-minutes"]) for group in groups} == {(False, 20)}
+
+
+def test_a_workflow_whose_tests_are_left_still_gets_tests(call, carry):
+    python = {"uses": "actions/setup-python@v5", "with": {"python-version": "${{ inputs.py }}"}}
+    _, left = carry(python, "tox", "ruff check")
+    assert "cannot tell which" in left
+    assert [row["job"] for row in rows(call, "presubmit")].count("test") == 2
+
+
+def test_a_step_that_may_prepare_the_tests_is_named(carry):
+    assert "pytest gets no file that it makes" in carry("python download.py", "pytest")[1]
 
 
 def test_a_script_that_runs_the_tests_gives_plain_pytest_its_packages(call, tmp_path):

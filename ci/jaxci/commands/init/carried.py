@@ -1,6 +1,7 @@
 """Turns the present workflows' jobs into `[tool.jaxci]`: its usual tests, suites and groups."""
 
 import re
+import shlex
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -10,12 +11,13 @@ from jaxci.cell.testing import arguments
 from jaxci.config import Project
 from jaxci.config.projects import requirements
 from jaxci.config.projects.project import NO_SUITE
-from jaxci.system import tables
+from jaxci.system import files, tables
 from jaxci.system.tables import Table
-from . import scripts
-from .present import Job, Work
+from .jobs import Work
 
+Keys = tuple[tuple[str, object], ...]
 _VERSION = re.compile(r"(3\.\d+)(?:\.[\dx]+)?(t?)(?:-dev)?")
+_BOUND_ON_JAX = re.compile(r"jax(lib)?(\[.*\])? *[<=~]")
 _LAUNCHERS = re.compile(r"python[\d.]*|-m|bash|sh|make|task")
 
 
@@ -28,45 +30,50 @@ class Carried:
     left: dict[str, None] = field(default_factory=dict)
 
 
-def of_jobs(
-    jobs: Sequence[Job], project: Project, pythons: Collection[str], *, has_table: bool
+def of_work(
+    everything: Sequence[Work], project: Project, pythons: Collection[str], *, has_table: bool
 ) -> Carried:
     """`pythons` can pass. A project that `has_table` keeps its own, and gets suites instead."""
     found = Carried()
-    jobs = [_with_pytest(job, jobs) for job in jobs]
-    tests = [work for job in jobs for work in job.work if work.pytest is not None]
+    everything = _with_pytest(everything)
+    tests = [work for work in everything if work.pytest is not None]
     if tests and not has_table:
         found.usual = _usual(tests, project)
-    rows: dict[tuple[str, tuple[tuple[str, str], ...]], list[str]] = {}
-    for job in jobs:
-        if (python := _python_of(job, pythons)) is None:
+    names_packages = any(work.requires for work in tests)
+    rows: dict[tuple[str, Keys], list[str]] = {}
+    for work in everything:
+        python = _python_of(work, project)
+        if python is None:
+            found.left[f"Python {work.python}: jaxci cannot tell which, and took the oldest"] = None
+        elif python not in (*pythons, "oldest", "newest"):
             reason = "the project or its locked jaxlib does not support it"
-            found.left[f"Python {job.python}: {reason}"] = None
+            found.left[f"Python {work.python}: {reason}"] = None
             continue
-        for work in job.work:
-            suite = _suite_for(work, found, project)
-            rows.setdefault((suite, tuple(job.keys.items())), []).append(python)
+        is_minimal = names_packages and work.pytest is not None and not work.requires
+        suite = _suite_for(work, found, project, is_minimal=is_minimal)
+        rows.setdefault((suite, work.keys), []).append(python or "oldest")
+    if not any("command" not in found.suites.get(suite, ()) for suite, _ in rows):
+        rows[NO_SUITE, ()] = ["oldest", "newest"]
     found.groups = _groups(rows)
     return found
 
 
-def _with_pytest(job: Job, jobs: Sequence[Job]) -> Job:
-    """Where only a script runs the tests, plain pytest gets that job's Pythons and packages too."""
-    if any(work.pytest is not None for each in jobs for work in each.work):
-        return job
-    for work in job.work:
-        if "test" in " ".join(work.commands[0]):
-            return Job(
-                job.keys, job.python, work=[work._replace(pytest=(), commands=()), *job.work]
-            )
-    return job
+def _with_pytest(everything: Sequence[Work]) -> Sequence[Work]:
+    """Where only a script runs the tests, plain pytest gets its Pythons and packages too."""
+    if any(work.pytest is not None for work in everything):
+        return everything
+    running_tests = [work for work in everything if "test" in work.lines[0]]
+    return [*(work._replace(pytest=(), lines=()) for work in running_tests), *everything]
 
 
-def _python_of(job: Job, pythons: Collection[str]) -> str | None:
-    """Empty where the job names none."""
-    if not (found := _VERSION.fullmatch(job.python)):
-        return ""
-    return name if (name := found[1] + found[2]) in pythons else None
+def _python_of(work: Work, project: Project) -> str | None:
+    """None if only the workflow's run can tell."""
+    stated = work.python
+    if stated == ".python-version":
+        stated = files.read_or_empty(project.root / stated).strip() or stated
+    if found := _VERSION.fullmatch(stated):
+        return found[1] + found[2]
+    return {"": "oldest", "3": "newest", "3.x": "newest"}.get(stated)
 
 
 def _split(work: Work, project: Project) -> tuple[list[str], list[str]]:
@@ -87,12 +94,15 @@ def _exists(path: str, root: Path) -> bool:
 
 def _usual(tests: Sequence[Work], project: Project) -> Table:
     """What all the pytests share, with the requirements that most of them have."""
-    [(requires, _)] = Counter(work.requires for work in tests).most_common(1)
-    selections = [_split(work, project) for work in tests if work.requires == requires]
+    counts = Counter(work.requires for work in tests)
+    commonest = max(counts, key=lambda lines: (bool(lines), counts[lines]))
+    selections = [_split(work, project) for work in tests if work.requires == commonest]
+    # The nightly tries other versions of JAX.
+    requires = [line for line in commonest if not _BOUND_ON_JAX.match(line)]
     options = {tuple(_split(work, project)[1]) for work in tests}
     paths = [path for of_one, _ in selections for path in of_one]
     table = {
-        "test-requires": list(requires) if _differs(requires, _stated(project)) else None,
+        "test-requires": requires if _differs(requires, _stated(project)) else None,
         "tests": list(dict.fromkeys(paths)) if all(of_one for of_one, _ in selections) else None,
         "pytest-args": list(options.pop()) if len(options) == 1 else None,
         "env": dict(sorted(set.intersection(*({*work.env} for work in tests)))),
@@ -111,15 +121,15 @@ def _differs(requires: Sequence[str], usual: Iterable[str]) -> bool:
     return bool(requires) and set(requires) != set(usual)
 
 
-def _suite_for(work: Work, found: Carried, project: Project) -> str:
+def _suite_for(work: Work, found: Carried, project: Project, *, is_minimal: bool) -> str:
     """The name of the suite that does the same, which it adds if there is none."""
     usual = found.usual
     table: Table = {"env": {k: v for k, v in work.env if usual.get("env", {}).get(k) != v}}
     if _differs(work.requires, usual.get("test-requires") or _stated(project)):
         table["test-requires"] = list(work.requires)
     if work.pytest is None:
-        table["command"] = "\n".join(map(scripts.as_line, work.commands))
-        words = [word for word in work.commands[0] if not _LAUNCHERS.fullmatch(word)]
+        table["command"] = "\n".join(work.lines)
+        words = [word for word in shlex.split(work.lines[0]) if not _LAUNCHERS.fullmatch(word)]
     else:
         paths, options = _split(work, project)
         if paths != usual.get("tests", []):
@@ -128,6 +138,8 @@ def _suite_for(work: Work, found: Carried, project: Project) -> str:
             table["pytest-args"] = options
         words = table.get("tests") or [work.name]
     table = {key: value for key, value in table.items() if value}
+    if is_minimal:
+        table["test-requires"] = []
     if not table:
         return NO_SUITE
     if same := next((name for name, other in found.suites.items() if other == table), ""):
@@ -147,11 +159,11 @@ def _unused(words: Sequence[str], taken: Collection[str]) -> str:
     return next(name for name in names if name not in taken)
 
 
-def _groups(rows: dict[tuple[str, tuple[tuple[str, str], ...]], list[str]]) -> list[Table]:
+def _groups(rows: dict[tuple[str, Keys], list[str]]) -> list[Table]:
     """Suites that run in the same way share a group."""
     shared: dict[tuple[object, ...], Table] = {}
     for (suite, keys), named in rows.items():
-        pythons = list(dict.fromkeys(python or "oldest" for python in named))
+        pythons = list(dict.fromkeys(named))
         group = shared.setdefault((keys, *pythons), {"python": pythons, "suite": [], **dict(keys)})
         group["suite"].append(suite)
     for group in shared.values():

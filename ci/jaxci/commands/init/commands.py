@@ -15,7 +15,7 @@ _PYTHON = re.compile(r"python[\d.]*")
 _TOOLS = {"pip", "uv", "wheel", "setuptools", "poetry", "pytest", "pytest-xdist"}
 _IDLE = re.compile(
     r"(uv )?pip3? (list|freeze|show|check)\b.*|uv (cache|tree)\b.*|\S+ (--version|-V)"
-    r"|(echo|ls|env|deactivate)\b.*|python\S* -m venv .*"
+    r"|(ls|deactivate)( .*)?|python\S* -m venv .*"
 )
 _OF_THE_SYSTEM = ("sudo", "apt", "apt-get", "brew")
 # Each suite has a job of its own, so what these leave behind would reach no other command.

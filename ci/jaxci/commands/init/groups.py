@@ -32,7 +32,7 @@ def choose(
     base: Table = {} if backend == "cpu" else {"backend": backend}
     nightly = base | {"channel": "nightly"}
     groups: dict[str, Table] = {backend: {"channel": ["nightly", "release"], "python": ordinary}}
-    for table in carried or [{"python": ["oldest", "newest"]}]:
+    for table in carried:
         named = list(dict.fromkeys(ends.get(python, python) for python in table["python"]))
         groups[_name_of(table, groups)] = base | table | {"python": named}
     if project.suites:

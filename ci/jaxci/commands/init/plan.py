@@ -43,7 +43,7 @@ def make(project: Project, jaxci: str, runner: Runner) -> InitPlan:
         plan.choices["read"] = ", ".join(found.files)
     if project.config.matrix:
         plan.choices["matrix"] = "the one that the project has; `nox -s matrix` prints it"
-        if found.jobs:
+        if found.work:
             plan.left.append("the jobs' commands, since the project has a matrix already")
     else:
         _add_matrix(plan, project, found, lock)
@@ -58,6 +58,8 @@ def make(project: Project, jaxci: str, runner: Runner) -> InitPlan:
     origin = workflow.Origin(jaxci) if jaxci else workflow.own_origin(runner)
     branch = workflow.default_branch(top, runner)
     plan.additions[path] = workflow.text(origin.spelling, branch, folder, found).encode()
+    if dropped := workflow.dropped_inputs(found.coverage_step):
+        plan.left.append(f"the coverage upload's {', '.join(dropped)}")
     plan.choices |= _of_workflow(found) | {"required check": workflow.check_of(name)}
     plan.warning = _warning(origin)
     return plan
@@ -68,7 +70,7 @@ def _add_matrix(plan: InitPlan, project: Project, found: Present, lock: Path | N
     if lacking := [name for name in project.pythons if name not in pythons]:
         plan.choices["Pythons"] += f"; the locked jaxlib has no wheel for {', '.join(lacking)}"
     has_table = bool(tables.at(project.pyproject, "tool", "jaxci"))
-    taken = carried.of_jobs(found.jobs, project, pythons, has_table=has_table)
+    taken = carried.of_work(found.work, project, pythons, has_table=has_table)
     chosen = groups.choose(project, pythons, taken.groups, has_lock=bool(lock))
     added: dict[str, Table] = {"tool.jaxci": taken.usual} if taken.usual else {}
     added |= {f"tool.jaxci.suite.{name}": table for name, table in taken.suites.items()}
@@ -80,7 +82,9 @@ def _add_matrix(plan: InitPlan, project: Project, found: Present, lock: Path | N
         plan.choices["test requirements"] = ", ".join(requires)
     if taken.suites:
         plan.choices["suites"] = ", ".join(taken.suites)
-    presubmit = "the jobs that you have now" if taken.groups else "the oldest and the newest Python"
+    presubmit = (
+        "the jobs that were carried over" if found.work else "the oldest and the newest Python"
+    )
     nightly = "also every Python, and the oldest, the newest and the nightly JAX"
     if "accelerators" in chosen:
         nightly += f"; `check` for {', '.join(chosen['accelerators']['backend'])}"

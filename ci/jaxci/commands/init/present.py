@@ -1,18 +1,20 @@
 """Reads what the project's present workflows run, and lists what cannot be told from them."""
 
 import functools
+import itertools
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from jaxci.config import Project
 from jaxci.system import Runner, tables
 from jaxci.system.redaction import is_secret
 from . import commands, expressions, scripts
-from .commands import Meaning, NotInstalled
+from .commands import NotInstalled
+from .jobs import Job, Work
 from .scripts import Call, Unreadable
 
 _RUNS_TESTS = re.compile(
@@ -22,41 +24,21 @@ _PYTHON_ACTIONS = ("actions/setup-python", "astral-sh/setup-uv")
 _NEEDLESS_ACTIONS = ("actions/cache", "snok/install-poetry", "abatilo/actions-poetry")
 COVERAGE_ACTIONS = {"codecov/codecov-action": "files", "coverallsapp/github-action": "file"}
 """Each with its input for the report."""
-_SYSTEMS = {
+_SYSTEMS: dict[str, dict[str, object]] = {
     r"ubuntu-[\w.]+": {},
     r"ubuntu-[\w.]+-arm": {"arch": "arm64"},
     r"macos-(latest|1[4-9]|[2-9]\d)": {"os": "macos"},
 }
-_OF_INSTALLERS = ("UV_", "PIP_", "POETRY_")
+_OF_INSTALLERS = re.compile(r"(UV_(?!PYTHON$)|PIP_|POETRY_).*|HOME|PATH|PYTHONPATH|VIRTUAL_ENV")
+_UNREAD_KEYS = ("uses", "container", "services", "if", "environment")
+_MAY_PREPARE = re.compile(r"(python[\d.]*|bash|sh|make) ")
 _OF_THE_RUN = re.compile(r"\$\{\{\s*(secrets|vars|github)\.[\w.]+\s*\}\}")
-
-
-class Work(NamedTuple):
-    """A pytest, or the commands of one step."""
-
-    name: str
-    pytest: tuple[str, ...] | None
-    commands: tuple[tuple[str, ...], ...]
-    requires: tuple[str, ...]
-    env: tuple[tuple[str, str], ...]
-
-
-@dataclass
-class Job:
-    """One job, for one combination of its matrix."""
-
-    keys: dict[str, str]
-    """Those of a group that would run it: its system, resolution and setup."""
-    python: str = ""
-    requires: list[str] = field(default_factory=list)
-    work: list[Work] = field(default_factory=list)
-    lacks_packages: bool = False
 
 
 @dataclass
 class Present:
     files: list[str] = field(default_factory=list)
-    jobs: list[Job] = field(default_factory=list)
+    work: list[Work] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
     """Those whose values only a run has, such as secrets."""
     has_lfs: bool = False
@@ -81,18 +63,41 @@ def _steps(job: Any) -> list[dict[str, Any]]:
     return [step for step in job.get("steps", ()) if isinstance(step, dict)]
 
 
-def _tests_changes(workflow: Any) -> bool:
+def _events(workflow: Any) -> Any:
     events = workflow.get("on", ())
-    events = [events] if isinstance(events, str) else events
+    return [events] if isinstance(events, str) else events
+
+
+def _is_for_pull_requests(workflow: Any) -> bool:
+    return any(event in _events(workflow) for event in ("pull_request", "workflow_call"))
+
+
+def _tests_changes(workflow: Any) -> bool:
+    """Raises for one that is not read, and that a reader of the list would miss."""
     jobs = tables.at(workflow, "jobs").values()
     text = "\n".join(str(step.get("run", "")) for job in jobs for step in _steps(job))
     text += "\n".join(str(job.get("uses", "")) for job in jobs)
-    if "pull_request" in events or "workflow_call" in events:
-        if text.strip() and not _RUNS_TESTS.search(text):
+    runs_tests = bool(_RUNS_TESTS.search(text))
+    if _is_for_pull_requests(workflow):
+        if not runs_tests:
             raise Unreadable("none of its commands seems to run tests")
-        return bool(text.strip())
-    is_for_tags = isinstance(events, dict) and "tags" in tables.at(events, "push")
-    return "pytest" in text and not is_for_tags and ("push" in events or "schedule" in events)
+        return True
+    events = _events(workflow)
+    push = tables.at(events, "push") if isinstance(events, dict) else {}
+    is_for_branches = "push" in events and ("tags" not in push or "branches" in push)
+    if runs_tests and not (is_for_branches or "schedule" in events):
+        raise Unreadable("it runs for no pull request, branch or schedule")
+    return runs_tests
+
+
+def _limits(job: Any, context: Any) -> dict[str, object]:
+    """Its `continue-on-error` and `timeout-minutes`, as a group has them."""
+    may_fail = expressions.filled(job.get("continue-on-error", ""), context)
+    minutes = expressions.filled(job.get("timeout-minutes", ""), context)
+    keys: dict[str, object] = {"timeout-minutes": int(minutes)} if minutes.isdecimal() else {}
+    if may_fail == "true" or (may_fail.startswith("${{") and expressions.holds(may_fail, context)):
+        keys["blocking"] = False
+    return keys
 
 
 class _Reader:
@@ -100,6 +105,8 @@ class _Reader:
         self.found = Present()
         self._project, self._folder, self._runner = project, folder, runner
         self._calls = functools.cache(self._trace)
+        self._takes_commands = False
+        """Those that no pull request runs today may deploy something."""
 
     @contextmanager
     def listing(self, place: str) -> Iterator[None]:
@@ -111,16 +118,17 @@ class _Reader:
             self.found.left[f"{place}: it is not laid out as GitHub documents"] = None
 
     def read_workflow(self, file: str, workflow: Any) -> None:
+        self._takes_commands = _is_for_pull_requests(workflow)
         for name, job in tables.at(workflow, "jobs").items():
             defaults = tables.overlay(tables.at(workflow, "defaults"), tables.at(job, "defaults"))
             steps = [{**tables.at(defaults, "run"), **step} for step in _steps(job)]
-            if self._folder.parts and not any(map(self._is_in_project, steps)):
+            if self._folder.parts and str(self._folder) not in str(steps):
                 continue
             if file not in self.found.files:
                 self.found.files.append(file)
             place = f"{file}, job {name}"
             with self.listing(place):
-                if keys := [key for key in ("uses", "container", "services", "if") if key in job]:
+                if keys := [key for key in _UNREAD_KEYS if key in job]:
                     raise Unreadable(f"it has `{keys[0]}`")
                 env = {**tables.at(workflow, "env"), **tables.at(job, "env")}
                 for matrix in expressions.combinations(job.get("strategy", {}).get("matrix", {})):
@@ -137,7 +145,7 @@ class _Reader:
             raise Unreadable(
                 f"jaxci cannot tell what the runner {runner} is, or does not run there"
             )
-        job = Job(dict(keys))
+        job = Job(keys | _limits(stated, context))
         for step in steps:
             title = step.get("name") or step.get("uses") or str(step.get("run", "")).strip()
             title = title.partition("\n")[0].partition("@")[0]
@@ -146,8 +154,11 @@ class _Reader:
         if job.lacks_packages:
             values = ", ".join(v for k, v in context["matrix"].items() if "python" not in k)
             raise Unreadable(f"it would lack those packages{f' (with {values})' if values else ''}")
-        if job.work:
-            self.found.jobs.append(job)
+        for work, later in itertools.combinations(job.work, 2):
+            if later.pytest is not None and any(map(_MAY_PREPARE.match, work.lines)):
+                reason = "it has a job of its own now, so pytest gets no file that it makes"
+                self.found.left[f"{place}, step “{work.name}”: {reason}"] = None
+        self.found.work += job.work
 
     def _read_step(self, job: Job, title: str, step: Any, context: Any) -> None:
         action, given = str(step.get("uses", "")).partition("@")[0], tables.at(step, "with")
@@ -163,7 +174,8 @@ class _Reader:
         elif action == "actions/checkout" and "repository" not in given:
             self.found.has_lfs |= given.get("lfs") == "true"
         elif action in _PYTHON_ACTIONS:
-            job.python = expressions.filled(given.get("python-version", job.python), context)
+            stated = given.get("python-version") or given.get("python-version-file") or job.python
+            job.python = expressions.filled(stated, context)
         elif action:
             raise Unreadable("it is an action")
         elif step.get("continue-on-error") == "true":
@@ -176,62 +188,46 @@ class _Reader:
     def _read_script(self, job: Job, title: str, step: Any, context: Any) -> None:
         stated = {**context["env"], **tables.at(step, "env")}
         env = {name: expressions.filled(value, context) for name, value in stated.items()}
-        known = {name: value for name, value in env.items() if "${{" not in value}
+        known = {k: v for k, v in env.items() if "${{" not in v and not is_secret(k, v)}
         script = expressions.filled(step["run"], {**context, "env": known})
         try:
             calls = self._calls(script, tuple(known.items()))
         except Unreadable:
             job.lacks_packages |= bool(re.search(r"(pip3?|poetry) install|uv sync", script))
             raise
-        meanings = []
-        for call in calls:
-            try:
-                meanings.append((commands.meaning_of(call.argv, self._project), call.env))
-            except Unreadable as reason:
-                job.lacks_packages |= isinstance(reason, NotInstalled)
-                raise
-        earlier = len(job.work)
-        for meaning, seen in meanings:
-            self._add(job, title, meaning, seen, follows_a_command=len(job.work) > earlier)
-        for name in sorted(env.keys() - known.keys()) if job.work[earlier:] else ():
-            if _OF_THE_RUN.fullmatch(env[name]):
-                self.found.variables[name] = env[name]
+        if not calls and re.search(r"\bthen\b|&&", script) and "matrix." not in step["run"]:
+            raise Unreadable("its condition does not hold here")
+        try:
+            meanings = [commands.meaning_of(call.argv, self._project) for call in calls]
+        except NotInstalled:
+            job.lacks_packages = True
+            raise
+        if not self._takes_commands and any(m.command and not m.is_setup for m in meanings):
+            raise Unreadable("it is not pytest, and no pull request runs it")
+        first = len(job.work)
+        for call, meaning in zip(calls, meanings, strict=True):
+            job.follow(title, script, meaning, self._plain(call.env))
+        job.join_commands(first)
+        if job.work[first:]:
+            self._keep_variables({name: env[name] for name in sorted(env.keys() - known.keys())})
+
+    def _keep_variables(self, env: Mapping[str, str]) -> None:
+        for name, value in env.items():
+            if not _OF_THE_RUN.fullmatch(value):
+                reason = "it is a secret, or its value is made during the run"
+            elif self.found.variables.setdefault(name, value) != value:
+                reason = "it has several values, and every job gets the first"
             else:
-                self.found.left[f"the variable {name}: its value is made during the run"] = None
+                continue
+            self.found.left[f"the variable {name}: {reason}"] = None
 
-    def _add(
-        self,
-        job: Job,
-        title: str,
-        meaning: Meaning,
-        env: dict[str, str],
-        *,
-        follows_a_command: bool,
-    ) -> None:
-        job.requires += [line for line in meaning.requires if line not in job.requires]
-        job.python = meaning.python or env.get("UV_PYTHON") or job.python
-        if meaning.resolution:
-            job.keys["resolution"] = meaning.resolution
-        if meaning.is_setup:
-            earlier = job.keys.get("setup", "")
-            job.keys["setup"] = f"{earlier}\n{scripts.as_line(meaning.command)}".strip()
-        elif meaning.command or meaning.pytest is not None:
-            is_pytest = meaning.pytest is not None
-            done = [] if is_pytest else [tuple(meaning.command)]
-            # Commands of one step can depend on each other.
-            if follows_a_command and not is_pytest and job.work[-1].pytest is None:
-                done = [*job.work.pop().commands, *done]
-            args = None if meaning.pytest is None else tuple(meaning.pytest)
-            job.work.append(Work(title, args, tuple(done), tuple(job.requires), self._plain(env)))
-
-    def _plain(self, env: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
-        kept = []
+    def _plain(self, env: Mapping[str, str]) -> dict[str, str]:
+        kept = dict(env)
         for name, value in sorted(env.items()):
-            if name != "UV_PYTHON" and (name.startswith(_OF_INSTALLERS) or is_secret(name, value)):
-                self.found.left[f"the variable {name}: it is an installer's, or a secret"] = None
-            elif name != "UV_PYTHON":
-                kept.append((name, value))
-        return tuple(kept)
+            if _OF_INSTALLERS.fullmatch(name) or is_secret(name, value):
+                self.found.left[f"the variable {name}: it is for installing, or a secret"] = None
+                del kept[name]
+        return kept
 
     def _trace(self, script: str, env: tuple[tuple[str, str], ...]) -> list[Call]:
         return scripts.calls_of(script, dict(env), self._project.root, self._runner)

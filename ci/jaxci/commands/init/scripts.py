@@ -17,11 +17,17 @@ command_not_found_handle() {
   for name in $(compgen -e); do builtin printf '%s=%s\0' "$name" "${!name}"; done
   builtin printf '\1'; builtin printf '%s\0' "$@"; builtin printf '\2'
 }
-echo() { :; }; printf() { :; }; source() { [[ $1 == */activate ]]; }; enable -n kill
+refuse() { : "${unreadable?}"; }
+env() ( while [[ ${1-} == *=* ]]; do export "$1"; shift; done; [[ ${1-} != -* ]] || refuse; "$@" )
+echo() { :; }; printf() { :; }; source() { [[ $1 == */activate ]] || refuse; }; enable -n kill
 script=$1; shift; set -efur; eval "$script"
 """
-# What these do depends on a program's output or status, or on the workflow's run.
-_UNKNOWABLE = re.compile(r"\$\(|`|\||\$\{\{|\b(if|elif|while|until) +(?!\[|test\b)")
+# What these do depends on a program's output, status or input, or on the workflow's run.
+_SUBSTITUTION = re.compile(r"\$\(|`|\$\{\{|\$\{\w+:?[-+=]")
+_OUTSIDE_QUOTES = re.compile(r"[|<]|\bfor \w+ in\b|\b(if|elif|while|until) +(?!\[|test\b)")
+_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
+# A command that is refused before `&&` does not change the script's status.
+_COMPLAINT = re.compile(r": line \d+: ")
 _OF_BASH = ("PATH", "PWD", "OLDPWD", "SHLVL", "_")
 _PATTERN = re.compile(r"[\w./*?-]+")
 _SECONDS = 5
@@ -39,14 +45,15 @@ class Call(NamedTuple):
 def calls_of(script: str, env: Mapping[str, str], folder: Path, runner: Runner) -> list[Call]:
     """Any variable that is not in `env` makes it unreadable."""
     script = re.sub(r"(?m)^\s*#.*", "", script)
-    if _UNKNOWABLE.search(re.sub(r"\] *\|\| *\[", "", script)):
+    unquoted = re.sub(r"\] *\|\| *\[", "", _QUOTED.sub("", script))
+    if _SUBSTITUTION.search(script) or _OUTSIDE_QUOTES.search(unquoted):
         raise Unreadable("what it runs depends on another command, or on the run")
     script = re.sub(r"(?m)^\s*\./(\S+\.sh)\b", r"bash \1", script)
     variables = [f"{name}={value}" for name, value in env.items()]
     bash = [shutil.which("bash") or "bash", "--norc", "--noprofile", "-c", _TRACER, "step", script]
     command = Command(["env", "-i", "--", *variables, "PATH=/nonexistent", *bash], folder)
     finished = runner.query(command, timeout=_SECONDS)
-    if finished.status:
+    if finished.status or _COMPLAINT.search(finished.recent):
         raise Unreadable("it does more than start programs, or uses the runner's variables")
     calls = []
     for traced in finished.stdout.split("\2")[:-1]:
@@ -57,6 +64,7 @@ def calls_of(script: str, env: Mapping[str, str], folder: Path, runner: Runner) 
     return calls
 
 
-def as_line(argv: Sequence[str]) -> str:
-    """A pattern for files stays one, since the tracer has expanded none."""
-    return " ".join(word if _PATTERN.fullmatch(word) else shlex.quote(word) for word in argv)
+def as_line(argv: Sequence[str], script: str) -> str:
+    """A pattern for files that `script` has without quotes stays one."""
+    patterns = set(_PATTERN.findall(_QUOTED.sub("", script)))
+    return " ".join(word if word in patterns else shlex.quote(word) for word in argv)

@@ -71,6 +71,12 @@ def _upload(step: dict[str, Any], report: Path) -> dict[str, object]:
     return {"uses": step["uses"], "with": given, **({"env": env} if env else {})}
 
 
+def dropped_inputs(step: dict[str, Any]) -> list[str]:
+    """Those of the present upload that the new one lacks."""
+    kept = (*_LOGIN_INPUTS, *COVERAGE_ACTIONS.values())
+    return [f"`{key}`" for key in tables.at(step, "with") if key not in kept]
+
+
 def read_all(top: Path) -> dict[str, Any]:
     """By file name, with every value as text: a version such as 3.10 is no number. None for a
     file that is no workflow."""
