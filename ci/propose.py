@@ -45,6 +45,8 @@ def checked(given: str) -> str:
 def main() -> None:
     text = checked(os.environ.get("INPUT_PINS", ""))
     pins = ", ".join(re.findall(r'(?m)^requirement = "(.*)"', text))
+    if not (base := run("git", "branch", "--show-current").strip()):
+        sys.exit("error:   the checkout is on no branch, so a pull request would have no base")
     folder = run("git", "rev-parse", "--show-prefix").strip()
     branch = "jaxci/pin-" + re.sub(r"[^\w.]+", "-", folder + pins)
     if not run("git", "ls-remote", "--heads", "origin", branch):
@@ -64,7 +66,8 @@ def main() -> None:
     # Indented, so that a test's message is never markup or a mention.
     quoted = "".join(f"    {line}\n" for line in text.splitlines())
     body = f"The nightly run has failed, and passes with this in `pyproject.toml`:\n\n{quoted}"
-    print(run("gh", "pr", "create", "--head", branch, "--title", f"Pin {pins}", "--body", body))
+    branches = ("--base", base, "--head", branch)
+    print(run("gh", "pr", "create", *branches, "--title", f"Pin {pins}", "--body", body))
 
 
 if __name__ == "__main__":

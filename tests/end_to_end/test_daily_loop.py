@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from jaxci.commands.venv import as_dotenv
 from support import JAX, PYTHON
 from support.running import JAXCI, TEST, commit_all
 from support.terminal import terminal
@@ -26,6 +27,7 @@ def test_the_venv_is_editable_and_replaces_only_its_own(project):
     project.write({".venv/pyvenv.cfg": "", ".venv/mine": "", "data/kept": ""})
     project.run("venv").failed("a venv that jaxci did not make")
     project.run("venv", "--path=data", "--replace").failed("is no venv")
+    project.run("venv", "--path=.", "--replace").failed("holds the project")
     project.run("venv", "--replace", "--with=no-such-package-for-jaxci", UV_OFFLINE=1).failed()
     assert (project.path / ".venv/mine").exists()
 
@@ -43,12 +45,32 @@ def test_the_venv_of_a_record_has_its_packages_and_variables(project):
     commit_all(project.path)
     run = project.run(TEST, "--with=older", "--env=./job.env", JAXCI_ENABLE_X64=1).passed()
     release(project, "older", "2")
+    project.configure('[[tool.jaxci.pin]]\nrequirement = "older>1"')
     made = project.run("venv", "--record", run.folder).passed()
     assert "differs:" not in made.output
     assert in_venv(project, "import older; print(older.VERSION)") == "1"
     script = 'set -a; . .venv/jaxci.env; echo "$MODE,$JAX_ENABLE_X64,$JAX_PLATFORMS,$MY_TOKEN"'
     shown = subprocess.check_output(["bash", "-c", script], cwd=project.path, text=True)
     assert shown == "a b,1,cpu,\n"
+
+
+def test_a_shell_runs_nothing_of_the_file_of_variables():
+    values = {"A": "it's", "B": "two\n$(echo lines)", "C": "it's $(echo run)"}
+    script = f'{as_dotenv(values)}\nprintf "%s," "$A" "$B" "$C"'
+    shown = subprocess.check_output(["bash", "-c", script], env={}, text=True)
+    assert shown == "it's,two\n$(echo lines),,"
+
+
+def test_run_reads_what_is_piped_in(project):
+    argv = [*JAXCI, "-s", f"run-{PYTHON}-cpu", "--", "python"]
+    script = b"raise SystemExit(3)"
+    ran = subprocess.run(argv, input=script, cwd=project.path, env=project.env, capture_output=True)
+    assert (ran.returncode, b"exit status 3" in ran.stdout + ran.stderr) == (1, True)
+
+
+def test_a_breakpoint_without_a_terminal_says_how_to_get_one(project):
+    project.write({"tests/test_demo.py": "import demo\ndef test_it():\n    breakpoint()\n    pass"})
+    project.run(TEST).failed("Add `--pdb`")
 
 
 def test_with_extra_and_group_add_to_one_run_and_are_recorded(project):

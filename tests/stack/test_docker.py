@@ -145,6 +145,12 @@ def test_a_cell_passes_as_the_caller_and_then_again_without_a_network(cell, engi
     assert git(cell.path, "-c", "safe.directory=*", "--no-optional-locks", "status", "-s") == ""
 
 
+def test_run_reads_its_input_in_a_container(cell, tmp_path):
+    (tmp_path / "script").write_text("raise SystemExit(3)")
+    with (tmp_path / "script").open() as script:
+        run(cell, TEST.replace("test", "run"), "python", stdin=script).failed("exit status 3")
+
+
 def start_waiting(cell):
     cell.write({"tests/test_demo.py": WAITS})
     process = cell.start(TEST, command=AS_USER)

@@ -199,7 +199,9 @@ def test_from_init_through_a_red_nightly_to_a_pull_request_with_the_pin(tmp_path
     )
     asked = json.loads((tmp_path / "bin/gh.json").read_text())
     branch = "jaxci/pin-jaxci-helper-3"
-    assert asked[:6] == ["pr", "create", "--head", branch, "--title", "Pin jaxci-helper<3"]
+    base = git(own.path, "branch", "--show-current").strip()
+    assert asked[:6] == ["pr", "create", "--base", base, "--head", branch]
+    assert asked[6:8] == ["--title", "Pin jaxci-helper<3"]
     git(own.path, "pull", "-q", "origin", branch)
     assert "# jaxci-helper 3 (2 passes) breaks tests/test_demo.py::test_it" in pyproject.read_text()
     pinned = own.run(TEST, command=nox, MY_TOKEN="from-the-secrets").passed()

@@ -219,11 +219,12 @@ class Workspace:
         with (self.path / "pyproject.toml").open("a") as file:
             file.write(f"\n{textwrap.dedent(text)}\n")
 
-    def start(self, session, *args, command=JAXCI, nox=(), cwd=".", **env):
+    def start(self, session, *args, command=JAXCI, nox=(), cwd=".", stdin=None, **env):
         return subprocess.Popen(
             [*command, *nox, "-s", session, "--", *map(str, args)],
             cwd=self.path / cwd,
             env=self.env | {name: str(value) for name, value in env.items()},
+            stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import nox
+from msgspec import structs
 
 from jaxci.cell.cell import Cell
 from jaxci.cell.context import Context
@@ -35,8 +36,10 @@ def venv(session: nox.Session, folder: Path, description: str) -> bool:
     spec = replace(spec, python=flags.python(session) or spec.python, args=())
     spec = spec.with_settings(parser.given(options))
     cell = Cell.of(spec, *spec.load())
+    if run:
+        cell = _without_pins(cell)
     path = (options.path or cell.project.home / ".venv").absolute()
-    editable.require_free(path, replace=options.replace)
+    editable.require_free(path, cell.project.home, replace=options.replace)
 
     console.say(console.paint(f"a venv for {replace(cell.name, job='test')}", "bold"))
     journal = Journal(dry_run=options.dry_run)
@@ -58,10 +61,17 @@ def _of_record(options: argparse.Namespace, spec: CellSpec) -> tuple[Record, Cel
     run = record.read(path)
     here, local = loader.load(spec.project, options.env, environ=spec.environ)
     planned = plan.make(run, path.parent, here, local, plan.ReplayOptions(backend=options.backend))
+    replay = planned.spec.with_settings({declared.UNPIN.name: Assignment("", "")})
     if options.dry_run:
-        return run, planned.spec.with_settings({declared.PINS_FROM.name: Assignment(str(path), "")})
+        return run, replay.with_settings({declared.PINS_FROM.name: Assignment(str(path), "")})
     planned.lay_out()
-    return run, planned.spec
+    return run, replay
+
+
+def _without_pins(cell: Cell) -> Cell:
+    """A pin that has been added since a red run would keep out the release that broke it."""
+    config = structs.replace(cell.project.config, pin=[])
+    return replace(cell, project=replace(cell.project, config=config))
 
 
 def _parser(name: str, description: str) -> flags.Parser:

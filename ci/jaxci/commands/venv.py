@@ -1,6 +1,5 @@
 """`venv`: an ordinary venv with a cell's packages, in which the project is editable."""
 
-import json
 import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -19,7 +18,9 @@ VARIABLES = "jaxci.env"
 """A file in the venv, which also marks it as one that jaxci has made."""
 
 
-def require_free(path: Path, *, replace: bool) -> None:
+def require_free(path: Path, project: Path, *, replace: bool) -> None:
+    if project.resolve().is_relative_to(path.resolve()):
+        raise SettingsError(f"{path} holds the project", hint="--path names another folder.")
     if not os.path.lexists(path) or (path.is_dir() and not any(path.iterdir())):
         return
     shown = console.short_path(path)
@@ -50,15 +51,17 @@ def make(cell: Cell, path: Path, context: Context, more_variables: Collection[st
 
 
 def as_dotenv(values: Mapping[str, str]) -> str:
-    """Without secrets. Editors, `uv run --env-file` and Bash all read single quotes alike."""
+    """Without secrets. Editors, `uv run --env-file` and Bash all read it alike."""
     lines = ["# The variables of the tests. jaxci replaces this file with the venv.\n"]
     for name, value in sorted(values.items()):
         if is_secret(name, value):
             lines.append(f"# {name} is a secret, and so is left out.\n")
+        elif "'" not in value:
+            lines.append(f"{name}='{value}'\n")
+        elif set(value).isdisjoint('"$`\\'):
+            lines.append(f'{name}="{value}"\n')
         else:
-            is_plain = "'" not in value and "\n" not in value
-            quoted = f"'{value}'" if is_plain else json.dumps(value, ensure_ascii=False)
-            lines.append(f"{name}={quoted}\n")
+            lines.append(f"# {name} is left out, since no quoting of it suits every reader.\n")
     return "".join(lines)
 
 

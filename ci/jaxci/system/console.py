@@ -33,6 +33,12 @@ def is_terminal(stream: TextIO | None = None) -> bool:
     return (stream or sys.stdout).isatty() and not is_log
 
 
+def has_piped_input() -> bool:
+    with suppress(OSError):
+        return not stat.S_ISCHR(os.fstat(0).st_mode)
+    return False
+
+
 def has_keyboard() -> bool:
     """Whether a command can be given the terminal. A job in the background would be stopped."""
     with suppress(OSError, ValueError, AttributeError):

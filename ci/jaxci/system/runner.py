@@ -41,6 +41,8 @@ class Command:
     unshown_env: Mapping[str, str] = field(default_factory=dict, repr=False)
     """More variables, whose values are never printed or logged."""
     stdin: Path | None = None
+    takes_input: bool = False
+    """It reads jaxci's own standard input."""
 
     def as_shell(self, inherited: Mapping[str, str]) -> str:
         """What to type to run it by hand: its folder and variables on one line, itself below."""
@@ -216,7 +218,7 @@ class Runner:
                     [str(word) for word in command.argv],
                     cwd=command.cwd,
                     env=self._environment(command) | mark,
-                    stdin=stdin,
+                    stdin=None if command.takes_input else stdin,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.PIPE if output.capture else subprocess.STDOUT,
                     start_new_session=True,

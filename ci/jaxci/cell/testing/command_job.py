@@ -4,7 +4,7 @@ import shlex
 import shutil
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jaxci.config import Project, declared
@@ -58,7 +58,8 @@ def run(tests: TestEnvironment, argv: Sequence[str]) -> CommandResult:
         elif console.has_keyboard():
             finished, process = runner.converse(command), ""
         else:
-            finished, process = runner.run(command, echo=True, reap=True), ""
+            piped = replace(command, takes_input=console.has_piped_input())
+            finished, process = runner.run(piped, echo=True, reap=True), ""
         if finished.status:
             step.outcome, step.detail = "failed", f"{finished.ending} {process}".strip()
         imported = ", ".join(sorted(name for name, mark in marks.items() if mark.exists()))

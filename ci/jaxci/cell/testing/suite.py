@@ -14,6 +14,10 @@ from .pytest_runner import PytestRunner
 
 RunPhase = Callable[[PytestRunner, PytestCall, PhaseResult], None]
 """A way to run one phase: as one pytest, file by file, or in several processes."""
+_AFTER_FREEING = (
+    "jaxci freed JAX's programs during the run, which a test that counts traces or compilations "
+    "can notice. JAXCI_MEMORY_LIMIT=0 leaves the tests alone."
+)
 
 
 @dataclass(frozen=True)
@@ -110,7 +114,8 @@ def judge(suite: SuiteResult, args: Sequence[str]) -> None:
         rest = f", and {not_run:,} did not run" if not_run else ""
         total = console.plural(sum(counts.values()) + not_run, "test")
         message = f"{stopped}of {total}, {cases.in_words(bad)}{rest}"
-        raise TestsFailedError(message, hint=_hint(found))
+        was_freed = any(result.usage.times_freed for result in results)
+        raise TestsFailedError(message, hint=_hint(found) or (_AFTER_FREEING if was_freed else ""))
     if arguments.parse(args).only_lists:
         raise TestsFailedError("pytest was asked to list and not to run, so nothing was tested")
     if not_run:
@@ -132,6 +137,8 @@ def judge(suite: SuiteResult, args: Sequence[str]) -> None:
 
 
 def _hint(results: Collection[Case]) -> str:
+    if any("BdbQuit" in case.message for case in results):
+        return "Add `--pdb`, which gives the terminal to a breakpoint."
     unexplained = (case for case in results if case.is_bad and not case.diagnosis)
     if lone := next((case.id for case in unexplained if case.passes_alone), None):
         return (

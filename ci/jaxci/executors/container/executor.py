@@ -53,9 +53,13 @@ def run(cell: Cell, context: Context, recorder: Recorder) -> None:
         own = [Mount(lasting, CACHE, writable=True), Mount(scratch, RUN)]
         plan = plan_cell(cell, replace(base, mounts=[*own, *base.mounts]), workspace, history)
         has_terminal = console.has_keyboard()
+        takes_input = cell.spec.job == "run" and console.has_piped_input()
         if has_terminal:
             plan = replace(plan, flags=["--interactive", "--tty", *plan.flags])
+        elif takes_input:
+            plan = replace(plan, flags=["--interactive", *plan.flags])
         command = plan.command(["/bin/sh", RUN / "start.sh"], Path(plan.env["JAXCI_PROJECT_DIR"]))
+        command = replace(command, takes_input=takes_input)
         if runner.dry_run:
             runner.run(command)
             return
