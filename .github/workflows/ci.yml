@@ -16,7 +16,7 @@ concurrency:
 jobs:
   checks:
     name: ${{ matrix.session }}
-    if: github.event.repository.fork == false
+    if: github.event.repository.fork == false || vars.CI_RUN_IN_FORK == 'true'
     strategy:
       fail-fast: false
       matrix:
@@ -38,12 +38,12 @@ jobs:
           session: ${{ matrix.session }}
 
   bundled-suite:
-    if: github.event.repository.fork == false
+    if: github.event.repository.fork == false || vars.CI_RUN_IN_FORK == 'true'
     uses: ./.github/workflows/cells.yml
 
   macos:
     name: macos
-    if: github.event.repository.fork == false
+    if: github.event.repository.fork == false || vars.CI_RUN_IN_FORK == 'true'
     runs-on: macos-15
     timeout-minutes: 30
     steps:
