@@ -213,7 +213,7 @@ def test_each_pytest_of_a_job_keeps_what_it_ran_with(carry):
         "ruff check --exclude 'docs/*' src/*.py",
         **{"continue-on-error": True, "timeout-minutes": 20},
     )
-    assert not left
+    assert left.strip() == "ci.yml, job a: its time limit, since a cold cache needs longer"
     assert table["test-requires"] == ["chex"]
     assert list(table["suite"].values()) == [
         {"env": {"X": "1"}, "pytest-args": ["-k", "a|b"], "test-requires": []},
@@ -227,7 +227,7 @@ def test_each_pytest_of_a_job_keeps_what_it_ran_with(carry):
         (["3.12"], None),
         (["3.11"], "oldest"),
     ]
-    assert {(group["blocking"], group["timeout-minutes"]) for group in groups} == {(False, 20)}
+    assert {group["blocking"] for group in groups} == {False}
 
 
 def test_a_workflow_whose_tests_are_left_still_gets_tests(call, carry):

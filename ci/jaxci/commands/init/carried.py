@@ -13,6 +13,7 @@ from jaxci.config.projects import requirements
 from jaxci.config.projects.project import NO_SUITE
 from jaxci.system import files, tables
 from jaxci.system.tables import Table
+from .commands import RUNS_TESTS
 from .jobs import Work
 
 Keys = tuple[tuple[str, object], ...]
@@ -62,7 +63,7 @@ def _with_pytest(everything: Sequence[Work]) -> Sequence[Work]:
     """Where only a script runs the tests, plain pytest gets its Pythons and packages too."""
     if any(work.pytest is not None for work in everything):
         return everything
-    running_tests = [work for work in everything if "test" in work.lines[0]]
+    running_tests = [work for work in everything if RUNS_TESTS.search(work.lines[0])]
     return [*(work._replace(pytest=(), lines=()) for work in running_tests), *everything]
 
 

@@ -10,12 +10,15 @@ from jaxci.config.projects import groups
 from jaxci.system import tables
 from .scripts import Unreadable
 
+RUNS_TESTS = re.compile(
+    r"(?<![a-z])(py|unit)?test|\b[tn]ox\b|\b(task|poe|just|make) (ci|check|all)\b"
+)
 _PYTHON = re.compile(r"python[\d.]*")
 # jaxci brings these itself, or has no need of them.
 _TOOLS = {"pip", "uv", "wheel", "setuptools", "poetry", "pytest", "pytest-xdist"}
 _IDLE = re.compile(
     r"(uv )?pip3? (list|freeze|show|check)\b.*|uv (cache|tree)\b.*|\S+ (--version|-V)"
-    r"|(ls|deactivate)( .*)?|python\S* -m venv .*"
+    r"|(echo|ls|deactivate)( .*)?|python\S* -m venv .*"
 )
 _OF_THE_SYSTEM = ("sudo", "apt", "apt-get", "brew")
 # Each suite has a job of its own, so what these leave behind would reach no other command.

@@ -17,9 +17,6 @@ from .commands import NotInstalled
 from .jobs import Job, Work
 from .scripts import Call, Unreadable
 
-_RUNS_TESTS = re.compile(
-    r"(?<![a-z])(py|unit)?test|\b[tn]ox\b|\b(task|poe|just|make) (ci|check|all)\b"
-)
 _PYTHON_ACTIONS = ("actions/setup-python", "astral-sh/setup-uv")
 _NEEDLESS_ACTIONS = ("actions/cache", "snok/install-poetry", "abatilo/actions-poetry")
 COVERAGE_ACTIONS = {"codecov/codecov-action": "files", "coverallsapp/github-action": "file"}
@@ -77,7 +74,7 @@ def _tests_changes(workflow: Any) -> bool:
     jobs = tables.at(workflow, "jobs").values()
     text = "\n".join(str(step.get("run", "")) for job in jobs for step in _steps(job))
     text += "\n".join(str(job.get("uses", "")) for job in jobs)
-    runs_tests = bool(_RUNS_TESTS.search(text))
+    runs_tests = bool(commands.RUNS_TESTS.search(text))
     if _is_for_pull_requests(workflow):
         if not runs_tests:
             raise Unreadable("none of its commands seems to run tests")
@@ -90,14 +87,9 @@ def _tests_changes(workflow: Any) -> bool:
     return runs_tests
 
 
-def _limits(job: Any, context: Any) -> dict[str, object]:
-    """Its `continue-on-error` and `timeout-minutes`, as a group has them."""
-    may_fail = expressions.filled(job.get("continue-on-error", ""), context)
-    minutes = expressions.filled(job.get("timeout-minutes", ""), context)
-    keys: dict[str, object] = {"timeout-minutes": int(minutes)} if minutes.isdecimal() else {}
-    if may_fail == "true" or (may_fail.startswith("${{") and expressions.holds(may_fail, context)):
-        keys["blocking"] = False
-    return keys
+def _may_fail(job: Any, context: Any) -> bool:
+    stated = expressions.filled(job.get("continue-on-error", ""), context)
+    return expressions.holds(stated, context) if "${{" in stated else stated == "true"
 
 
 class _Reader:
@@ -145,7 +137,7 @@ class _Reader:
             raise Unreadable(
                 f"jaxci cannot tell what the runner {runner} is, or does not run there"
             )
-        job = Job(keys | _limits(stated, context))
+        job = Job(keys | ({"blocking": False} if _may_fail(stated, context) else {}))
         for step in steps:
             title = step.get("name") or step.get("uses") or str(step.get("run", "")).strip()
             title = title.partition("\n")[0].partition("@")[0]
@@ -158,6 +150,8 @@ class _Reader:
             if later.pytest is not None and any(map(_MAY_PREPARE.match, work.lines)):
                 reason = "it has a job of its own now, so pytest gets no file that it makes"
                 self.found.left[f"{place}, step “{work.name}”: {reason}"] = None
+        if job.work and "timeout-minutes" in stated:
+            self.found.left[f"{place}: its time limit, since a cold cache needs longer"] = None
         self.found.work += job.work
 
     def _read_step(self, job: Job, title: str, step: Any, context: Any) -> None:
