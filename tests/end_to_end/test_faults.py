@@ -153,6 +153,16 @@ def test_a_full_disk_leaves_no_earlier_pass_and_a_log_does_not_keep_it_full(
     assert "error:   No space left on device" in run.stderr
 
 
+def test_a_disk_that_fills_while_uv_builds_an_sdist_is_no_conflict(project, tmp_path, mounting):
+    command = ["unshare", "-m", "sh", "-c", 'mount -t tmpfs -o size=4m none "$0" && "$@"']
+    (disk := tmp_path / "disk").mkdir()
+    project.run(TEST).passed()
+    run = project.run(
+        TEST, "--with=docopt==0.6.2", command=[*command, disk, *JAXCI], UV_CACHE_DIR=disk
+    )
+    run.failed("resolving the requirements failed (exit status 1)", "the free space")
+
+
 def test_a_read_only_checkout(project, tmp_path, mounting):
     commit_all(project.path)
     project.write({"demo/new.py": ""})

@@ -76,9 +76,13 @@ class Finished:
     def ending(self) -> str:
         return "timed out" if self.timed_out else signals.describe_exit(self.status)
 
+    @property
+    def has_filled_the_disk(self) -> bool:
+        return os.strerror(errno.ENOSPC) in self.tail
+
     def check(self, kind: type[JaxciError], doing: str, hint: str = "") -> "Finished":
         if self.status != 0:
-            hint = DISK_HINT if os.strerror(errno.ENOSPC) in self.tail else hint
+            hint = DISK_HINT if self.has_filled_the_disk else hint
             raise kind(f"{doing} failed ({self.ending})", hint=hint, output=self.tail)
         return self
 

@@ -111,7 +111,7 @@ class Resolver:
         compiling = self.installer.compile(request, scratch, refresh=refresh)
         # uv prints its answer too, which `capture` keeps out of the log.
         finished = compiling.run(self.runner, capture=True)
-        if finished.status == _NO_SOLUTION:
+        if finished.status == _NO_SOLUTION and not finished.has_filled_the_disk:
             raise NoSolutionError("uv could not meet the requirements", output=finished.tail)
         finished.check(InstallError, "resolving the requirements", INDEX_HINT)
         if self.runner.dry_run:
