@@ -13,7 +13,8 @@ from pathlib import Path
 
 PINS = re.compile(
     r"(\n(# [^\n]*\n){1,30}\[\[tool\.jaxci\.pin\]\]\n"
-    r'requirement = "[\w.-]+[<>][\w.+!]+"\n((python|suite) = "[\w.-]+"\n){0,2}){1,9}'
+    r'requirement = "[\w.-]+[<>][\w.+!]+"\n((python|suite) = "[\w.-]+"\n){0,2}'
+    r"(nightly = false\n)?){1,9}"
 )
 AUTHOR = (
     "user.name=github-actions[bot]",

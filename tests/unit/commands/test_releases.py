@@ -77,16 +77,36 @@ def test_only_wheels_that_a_build_made_from_its_own_sources(top):
     assert plan(top, {}).wheels == [], "with no index, that stops nothing"
 
 
-def test_what_only_a_leg_that_does_not_block_has_tested_is_left_out(top):
+def planned(top, environ, *rows):
+    (top / "matrix.json").write_text(json.dumps({"include": [{"session": TEST}, *rows]}))
+    settings = values.load(home=top.parent, start=top.parent, environ=environ)
+    return release.plan(verdict.of_records(top, [top / "matrix.json"]), top, settings)
+
+
+@pytest.mark.parametrize("has_started", [True, False])
+def test_what_only_a_leg_that_does_not_block_was_to_test_is_left_out(top, has_started):
     sure, tried = (described(make_wheel(top, name, "1.0")) for name in ("sure", "tried"))
-    leave(top, BUILD, wheels=[sure, tried])
+    leave(top, BUILD, wheels=[sure, tried], settings={"LEG": "builder"})
     leave(top, TEST, wheels=[sure])
-    leave(top, "test-3.13-tpu", wheels=[sure, tried])
-    rows = [{"session": TEST}, {"session": "test-3.13-tpu", "blocking": False}]
-    (top / "matrix.json").write_text(json.dumps({"include": rows}))
-    settings = values.load(home=top.parent, start=top.parent, environ=INDEX)
-    made = release.plan(verdict.of_records(top, [top / "matrix.json"]), top, settings)
-    assert [upload.wheel.name for upload in made.wheels] == ["sure"]
+    leave(top, "check-3.13-tpu", wheels=[sure, tried])
+    leave(top, "images-cpu-amd64", images=[pushed(ONE)], wheels=[tried])
+    if has_started:
+        leave(top, "test-3.13-tpu", wheels=[sure, tried])
+    row = {"session": "test-3.13-tpu", "blocking": False, "needs": ["builder"] * (not has_started)}
+    made = planned(top, INDEX | REGISTRY, row)
+    assert ([upload.wheel.name for upload in made.wheels], made.images) == (["sure"], [])
+
+
+@pytest.mark.parametrize("has_started", [True, False])
+def test_so_is_such_an_image_with_its_mealkit(top, has_started):
+    pair = [pushed(ONE), pushed(TWO, target="mealkit")]
+    leave(top, "images-cpu-amd64", images=pair, settings={"LEG": "builder"})
+    if has_started:
+        leave(top, "test-3.13-cpu", container={"digest": ONE})
+    row = {"session": "test-3.13-cpu", "blocking": False, "needs": ["builder"] * (not has_started)}
+    assert planned(top, {}, row).images == []
+    leave(top, TEST, container={"digest": ONE})
+    assert len(planned(top, {}, row).images) == 2
 
 
 def test_a_local_version_goes_to_a_private_index_only(top):

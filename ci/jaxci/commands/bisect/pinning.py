@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from jaxci.commands.reproduce import plan
-from jaxci.config import Project
+from jaxci.config import Project, declared
 from jaxci.config.projects import editing
 from jaxci.results.record import Record
 from jaxci.system import console, github
@@ -30,7 +30,7 @@ def apply(found: Investigation, project: Project) -> None:
     if obstacle := next(filter(None, obstacles), "" if wanted else "the project has those pins"):
         console.say(f"nothing was applied, since {obstacle}")
         return
-    text = "".join(as_toml(*each, bad, date.today()) for each in wanted)
+    text = "".join(as_toml(*each, bad, project.default_backend, date.today()) for each in wanted)
     path = project.home / "pyproject.toml"
     _append(path, editing.appended(path, text))
     console.say(
@@ -39,7 +39,7 @@ def apply(found: Investigation, project: Project) -> None:
     github.set_outputs({"pins": json.dumps(text)})
 
 
-def as_toml(culprit: Culprit, failure: str, bad: Record, day: date) -> str:
+def as_toml(culprit: Culprit, failure: str, bad: Record, usual_backend: str, day: date) -> str:
     why = f"{culprit.in_words()} breaks {failure}. Found by jaxci's bisect on {day}."
     # A test's message could hold anything.
     why = "".join(letter for letter in redact(why) if letter.isprintable())
@@ -50,7 +50,16 @@ def as_toml(culprit: Culprit, failure: str, bad: Record, day: date) -> str:
     keys = {"requirement": culprit.pin, "python": cell.python, "suite": cell.suite}
     lines.append("[[tool.jaxci.pin]]")
     lines += [f"{key} = {json.dumps(value)}" for key, value in keys.items() if value]
+    if (cell.job, cell.backend) != ("test", usual_backend) or _is_varied(bad):
+        # The row without the pin would not be the one that failed.
+        lines.append("nightly = false")
     return "".join(f"\n{line}" for line in lines) + "\n"
+
+
+def _is_varied(bad: Record) -> bool:
+    """Whether its row, and not the project or the suite, has changed what the tests meet."""
+    sets_x64 = bad.settings.get(declared.ENABLE_X64.name, {}).get("origin") == "environment"
+    return sets_x64 or bool(bad.container) or bad.host.get("machine", "x86_64") != "x86_64"
 
 
 def _obstacle(culprit: Culprit, bad: Record) -> str:

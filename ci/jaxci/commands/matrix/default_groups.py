@@ -76,7 +76,7 @@ def _for_other_channels(
 def _without_pins(project: Project) -> dict[str, Table]:
     """For each pin, a nightly row that shows whether it can go."""
     groups = {}
-    for pin in project.config.pin:
+    for pin in (pin for pin in project.config.pin if pin.nightly):
         groups[f"without-{pin.requirement}"] = {
             "channel": "nightly",
             "python": pin.python if pin.python in project.pythons else "newest",

@@ -1,6 +1,6 @@
 """A release from start to finish. Each step can be done twice, so a rerun completes it."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -10,13 +10,15 @@ from jaxci.commands.report import text
 from jaxci.commands.report.legs import Leg
 from jaxci.commands.report.verdict import Verdict
 from jaxci.config import Settings, declared
+from jaxci.results import cases
 from jaxci.system import JaxciError, PublishError, Runner, console, github
-from . import images, index, wheels
+from . import images, index, wheels, withheld
 from .images import ReleaseImage
 from .registry import Registry
 from .wheels import Upload
 
 T = TypeVar("T")
+_LEFT_OUT = "is left out, since only legs that do not block were to test it"
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,8 @@ def plan(verdict: Verdict, top: Path, settings: Settings) -> ReleasePlan:
     uploads = _chosen(lambda: wheels.choose(legs, folders), is_needed=bool(url))
     built = _chosen(lambda: images.choose(legs, prefix), is_needed=bool(prefix))
     made = ReleasePlan(
-        [each for each in uploads if _is_vouched_for(each.wheel.path.name, verdict, _wheels_of)],
-        [each for each in built if _has_vouched_sources(each, verdict)],
+        _tested_wheels(uploads, verdict.legs),
+        _tested_images(built, verdict.legs),
         day or settings[declared.BUILD_DATE],
         url,
         prefix,
@@ -71,26 +73,20 @@ def plan(verdict: Verdict, top: Path, settings: Settings) -> ReleasePlan:
     return made
 
 
-def _is_vouched_for(name: str, verdict: Verdict, used: Callable[[Leg], Collection[str]]) -> bool:
-    """Not if it was meant to be tested, and only by legs that do not block."""
-    testers = [leg for leg in verdict.legs if leg.job not in ("build", "images")]
-    blocking = [leg.is_blocking for leg in testers if name in used(leg)]
-    if blocking and not any(blocking):
-        console.warn(f"{name} is left out, since only legs that do not block have tested it")
-        return False
-    return True
+def _tested_wheels(uploads: Sequence[Upload], legs: Sequence[Leg]) -> list[Upload]:
+    names = withheld.wheels(legs)
+    left_out = [upload for upload in uploads if upload.wheel.path.name in names]
+    for upload in left_out:
+        console.warn(f"{upload.wheel.path.name} {_LEFT_OUT}")
+    return [upload for upload in uploads if upload not in left_out]
 
 
-def _has_vouched_sources(image: ReleaseImage, verdict: Verdict) -> bool:
-    return all(_is_vouched_for(source, verdict, _image_of) for source in image.sources.values())
-
-
-def _wheels_of(leg: Leg) -> list[str]:
-    return [wheel.filename for wheel in leg.record.wheels]
-
-
-def _image_of(leg: Leg) -> list[str]:
-    return [(leg.record.container or {}).get("digest", "")]
+def _tested_images(built: Sequence[ReleaseImage], legs: Sequence[Leg]) -> list[ReleaseImage]:
+    references = withheld.images(legs)
+    left_out = [image for image in built if not references.isdisjoint(image.sources.values())]
+    for image in left_out:
+        console.warn(f"{image.moving} {_LEFT_OUT}")
+    return [image for image in built if image not in left_out]
 
 
 def show(plan: ReleasePlan) -> None:
@@ -101,6 +97,8 @@ def show(plan: ReleasePlan) -> None:
     for upload in plan.wheels:
         legs = text.first_line(text.some([leg.name for leg in upload.tested_in]))
         tested = f"tested in {legs}" if legs else console.paint("tested in no leg", "yellow")
+        if known := sum(leg.record.tests.get(cases.KNOWN, 0) for leg in upload.tested_in):
+            tested += f", with {console.plural(known, 'known failure')}"
         console.say(f"  {upload.wheel.path.name}  {upload.wheel.sha256[:12]}  {tested}")
         if upload.is_dirty:
             console.warn(f"{upload.wheel.path.name} was built with uncommitted changes")

@@ -22,6 +22,7 @@ class ExpectedRow(msgspec.Struct, eq=False):
     name: str | None = None
     backend: str | None = None
     blocking: bool = True
+    needs: list[str] = []
     settings: dict[str, str | bool | int | float | None] | None = None
 
     def setting(self, name: str) -> str:
@@ -63,6 +64,8 @@ def read(path: Path) -> list[ExpectedRow]:
 
 def missing_legs(rows: Sequence[ExpectedRow], runs: Sequence[Run]) -> list[legs.Leg]:
     """A leg for each row that no run meets. A run meets one row only."""
+    # Of the same row in several matrices, the one that blocks stays.
+    rows = sorted(rows, key=lambda row: row.blocking)
     distinct = {
         files.digest([row.session, row.leg or [row.name, row.settings]]): row for row in rows
     }
@@ -88,8 +91,10 @@ def with_blocking(found: Sequence[legs.Leg], rows: Sequence[ExpectedRow]) -> lis
     """A leg does not decide the verdict if the matrix has it, and in no row that does."""
     marked = []
     for leg in found:
-        met = [row.blocking for row in rows if row.is_met_by(leg)]
-        marked.append(replace(leg, is_blocking=any(met)) if met else leg)
+        met = [row for row in rows if row.is_met_by(leg)]
+        is_blocking = not met or any(row.blocking for row in met)
+        needs = [name for row in met for name in row.needs]
+        marked.append(replace(leg, is_blocking=is_blocking, needs=needs))
     return marked
 
 
@@ -103,7 +108,7 @@ def _missing(row: ExpectedRow, runs: Sequence[Run]) -> legs.Leg:
     shard = parse_shard(row.setting(declared.SHARD.name))
     name = row.leg or row.name or legs.with_shard(row.session, shard)
     leg = legs.missing(name, reason, row.session, row.backend or "", shard)
-    return replace(leg, is_blocking=row.blocking)
+    return replace(leg, is_blocking=row.blocking, needs=row.needs)
 
 
 def _has(run: Run, name: str, wanted: str) -> bool:

@@ -34,6 +34,8 @@ class Leg(Run):
     warnings: Sequence[str] = ()
     is_blocking: bool = True
     """Whether it decides the verdict."""
+    needs: Sequence[str] = ()
+    """The rows whose wheels or image the matrix gives it."""
 
     @property
     def passed(self) -> bool:

@@ -22,18 +22,23 @@ def checked(legs: Sequence[Leg]) -> list[Leg]:
     """The legs, failed where their set does not fit together, and one for each absent shard."""
     sharded = [leg for leg in legs if leg.path and leg.shard]
     # A row that is missing has already said why the shards of its session do not add up.
-    explained = {leg.record.session for leg in legs if leg.shard and not leg.path}
+    explained = {_kind(leg) for leg in legs if leg.shard and not leg.path}
     absent: list[Leg] = []
     failed: dict[Leg, Leg] = {}
-    sets = grouped(sharded, lambda leg: (leg.variant_key, _count(leg)))
-    for (_, count), members in sets.items():
+    sets = grouped(sharded, lambda leg: (leg.variant_key, leg.is_blocking, _count(leg)))
+    for (*_, count), members in sets.items():
         if gaps := sorted({*range(1, count + 1)} - set(map(_index, members))):
             absent += _absent(gaps, count, members[0], legs)
-        elif members[0].record.session in explained or not all(leg.passed for leg in members):
+        elif _kind(members[0]) in explained or not all(leg.passed for leg in members):
             continue
         elif problem := _inconsistency(members, count):
             failed |= {leg: replace(leg, state="inconsistent", reason=problem) for leg in members}
     return [failed.get(leg, leg) for leg in legs] + absent
+
+
+def _kind(leg: Leg) -> tuple[str, bool]:
+    """A leg that does not block explains nothing of one that does."""
+    return leg.record.session, leg.is_blocking
 
 
 def _index(leg: Leg) -> int:
@@ -49,7 +54,7 @@ def _absent(gaps: Sequence[int], count: int, present: Leg, legs: Sequence[Leg]) 
     absent = []
     for index in gaps[:_MISSING_NAMED]:
         shard = index, count
-        rivals = [leg for leg in legs if (leg.record.session, leg.shard) == (session, shard)]
+        rivals = [leg for leg in legs if (_kind(leg), leg.shard) == (_kind(present), shard)]
         if not all(rival.path for rival in rivals):
             continue
         reason = f"shard {index} of {count} left no record to go with {present.name}"

@@ -3,19 +3,13 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion
-
-from jaxci.config import declared
 from jaxci.results import cases
 from jaxci.results.record import MetricRecord
 from jaxci.system import JaxciError, RecordError, console
-from . import discovery, expected, shards, text
+from . import discovery, expected, pins, shards, text
 from .legs import Leg
 
 
@@ -103,7 +97,7 @@ def of_records(
     every = shards.checked(found + expected.missing_legs(rows, found)) + unreadable
     every.sort(key=lambda leg: natural(leg.name))
     warnings = _warnings([leg for leg in every if leg.path], rows)
-    return Verdict(every, problems, list(warnings), bool(rows))
+    return Verdict(every, problems, [*warnings, *pins.needless(every)], bool(rows))
 
 
 def natural(name: str) -> list[str]:
@@ -126,7 +120,6 @@ def _warnings(ran: Sequence[Leg], rows: Sequence[expected.ExpectedRow]) -> Itera
     commits: dict[str, dict[str, str]] = defaultdict(dict)
     for leg in ran:
         yield from (f"{leg.name}: {warning}" for warning in leg.warnings)
-        yield from _needless_pin(leg)
         for source in leg.record.sources:
             if source.commit:
                 commits[source.name].setdefault(source.commit, leg.name)
@@ -134,14 +127,3 @@ def _warnings(ran: Sequence[Leg], rows: Sequence[expected.ExpectedRow]) -> Itera
         if len(first) > 1:
             some = [f"{commit[:10]} in {leg}" for commit, leg in first.items()][:3]
             yield f"the legs ran {len(first)} different commits of {name}: {', '.join(some)}"
-
-
-def _needless_pin(leg: Leg) -> Iterator[str]:
-    """Only a pass on a release that the pin would have kept out shows that it can go."""
-    with suppress(InvalidRequirement, InvalidVersion):
-        pin = Requirement(leg.setting(declared.UNPIN.name))
-        name, record = canonicalize_name(pin.name), leg.record
-        versions = filter(None, (record.packages.get(name), record.build_packages.get(name)))
-        excluded = [each for each in versions if not pin.specifier.contains(each, prereleases=True)]
-        if leg.passed and excluded:
-            yield f"the pin {pin} can go: {leg.name} passes with {name} {excluded[0]}"

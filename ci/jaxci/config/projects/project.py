@@ -63,6 +63,7 @@ class ProjectPin(Declaration, frozen=True):
     requirement: Annotated[str, Meta(pattern=r"^[\w.-]+ *([<>=!~]=? *[\w.*+!]+[, ]*)+$")]
     python: PythonName | None = None
     suite: str = ""
+    nightly: bool = True
 
     def __post_init__(self) -> None:
         kinds.REQUIREMENT.parse(self.requirement)
