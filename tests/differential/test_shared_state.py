@@ -62,7 +62,8 @@ def test_leaked_64_bit_mode_fails_every_time(both, args):
         }
     )
     assert both.check(*args.split(), passes=False)["tests.test_b::test_width"] == "failed"
-    assert "tests/test_b.py::test_width passes by itself" in both.run.stderr
+    culprit = "the import of tests/test_a.py" if args else "tests/test_a.py::test"
+    assert f"jax_enable_x64=True, which {culprit} left" in both.run.output
 
 
 @pytest.mark.main_path

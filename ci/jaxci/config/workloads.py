@@ -29,6 +29,8 @@ class Metric(Declaration, frozen=True):
     tolerance: Annotated[float, Meta(ge=0, lt=1)] | None = None
     min: float | None = None
     max: float | None = None
+    falls: bool = False
+    """The last value is below the first, which can be asked without a baseline."""
     warm_up: Annotated[int, Meta(ge=0)] = 0
     """The last step that is left out."""
     unit: str = ""

@@ -158,7 +158,8 @@ def test_an_update_averages_runs_and_refuses_bad_ones(choose, read, tmp_path):
     update(step_times=[6, 7, 7, 7], e2e_time_seconds=100)
     assert "1 of these 2 runs would fail on speed" in journal.notes[0]
     for changes, message in [
-        ({"loss_values": [1, 1, 1, 1]}, "has to be at least 0 and at most 1.8e-06"),
+        ({"loss_values": [1, 2, 4, 8]}, "in run 2, loss does not fall: it goes from 1 to 8"),
+        ({"loss_values": [2, 1, 1, 1]}, "has to be at least 0 and at most 1.8e-06"),
         ({"loss_values": [1, math.nan, 0, 0]}, "in run 2, loss is not finite at step 200"),
         ({"start_step": 200, "end_step": 500}, "same steps"),
     ]:

@@ -161,4 +161,7 @@ def _values(name: str, metric: Metric, run: Measurement) -> dict[int, float]:
         values[step] = value
     if not values:
         raise _Unusable(f"has no value after the warm-up, which ends at step {metric.warm_up}")
+    first, last = values[min(values)], values[max(values)]
+    if metric.falls and last >= first:
+        raise _Unusable(f"does not fall: it goes from {first:.4g} to {last:.4g}")
     return values
