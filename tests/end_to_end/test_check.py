@@ -114,6 +114,7 @@ def test_rocm_compiles_with_no_rocm(project, target, gib):
         ("acme_open()", "needs-runtime = true", ""),
         ("acme_open() + forgotten()", "needs-runtime = true", "undefined symbol: forgotten"),
         ("acme_open()", 'hint = "Install the driver."', "Install the driver."),
+        ("acme_open()", "needs-runtime = true", "package cannot be imported"),
     ],
 )
 def test_a_plugin_that_does_not_load_is_not_green(project, index, tmp_path, call, settings, error):
@@ -121,7 +122,9 @@ def test_a_plugin_that_does_not_load_is_not_green(project, index, tmp_path, call
     code = "int acme_open(void), forgotten(void); static int api[16];"
     code += f"void *GetPjrtApi(void) {{ api[9] = {call}; return api; }}"
     plugin = shared_library(tmp_path, "plugin.so", code, f"-L{tmp_path} -lacmert")
-    make_wheel(index.folder, "acme-pjrt", "1", {"acme/plugin.so": plugin.read_bytes()})
+    package = "import absent" if "imported" in error else ""
+    files = {"acme/plugin.so": plugin.read_bytes(), "acme/__init__.py": package}
+    make_wheel(index.folder, "acme-pjrt", "1", files)
     project.configure(f"""
         [tool.jaxci.backend.acme]
         packages = [{{ requirement = "acme-pjrt", index = "{index.url}" }}]

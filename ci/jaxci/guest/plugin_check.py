@@ -4,11 +4,13 @@ Prints a `PluginReport`.
 """
 
 import ctypes
+import importlib
 import json
 import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import traceback
 from pathlib import Path
 
@@ -46,6 +48,8 @@ def load(target: TargetSpec) -> PluginReport:
                 report.problem = f"{doing}: this machine lacks {', '.join(report.missing)}"
                 return report
             report.loaded = f"{library.name} (PJRT {_api_version(library)})"
+            doing = "the plugin's package cannot be imported"
+            _import_package(library)
         if target["name"]:
             doing = f"the plugin cannot describe {target['name']}"
             found = devices.of_target(target)
@@ -54,6 +58,13 @@ def load(target: TargetSpec) -> PluginReport:
         traceback.print_exc()
         report.problem = f"{doing}: {in_words(error)}"
     return report
+
+
+def _import_package(library: Path) -> None:
+    """JAX only logs it if this fails, and then has no such backend."""
+    if library.with_name("__init__.py").exists():
+        package = library.parent.relative_to(sysconfig.get_path("platlib"))
+        importlib.import_module(".".join(package.parts))
 
 
 def _libraries(library: Path) -> tuple[list[str], list[str]]:
