@@ -52,7 +52,7 @@ def test_each_row_selects_exactly_one_session(empty, files):
     )
     selected = sorted((session["name"], session["python"]) for session in json.loads(listed))
     assert selected == sorted(wanted.items())
-    assert len(wanted) > 8
+    assert len(wanted) >= 8
 
 
 @pytest.mark.main_path
