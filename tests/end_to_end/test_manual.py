@@ -29,7 +29,7 @@ NOX = [sys.executable, "-P", "-m", "nox"]
 
 
 def run(workspace, command, *, rehearse, program=JAXCI):
-    words = shlex.split(command)
+    words = shlex.split(command.partition(" >> ")[0])
     env = dict(word.split("=", 1) for word in words[: words.index("-s") - 1])
     session, *rest = words[words.index("-s") + 1 :]
     nox, args = (
