@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from . import usage
 from .backend_checks import Source
 from .imports import ImportGuard
-from .protocol import GUARDED, OF_A_TEST, PINNED
+from .protocol import GUARDED, PINNED, PLATFORMS
 
 
 class Frame(NamedTuple):
@@ -61,16 +61,15 @@ class CallSites:
         is_helper = bool(self._guard.sources) and not module
         return Site(str(file), line, function, is_helper or self._guard.is_test_code(original))
 
-    def excuse(self, frames: Sequence[Frame], platform: str, current: str) -> str:
-        """Any reason why what these lines lower on the `current` one is no finding there."""
-        if self.site(frames).is_of_a_test:
-            return OF_A_TEST
+    def excuses(self, frames: Sequence[Frame], current: str) -> dict[str, str]:
+        """By platform, why what these lines lower on the `current` one is no finding there."""
+        found: dict[str, str] = {}
         for path, line in frames:
-            if self._source(path).is_pinned(line):
-                return PINNED
-            if platform in self._source(path).kept_from(line, current):
-                return GUARDED
-        return ""
+            source = self._source(path)
+            if source.is_pinned(line):
+                return dict.fromkeys(PLATFORMS, PINNED) | found
+            found |= dict.fromkeys(source.kept_from(line, current), GUARDED)
+        return found
 
     def _of_project(self, frames: Iterable[Frame]) -> tuple[Frame, ...]:
         return tuple(frame for frame in frames if self._original(frame.path))

@@ -13,9 +13,9 @@ from .call_sites import CallSites
 from .events import EventWriter
 from .imports import ImportGuard
 from .lowering_rules import Lookup
-from .protocol import PINNED, MissingRule, ProgramsChecked
+from .protocol import OF_A_TEST, PINNED, MissingRule, ProgramsChecked
 
-_RUN_CALLBACKS = ("/jax/_src/callback.py", "/jax/_src/debugging.py")
+_CALLBACK_FILES = ("/jax/_src/callback.py", "/jax/_src/debugging.py")
 
 
 class PortabilityCheck:
@@ -70,10 +70,14 @@ class PortabilityCheck:
         for gap in Lookup(mlir, self._sites).gaps(jaxpr):
             frames = gap.frames + self._sites.of_stack()
             site = self._sites.site(frames)
+            if site.is_of_a_test:
+                of_lines = dict.fromkeys(gap.platforms, OF_A_TEST)
+            else:
+                of_lines = self._sites.excuses(frames, self._platform)
             of_program = gap.excuse or (PINNED if self._is_pinned(jax, lowered_for) else "")
             excused: dict[str, list[str]] = defaultdict(list)
             for name in sorted(gap.platforms):
-                excused[self._sites.excuse(frames, name, self._platform) or of_program].append(name)
+                excused[of_lines.get(name, of_program)].append(name)
             for excuse, platforms in excused.items():
                 found = MissingRule(gap.primitive, tuple(platforms), *site[:3], excuse, self._test)
                 if found not in self._sent:
@@ -84,10 +88,11 @@ class PortabilityCheck:
     def _is_pinned(self, jax: Any, lowered_for: Any) -> bool:
         if self._platform != "cpu":
             return list(lowered_for) == ["cpu"]
+        if jax.config.jax_default_device is None:
+            return False
         # JAX makes the CPU the default device for a callback. A conftest may choose any device.
         files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
-        in_callback = any(file.endswith(_RUN_CALLBACKS) for file in files)
-        return in_callback and jax.config.jax_default_device is not None
+        return any(file.endswith(_CALLBACK_FILES) for file in files)
 
     def _give_up(self, error: Exception) -> None:
         self._events.send(ProgramsChecked(0, f"{type(error).__name__}: {error}"))

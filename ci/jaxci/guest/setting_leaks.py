@@ -30,7 +30,7 @@ class SettingLeaks:
         self._values: dict[str, Any] = {}
         self._usual: dict[str, Any] = {}
         """As JAX, the packages' imports and the conftests have left them."""
-        self._imported: dict[str, Any] = {}
+        self._before_tests: dict[str, Any] = {}
         """As they were before the first test that changed each."""
         self._left_by: dict[str, _Author] = {}
         self._asked: dict[str, dict[str, Any]] = defaultdict(dict)
@@ -89,7 +89,7 @@ class SettingLeaks:
             if author:
                 self._usual.setdefault(name, before)
                 if not author.is_import:
-                    self._imported.setdefault(name, before)
+                    self._before_tests.setdefault(name, before)
                 self._left_by[name] = author
             else:
                 self._usual[name] = value
@@ -135,7 +135,7 @@ class SettingLeaks:
     def has_leak_of_a_test(self) -> bool:
         """Whether a test or a fixture has left an option at a value that imports do not give it."""
         return any(
-            not author.is_import and repr(self._values.get(name)) != repr(self._imported[name])
+            not author.is_import and repr(self._values.get(name)) != repr(self._before_tests[name])
             for name, author in self._left_by.items()
         )
 

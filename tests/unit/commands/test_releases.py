@@ -12,7 +12,7 @@ from jaxci.results.cases import Case
 from jaxci.results.record import SourceRecord
 from jaxci.system import Journal, Runner
 from jaxci.system.errors import PublishError, SettingsError
-from support.records import described, failing, leave, matrix, pushed
+from support.records import described, failing, leave, pushed
 from support.running import BUILD, TEST
 from support.wheels import make_wheel
 
@@ -27,9 +27,10 @@ def top(tmp_path):
     return tmp_path / "records"
 
 
-def plan(top, environ):
+def plan(top, environ, *more_rows):
+    (top / "matrix.json").write_text(json.dumps({"include": [{"session": TEST}, *more_rows]}))
     settings = values.load(home=top.parent, start=top.parent, environ=environ)
-    return release.plan(verdict.of_records(top, [matrix(top / "matrix.json", TEST)]), top, settings)
+    return release.plan(verdict.of_records(top, [top / "matrix.json"]), top, settings)
 
 
 def refusal(top, environ):
@@ -77,12 +78,6 @@ def test_only_wheels_that_a_build_made_from_its_own_sources(top):
     assert plan(top, {}).wheels == [], "with no index, that stops nothing"
 
 
-def planned(top, environ, *rows):
-    (top / "matrix.json").write_text(json.dumps({"include": [{"session": TEST}, *rows]}))
-    settings = values.load(home=top.parent, start=top.parent, environ=environ)
-    return release.plan(verdict.of_records(top, [top / "matrix.json"]), top, settings)
-
-
 @pytest.mark.parametrize("has_started", [True, False])
 def test_what_only_a_leg_that_does_not_block_was_to_test_is_left_out(top, has_started):
     sure, tried = (described(make_wheel(top, name, "1.0")) for name in ("sure", "tried"))
@@ -93,7 +88,7 @@ def test_what_only_a_leg_that_does_not_block_was_to_test_is_left_out(top, has_st
     if has_started:
         leave(top, "test-3.13-tpu", wheels=[sure, tried])
     row = {"session": "test-3.13-tpu", "blocking": False, "needs": ["builder"] * (not has_started)}
-    made = planned(top, INDEX | REGISTRY, row)
+    made = plan(top, INDEX | REGISTRY, row)
     assert ([upload.wheel.name for upload in made.wheels], made.images) == (["sure"], [])
 
 
@@ -104,9 +99,9 @@ def test_so_is_such_an_image_with_its_mealkit(top, has_started):
     if has_started:
         leave(top, "test-3.13-cpu", container={"digest": ONE})
     row = {"session": "test-3.13-cpu", "blocking": False, "needs": ["builder"] * (not has_started)}
-    assert planned(top, {}, row).images == []
+    assert plan(top, {}, row).images == []
     leave(top, TEST, container={"digest": ONE})
-    assert len(planned(top, {}, row).images) == 2
+    assert len(plan(top, {}, row).images) == 2
 
 
 def test_a_local_version_goes_to_a_private_index_only(top):

@@ -14,9 +14,8 @@ from jaxci.config.projects.project import NO_SUITE
 from jaxci.system import files, tables
 from jaxci.system.tables import Table
 from .commands import RUNS_TESTS
-from .jobs import Work
+from .jobs import GroupKeys, Work
 
-Keys = tuple[tuple[str, object], ...]
 _VERSION = re.compile(r"(3\.\d+)(?:\.[\dx]+)?(t?)(?:-dev)?")
 _BOUND_ON_JAX = re.compile(r"jax(lib)?(\[.*\])? *[<=~]")
 _LAUNCHERS = re.compile(r"python[\d.]*|-m|bash|sh|make|task")
@@ -41,7 +40,7 @@ def of_work(
     if tests and not has_table:
         found.usual = _usual(tests, project)
     names_packages = any(work.requires for work in tests)
-    rows: dict[tuple[str, Keys], list[str]] = {}
+    rows: dict[tuple[str, GroupKeys], list[str]] = {}
     for work in everything:
         python = _python_of(work, project)
         if python is None:
@@ -53,7 +52,7 @@ def of_work(
         is_minimal = names_packages and work.pytest is not None and not work.requires
         suite = _suite_for(work, found, project, is_minimal=is_minimal)
         rows.setdefault((suite, work.keys), []).append(python or "oldest")
-    if not any("command" not in found.suites.get(suite, ()) for suite, _ in rows):
+    if all("command" in found.suites.get(suite, ()) for suite, _ in rows):
         rows[NO_SUITE, ()] = ["oldest", "newest"]
     found.groups = _groups(rows)
     return found
@@ -160,7 +159,7 @@ def _unused(words: Sequence[str], taken: Collection[str]) -> str:
     return next(name for name in names if name not in taken)
 
 
-def _groups(rows: dict[tuple[str, Keys], list[str]]) -> list[Table]:
+def _groups(rows: dict[tuple[str, GroupKeys], list[str]]) -> list[Table]:
     """Suites that run in the same way share a group."""
     shared: dict[tuple[object, ...], Table] = {}
     for (suite, keys), named in rows.items():

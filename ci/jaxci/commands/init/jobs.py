@@ -9,6 +9,7 @@ from . import scripts
 from .commands import Meaning
 from .scripts import Unreadable
 
+GroupKeys = tuple[tuple[str, object], ...]
 _PACKAGE = re.compile(r"\w[\w.-]*(?=$|[<>=!~ ])")
 
 
@@ -21,7 +22,7 @@ class Work(NamedTuple):
     requires: tuple[str, ...]
     env: tuple[tuple[str, str], ...]
     python: str
-    keys: tuple[tuple[str, object], ...]
+    keys: GroupKeys
     """Those of a group that would run it, such as its system, resolution and setup."""
 
 
