@@ -38,7 +38,10 @@ def test_crashes():
 @pytest.mark.parametrize(
     "files",
     [
-        {"pyproject.toml": "[tool.jaxci]\npythons = ['3.10', '3.14', '3.14t']\nbackend.acme = {}"},
+        {
+            "pyproject.toml": "[tool.jaxci]\npythons = ['3.10', '3.12', '3.14', '3.14t']\n"
+            "backend.acme = {}"
+        },
         {"jax/version.py": "", "build/build.py": "", "setup.py": "python_requires='>=3.12'"},
     ],
     ids=["library", "jax"],
@@ -52,7 +55,7 @@ def test_each_row_selects_exactly_one_session(empty, files):
     )
     selected = sorted((session["name"], session["python"]) for session in json.loads(listed))
     assert selected == sorted(wanted.items())
-    assert len(wanted) >= 8
+    assert len(wanted) > 8
 
 
 @pytest.mark.main_path

@@ -71,6 +71,10 @@ def test_run_reads_what_is_piped_in(project):
 def test_a_breakpoint_without_a_terminal_says_how_to_get_one(project):
     project.write({"tests/test_demo.py": "import demo\ndef test_it():\n    breakpoint()\n    pass"})
     project.run(TEST).failed("Add `--pdb`")
+    with terminal([*JAXCI, "-s", TEST, "--", "--pdb"], project.path, project.env) as screen:
+        screen.expect("(Pdb)")
+        screen.type("c")
+        assert screen.status() == 0
 
 
 def test_with_extra_and_group_add_to_one_run_and_are_recorded(project):

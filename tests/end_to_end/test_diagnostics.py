@@ -75,6 +75,8 @@ def test_each_line_that_lacks_a_rule_is_named_and_a_promise_fails_the_run(spectr
 
 def test_findings_last_through_workers_a_warm_cache_and_a_carried_file(spectra):
     spectra.configure('[tool.jaxci]\nallow-unportable = ["schur in demo.spectra.in_loop"]')
+    # The cache is shared, and another test's run of these files would replace their passes in it.
+    spectra.configure('[tool.jaxci.env]\nOWN_PASSES = "1"')
     spectra.env["JAXCI_PORTABLE_TO"] = "cuda"
     spectra.forget_passes()
     expected = {(*s[:3], "allowed") if s[2] == "schur" else s for s in SITES}

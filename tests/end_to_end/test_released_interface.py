@@ -27,6 +27,11 @@ RELEASES = {
     for path in sorted(Path(__file__).with_name("released").glob("*.toml"))
 }
 assert RELEASES, "without a file, every test here would be skipped"
+# The breaks that CHANGELOG.md has listed since that file was written, each with its new value.
+for trigger in ("workflow_call", "workflow_dispatch"):
+    chain = RELEASES["09f0b30"]["callable"][f".github/workflows/chain.yml on {trigger}"]
+    chain["inputs"]["WORKLOADS"]["default"] = "maxtext"
+RELEASES["09f0b30"]["runs"]["init"][0]["writes"][".github/workflows/jaxci.yml"] = ["team/jaxci@v1"]
 NOX = [sys.executable, "-P", "-m", "nox"]
 OFFLINE = without_network()
 EVERY_SESSION = ("-k", "not no_such_session")

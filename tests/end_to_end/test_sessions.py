@@ -36,7 +36,7 @@ def test_the_listing_fits_a_screen_and_v_has_every_cell(project):
         subprocess.check_output([*JAXCI, *flags], cwd=project.path, env=project.env, text=True)
         for flags in (["-l"], ["-l", "-v"])
     )
-    assert len(short.splitlines()) <= 33
+    assert len(short.splitlines()) <= 32
     assert "test-PY-BACKEND" in short
     assert ("bazel-3.14t-xpu" in short, "bazel-3.14t-xpu" in whole) == (False, True)
 

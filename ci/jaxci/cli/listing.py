@@ -26,7 +26,7 @@ def shorten(jobs: Mapping[str, str], pythons: Sequence[str], backends: Sequence[
         if len(kept) < len(every):
             print("\nThese cells are there for each Python and backend too (-v lists them):")
             print("\n".join(f"- {job}-PY-BACKEND -> {text}." for job, text in jobs.items()))
-            print(f"\nPY is {', '.join(pythons)}. BACKEND is {', '.join(backends)}.")
+            print(f"PY is {', '.join(pythons)}. BACKEND is {', '.join(backends)}.")
             example = f"nox -s test-{pythons[0]}-{backends[0]} -- -k name"
             print(f"For example: {console.as_typed(example)}")
 

@@ -55,7 +55,10 @@ def test_a_line_is_excused_for_cuda_only_where_cuda_may_not_reach_it(excuse, tex
     line = text.partition("HERE")[0].count("\n") + 1
     source = Source(text.encode())
     assert source.is_pinned(line) == (excuse == "pinned")
-    assert ("cuda" in source.kept_from(line, "cpu")) == (excuse == "guarded")
+    kept_from = source.kept_from(line, "cpu")
+    assert ("cuda" in kept_from) == (excuse == "guarded")
+    if excuse != "guarded":
+        assert kept_from == ({"tpu"} if "'tpu'" in text else set())
 
 
 def test_a_line_is_named_by_the_definitions_around_it():
